@@ -1,0 +1,9 @@
+add_executable(normshift_bench main.cpp fixture.cpp sweep.cpp workload.cpp kernels.cu verify.cu)
+target_link_libraries(normshift_bench PRIVATE harness harness_gpu benchmark::benchmark)
+target_compile_definitions(normshift_bench PRIVATE NORMSHIFT_DEFAULT_WORKLOADS="${CMAKE_CURRENT_SOURCE_DIR}/workloads.csv")
+
+set(NORMSHIFT_BENCH_KERNELS "f16:identity;f16:relu;f16:leaky_relu;f16:silu;bf16:relu;bf16:silu;f32:relu;f32:silu;f64:silu"
+    CACHE STRING "Pairs of dtype and activation that the benchmark compiles")
+list(TRANSFORM NORMSHIFT_BENCH_KERNELS REPLACE "(.*):(.*)" "norm:\\1:any_layout:\\2" OUTPUT_VARIABLE instances)
+link_instances(normshift_bench cu ${instances} shift:f16:any_layout:patterns shift:bf16:any_layout:patterns
+               shift:f32:any_layout:patterns)

@@ -1,0 +1,37 @@
+// A workload on the device: enough sets of random buffers to keep L2 cold, and the timing of calls over them.
+#pragma once
+
+#include "../tests/harness/device.hpp"
+#include "workload.hpp"
+
+#include <functional>
+
+namespace bench {
+
+/// Queues one call on `stream`, for the set with this index. False if it cannot.
+using launcher = std::function<bool(std::size_t set, cudaStream_t stream)>;
+
+class fixture {
+public:
+  /// Forward has run on every set when this returns, so backward has its statistics and its mask.
+  explicit fixture(const workload& job);
+
+  [[nodiscard]] const workload& job() const { return job_; }
+  [[nodiscard]] const std::vector<buffers>& sets() const { return sets_; }
+
+  /// Its launcher throws if the library returns an error.
+  [[nodiscard]] launcher normshift(bool backward, const ns::options& options = {}) const;
+  /// A plain elementwise kernel that reads each input once and writes each output once.
+  [[nodiscard]] launcher floor(bool backward) const;
+
+  /// Microseconds a call: the median replay of a graph with one call for each set. NaN if a launch failed.
+  [[nodiscard]] double time(const launcher& launch, int replays) const;
+
+private:
+  workload job_;
+  harness::device_memory memory_;
+  std::vector<buffers> sets_;
+  ns::workspace workspace_;
+};
+
+} // namespace bench

@@ -1,0 +1,134 @@
+// normshift_bench --workloads=FILE [--csv=OUT] [--sweep=PLANS] [Google Benchmark's own flags]
+#include "fixture.hpp"
+#include "sweep.hpp"
+#include "verify.hpp"
+#ifdef HARNESS_HAS_CUDNN
+#include "cudnn_peer.hpp"
+#endif
+
+#include <benchmark/benchmark.h>
+
+#include <cmath>
+#include <fstream>
+#include <iostream>
+#include <sstream>
+
+namespace bench {
+namespace {
+
+constexpr int replays = 15;
+
+struct flags {
+  std::string workloads = NORMSHIFT_DEFAULT_WORKLOADS;
+  std::string csv;
+  std::size_t sweep = 0;
+};
+
+flags parse_flags(int count, char** arguments) {
+  flags parsed;
+  for (int i = 1; i < count; ++i) {
+    const std::string argument = arguments[i];
+    const std::string name = argument.substr(0, argument.find('=') + 1);
+    const std::string value = argument.substr(name.size());
+    if (name == "--workloads=") {
+      parsed.workloads = value;
+    } else if (name == "--csv=") {
+      parsed.csv = value;
+    } else if (name == "--sweep=") {
+      parsed.sweep = std::stoul(value);
+    } else {
+      throw std::runtime_error("unknown flag " + argument +
+                               "; the flags are --workloads=FILE, --csv=OUT and --sweep=PLANS");
+    }
+  }
+  return parsed;
+}
+
+class runner {
+public:
+  explicit runner(std::ostream& csv) : csv_(csv) {}
+
+  [[nodiscard]] bool failed() const { return failed_; }
+
+  void measure(benchmark::State& state, const workload& job, bool backward) {
+    try {
+      // Forward and backward follow each other, and share their buffers.
+      if (!workbench_ || workbench_->job().line != job.line) workbench_.emplace(job);
+      verify(*workbench_, backward);
+      const double floor = workbench_->time(workbench_->floor(backward), replays);
+      ns::plan_report report;
+      ns::options options;
+      options.report = &report;
+      double ours = 0;
+      while (state.KeepRunning()) {
+        ours = workbench_->time(workbench_->normshift(backward, options), replays);
+        state.SetIterationTime(ours * 1e-6);
+      }
+      state.counters["floors"] = ours / floor;
+      state.SetLabel(report.text);
+      csv_ << job.line << (backward ? ",backward," : ",forward,") << floor << ',' << ours << ',';
+      if (const double cudnn = time_cudnn(backward); !std::isnan(cudnn)) csv_ << cudnn;
+      csv_ << '\n' << std::flush;
+    } catch (const std::exception& error) {
+      failed_ = true;
+      state.SkipWithError(error.what());
+    }
+  }
+
+private:
+  [[nodiscard]] double time_cudnn([[maybe_unused]] bool backward) const {
+#ifdef HARNESS_HAS_CUDNN
+    if (workbench_->job().is_batch_norm()) return time_cudnn_batch_norm(*workbench_, backward, replays);
+#endif
+    return std::nan("");
+  }
+
+  std::ostream& csv_;
+  std::optional<fixture> workbench_;
+  bool failed_ = false;
+};
+
+int run(const flags& chosen) {
+  const csv_table table = read_csv(chosen.workloads);
+  std::vector<workload> jobs;
+  for (std::size_t i = 0; i < table.rows.size(); ++i) jobs.push_back(parse_workload(table.rows[i], table.lines[i]));
+  if (!harness::device_present()) throw std::runtime_error("no CUDA GPU was found");
+
+  std::ofstream csv(chosen.csv.empty() ? "/dev/null" : chosen.csv);
+  if (!csv) throw std::runtime_error("cannot write " + chosen.csv);
+  csv.precision(2);
+  csv << std::fixed << table.header << ",pass,floor_us,normshift_us,"
+      << (chosen.sweep > 0 ? "variant,plan\n" : "cudnn_us\n");
+  if (chosen.sweep > 0) {
+    for (const workload& job : jobs) sweep_plans(job, chosen.sweep, csv);
+    return 0;
+  }
+
+  runner benchmarks(csv);
+  for (const workload& job : jobs) {
+    for (const bool backward : {false, true}) {
+      if (backward && !job.has_backward()) continue;
+      const std::string name = job.name + (backward ? "/backward" : "/forward");
+      benchmark::RegisterBenchmark(name.c_str(),
+                                   [&, backward](benchmark::State& state) { benchmarks.measure(state, job, backward); })
+          ->UseManualTime()
+          ->Iterations(1)
+          ->Unit(benchmark::kMicrosecond);
+    }
+  }
+  benchmark::RunSpecifiedBenchmarks();
+  return benchmarks.failed() ? 1 : 0;
+}
+
+} // namespace
+} // namespace bench
+
+int main(int count, char** arguments) {
+  try {
+    benchmark::Initialize(&count, arguments);
+    return bench::run(bench::parse_flags(count, arguments));
+  } catch (const std::exception& error) {
+    std::cerr << "normshift_bench: " << error.what() << '\n';
+    return 2;
+  }
+}

@@ -1,0 +1,74 @@
+// One row of a workloads file.
+#pragma once
+
+#include "../tests/harness/calls.hpp"
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace bench {
+
+using std::int64_t;
+
+enum class op {
+  group_norm,
+  group_norm_bias,      ///< With a bias for each sample and channel.
+  group_norm_modulated, ///< With a scale and a shift for each.
+  batch_norm,
+  batch_norm_inference,
+  shift,
+  temporal_shift, ///< `n` counts frames, and `kernel_size` those of one clip.
+};
+
+struct csv_table {
+  std::string header;
+  std::vector<std::string> lines;
+  std::vector<std::map<std::string, std::string>> rows;
+};
+
+/// Fields hold no commas or quotes. Throws if the file cannot be read, or a line has the wrong number of fields.
+csv_table read_csv(const std::string& path);
+
+struct workload {
+  std::string line; ///< As in the file.
+  std::string name;
+  bench::op op = op::group_norm;
+  harness::dtype element = harness::dtype::f32;
+  harness::activation activation = harness::activation::identity;
+  ns::tensor_desc desc;
+  int64_t misalignment = 0; ///< In elements. The layouts `strided_first` and `strided_last` have 1.
+  int64_t groups = 1;
+  bool residual = false;
+  int64_t kernel_size = 1;
+  int64_t dilation = 1;
+
+  [[nodiscard]] bool is_shift() const { return op == op::shift || op == op::temporal_shift; }
+  [[nodiscard]] bool is_batch_norm() const { return op == op::batch_norm || op == op::batch_norm_inference; }
+  [[nodiscard]] bool has_backward() const { return op != op::batch_norm_inference; }
+  [[nodiscard]] int64_t samples() const { return desc.sizes[0]; }
+  [[nodiscard]] int64_t channels() const { return desc.sizes[1]; }
+  [[nodiscard]] int64_t domains() const { return is_batch_norm() ? channels() : samples() * groups; }
+  [[nodiscard]] int64_t elements() const;
+  [[nodiscard]] std::size_t bytes() const { return static_cast<std::size_t>(elements()) * size_of(element); }
+  /// Group norm's parameters have the element type, and batch norm's are float.
+  [[nodiscard]] harness::dtype parameter() const { return is_batch_norm() ? statistic_of(element) : element; }
+};
+
+/// Throws on a value that it does not know.
+workload parse_workload(const std::map<std::string, std::string>& row, const std::string& line);
+
+/// What one call reads and writes. A pointer that the workload has no use for is null.
+struct buffers {
+  void *x = nullptr, *y = nullptr, *dy = nullptr, *dx = nullptr, *residual = nullptr, *dresidual = nullptr;
+  void *gamma = nullptr, *beta = nullptr, *dgamma = nullptr, *dbeta = nullptr;
+  void *mean = nullptr, *rstd = nullptr, *running_mean = nullptr, *running_var = nullptr;
+  void *embedding = nullptr, *dembedding = nullptr; ///< [N, 2C]: a bias in the first half, or a scale and a shift.
+  void* mask = nullptr;
+};
+
+harness::norm_call make_norm_call(const workload& job, const buffers& set, bool backward,
+                                  const ns::options& options = {});
+harness::shift_call make_shift_call(const workload& job, const buffers& set, bool backward);
+
+} // namespace bench

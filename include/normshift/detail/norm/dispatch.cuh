@@ -1,0 +1,104 @@
+// From a request to the GPU: validate, canonicalise, plan, launch.
+#pragma once
+
+#include "../diagnostics.cuh"
+#include "../plan/lower_norm_args.hpp"
+#include "launch.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+NORMSHIFT_BEGIN_LAUNCHERS
+
+inline plan_choice cached_plan(const planner_input& input, int variant) {
+  thread_local plan_cache cache;
+  return cache.find_or_choose(input, variant);
+}
+
+inline void report_plan(plan_report* report, const planner_input& input, const plan_choice& choice) {
+  if (report == nullptr) return;
+  report->schedule = choice.plan.schedule;
+  report->tuned = input.problem.walker != walker_kind::strided;
+  report->variants = choice.variants;
+  print_plan(input, choice.plan, report->text, sizeof report->text);
+}
+
+template <class Walker, bool Backward, class Activation>
+status plan_and_launch(const norm_request& request, const norm_matrix& matrix, const Activation& activation,
+                       const workspace& scratch, cudaStream_t stream) {
+  using arguments_type = norm_kernel_arguments<Activation>;
+  launch_limits limits;
+  runtime_result result = query_limits<arguments_type, norm_kernel<Walker, Backward, Activation>>(stream, limits);
+  if (result.error != nullptr) return status_of(result);
+
+  const norm_problem problem = describe_problem(request, matrix, Walker::kind);
+  planner_input input = make_planner_input(problem, limits.device, limits.kernel, request.options);
+  while (true) {
+    const plan_choice choice = cached_plan(input, request.options.plan_variant);
+    if (choice.variants == 0) {
+      return failure(status_code::unsupported, "no plan with options.schedule (%d) fits this tensor on this device",
+                     static_cast<int>(request.options.schedule));
+    }
+    report_plan(request.options.report, input, choice);
+    arguments_type arguments{make_parameters(request, matrix, problem, choice.plan, scratch), activation};
+    result = launch_plan<typename Walker::element, Backward>(norm_kernel<Walker, Backward, Activation>, input,
+                                                             choice.plan, arguments, stream);
+    // A device can have less room than it says, as under MPS. Plans that need no blocks to run together remain.
+    const bool can_retreat = input.grid_sms > 0 || input.kernel.max_cluster_blocks > 1;
+    if (!result.too_large || !can_retreat) return status_of(result);
+    input.grid_sms = 0;
+    input.kernel.max_cluster_blocks = 1;
+  }
+}
+
+template <class Layout, class T, bool Backward, class Activation>
+status run_valid(norm_request request, const Activation& activation, const workspace& scratch, cudaStream_t stream) {
+  norm_matrix matrix = canonicalise(request);
+  if constexpr (Backward) {
+    if (matrix.rows == 0) {
+      request.statistics.given_mean = request.statistics.given_rstd = nullptr; // They may be NaN.
+      if (!request.batch_norm && matrix.sample_columns > 0) {
+        if (const runtime_result result = launch_empty_finish<T>(request, stream); result.error != nullptr) {
+          return status_of(result);
+        }
+        request.gradients = {};
+      }
+    }
+  }
+  if (matrix.columns == 0) return {};
+
+  constexpr bool has_planes_walker = !std::is_same_v<Layout, channels_last>;
+  const walker_kind walker = choose_walker(matrix, request, has_planes_walker);
+  if (walker == walker_kind::columns) {
+    return plan_and_launch<columns_walker<T>, Backward>(request, matrix, activation, scratch, stream);
+  }
+  if constexpr (has_planes_walker) {
+    if (walker == walker_kind::planes) {
+      return plan_and_launch<planes_walker<T>, Backward>(request, matrix, activation, scratch, stream);
+    }
+  }
+  return plan_and_launch<strided_walker<T>, Backward>(request, matrix, activation, scratch, stream);
+}
+
+template <class Layout, class T, bool Backward, class Activation>
+status run_norm(norm_request request, const Activation& activation, const workspace& scratch, cudaStream_t stream) {
+  if constexpr (check_template_arguments<Layout, T, Activation>()) {
+    request.relu = std::is_same_v<Activation, relu>;
+    request.identity = std::is_same_v<Activation, identity>;
+    if (request.options.report != nullptr) *request.options.report = {};
+    if (status verdict = validate(request, scratch); !verdict.ok()) return verdict;
+
+    // Moving statistics take in the batch, and then normalise it as frozen ones would.
+    if (request.moving && !request.frozen) {
+      status updated = run_valid<Layout, T, Backward>(reduction_of(request), activation, scratch, stream);
+      if (!updated.ok()) return updated;
+      freeze(request, request.statistics.running_mean, request.statistics.running_var);
+    }
+    return run_valid<Layout, T, Backward>(request, activation, scratch, stream);
+  } else {
+    return {};
+  }
+}
+
+NORMSHIFT_END_LAUNCHERS
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,84 @@
+// Turns a plan into launches.
+#pragma once
+
+#include "../plan/norm_planner.hpp"
+#include "kernel.cuh"
+
+#include <cstdlib>
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+inline int norm_hints = 0;
+NORMSHIFT_BEGIN_LAUNCHERS
+
+template <class T>
+runtime_result launch_finish(norm_parameters& parameters, bool dependent, cudaStream_t stream) {
+  const pending_sums& pending = parameters.pending;
+  const channel_gradients& gradients = parameters.gradients;
+  int64_t workers = pending.channels << pending.batch_crew;
+  if (gradients.dscale.data != nullptr || gradients.dshift.data != nullptr || gradients.dbias.data != nullptr) {
+    workers = std::max(workers, parameters.tiling.domains * parameters.tiling.domain_columns << pending.part_crew);
+  }
+  launch_shape shape;
+  shape.threads = finishing_threads;
+  shape.blocks = std::min<int64_t>(ceil_div(workers, finishing_threads), 1 << 16);
+  shape.dependent = dependent;
+  return launch(finish_gradients_kernel<T>, shape, stream, parameters);
+}
+
+/// Group norm of an empty tensor has no plan, yet its gradients are 0.
+template <class T>
+runtime_result launch_empty_finish(const norm_request& request, cudaStream_t stream) {
+  norm_parameters parameters;
+  parameters.tiling.domains = request.x.desc.sizes[0];
+  parameters.tiling.domain_columns = request.x.desc.sizes[1];
+  parameters.wide_sample_columns = make_divisor<uint64_t>(request.x.desc.sizes[1]);
+  parameters.channels = request.channels;
+  parameters.gradients = request.gradients;
+  parameters.pending = make_pending_sums(request, 0);
+  return launch_finish<T>(parameters, false, stream);
+}
+
+/// If the first launch is refused, nothing has run.
+template <class T, bool Backward, class Activation>
+runtime_result launch_plan(void (*kernel)(norm_kernel_arguments<Activation>), const planner_input& input,
+                           const norm_plan& plan, norm_kernel_arguments<Activation>& arguments, cudaStream_t stream) {
+  norm_parameters& parameters = arguments.parameters;
+  const bool overlaps = input.kernel.dependent_launch != 0;
+  const bool unfinished = parameters.pending.column_sums != nullptr || parameters.pending.bias_sums != nullptr;
+  launch_shape shape;
+  shape.blocks = plan.blocks();
+  shape.threads = plan.threads();
+  shape.shared_bytes = parameters.shared.bytes;
+  shape.cooperative = plan.schedule == schedule::grid;
+  if (plan.schedule == schedule::cluster) shape.cluster_blocks = static_cast<int>(plan.team_size());
+
+  norm_stages& stages = parameters.stages;
+  stages.hints = norm_hints;
+  const bool keeps = (norm_hints & 4) != 0 && plan.schedule != schedule::two_kernels;
+  stages.first_kept_step = static_cast<int>(step_count(input.problem, plan)) - (keeps ? plan.depth : 0);
+  stages.reduces = input.problem.reduces;
+  stages.posts = uses_mailbox(plan);
+  if (plan.schedule == schedule::two_kernels) {
+    stages.has_dependent = overlaps;
+    if (const runtime_result result = launch(kernel, shape, stream, arguments); result.error != nullptr) return result;
+    stages.reduces = stages.posts = false;
+    shape.dependent = overlaps;
+  }
+  stages.collects = uses_mailbox(plan);
+  stages.clustered = plan.schedule == schedule::cluster;
+  stages.settles = true;
+  stages.applies = input.problem.applies;
+  stages.finishes = unfinished && shape.cooperative && parameters.pending.bias_sums == nullptr;
+  stages.has_dependent = overlaps && unfinished && !stages.finishes;
+  const runtime_result result = launch(kernel, shape, stream, arguments);
+  if constexpr (Backward) {
+    if (result.error == nullptr && unfinished && !stages.finishes)
+      return launch_finish<T>(parameters, overlaps, stream);
+  }
+  return result;
+}
+
+NORMSHIFT_END_LAUNCHERS
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,74 @@
+// The elements that a thread has in hand, and how it writes their results.
+#pragma once
+
+#include "walkers.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+/// A `Plain` step is one of a plain call. It answers most questions at compile time, which halves a loop's overhead.
+template <class Walker, bool Plain>
+class step_output {
+public:
+  using element = typename Walker::element;
+  using values = registers<statistic_t<element>, Walker::elements>;
+
+  NORMSHIFT_DEVICE step_output(const norm_parameters& parameters, const Walker& walker, int step)
+      : parameters_(parameters), walker_(walker), place_(walker.locate(step)),
+        valid_(Plain ? all_valid : walker.valid(place_)) {}
+
+  NORMSHIFT_DEVICE bool is_plain() const { return Plain; }
+  NORMSHIFT_DEVICE bool has(operand which) const {
+    return Plain ? which == result_operand : parameters_.operands[which].base != nullptr;
+  }
+
+  NORMSHIFT_DEVICE uint32_t valid() const { return valid_; }
+  NORMSHIFT_DEVICE bool is_valid(int index) const { return (valid_ >> index & 1U) != 0; }
+  NORMSHIFT_DEVICE bool is_whole() const { return valid_ == all_valid; }
+  NORMSHIFT_DEVICE char* address(operand which) const {
+    return parameters_.operands[which].base + walker_.offset(which, place_);
+  }
+
+  NORMSHIFT_DEVICE void store(operand which, const values& results) const {
+    auto* const target = reinterpret_cast<element*>(address(which));
+    if constexpr (is_packed) {
+      if (is_whole())
+        return store_pack(target, narrow_pack<element>(results),
+                          make_cache_policy((parameters_.stages.hints & 1) != 0));
+    }
+    unrolled<Walker::elements>([&](int i) {
+      if (is_valid(i)) target[i] = narrow<element>(results[i]);
+    });
+  }
+
+  // The ReLU mask has a byte for each pack of x, and in that byte a bit for each element.
+  NORMSHIFT_DEVICE uint32_t* mask_word() const {
+    return reinterpret_cast<uint32_t*>(parameters_.relu_mask) + x_offset() / (4 * pack_bytes);
+  }
+  NORMSHIFT_DEVICE uint32_t mask_shift() const {
+    const auto low = static_cast<uint32_t>(x_offset());
+    return low / pack_bytes % 4 * 8 + low % pack_bytes / static_cast<uint32_t>(sizeof(element));
+  }
+
+  NORMSHIFT_DEVICE void store_mask(uint32_t bits) const {
+    if (is_packed && is_whole()) {
+      parameters_.relu_mask[x_offset() / pack_bytes] = static_cast<std::uint8_t>(bits);
+    } else if (valid_ != 0) {
+      replace_bits(mask_word(), valid_ << mask_shift(), bits << mask_shift());
+    }
+  }
+
+private:
+  static constexpr bool is_packed = Walker::kind != walker_kind::strided;
+  static constexpr uint32_t all_valid = (1U << Walker::elements) - 1;
+
+  NORMSHIFT_DEVICE uint64_t x_offset() const { return walker_.offset(x_operand, place_); }
+
+  const norm_parameters& parameters_;
+  const Walker& walker_;
+  typename Walker::place place_;
+  uint32_t valid_;
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

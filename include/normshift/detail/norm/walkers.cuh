@@ -1,0 +1,141 @@
+// Walkers say which elements a thread touches at each step. Each has:
+//
+//   elements, columns      how many elements a step takes, and in how many columns they lie
+//   locate(step)           a `place`
+//   offset(operand, place)   in bytes
+//   valid(place)           a bit for each element that belongs to the thread
+#pragma once
+
+#include "tile.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+/// The sample and the position of a thread's first column. A thread without one borrows the tile's.
+template <class Walker>
+NORMSHIFT_DEVICE auto own_column(const tile<Walker>& share) {
+  return share.split(share.first_column + (share.thread_has_columns() ? share.role.unit * Walker::columns : 0));
+}
+
+/// Elements from a tensor's start to the top of a column.
+NORMSHIFT_DEVICE uint64_t column_top(const packed_layout& layout, division<int> column) {
+  return uint64_t{static_cast<uint32_t>(column.quotient)} * layout.sample_stride +
+         uint64_t{static_cast<uint32_t>(column.remainder)} * layout.column_stride;
+}
+
+template <class T>
+class columns_walker {
+public:
+  using element = T;
+  using index = int;
+  using place = uint32_t;
+  static constexpr walker_kind kind = walker_kind::columns;
+  static constexpr int elements = pack_elements<T>;
+  static constexpr int columns = elements;
+
+  NORMSHIFT_DEVICE explicit columns_walker(const tile<columns_walker>& share)
+      : operands_(share.parameters.operands), column_(own_column(share)),
+        first_row_(static_cast<uint32_t>(share.first_row())) {}
+
+  NORMSHIFT_DEVICE place locate(int step) const { return static_cast<uint32_t>(step); }
+  NORMSHIFT_DEVICE uint32_t valid(place /*step*/) const { return (1U << elements) - 1; }
+
+  NORMSHIFT_DEVICE uint64_t offset(operand which, place step) const {
+    const packed_layout& layout = operands_[which];
+    const uint32_t first = static_cast<uint32_t>(column_.quotient) * (layout.sample_stride / elements) +
+                           static_cast<uint32_t>(column_.remainder) / elements + first_row_ * layout.row_stride;
+    return uint64_t{first + step * layout.step_stride} * pack_bytes;
+  }
+
+private:
+  const packed_layout* operands_;
+  division<int> column_;
+  uint32_t first_row_;
+};
+
+/// A plane such as 7x7 starts and ends inside a pack. It is still read in aligned packs, with the ends masked.
+template <class T>
+class planes_walker {
+public:
+  using element = T;
+  using index = int;
+  struct place {
+    uint32_t row;
+    uint32_t plane;
+  };
+  static constexpr walker_kind kind = walker_kind::planes;
+  static constexpr int elements = pack_elements<T>;
+  static constexpr int columns = 1;
+
+  NORMSHIFT_DEVICE explicit planes_walker(const tile<planes_walker>& share)
+      : parameters_(share.parameters), column_(own_column(share)),
+        first_row_(static_cast<uint32_t>(share.first_row())) {}
+
+  NORMSHIFT_DEVICE place locate(int step) const {
+    const uint32_t row = first_row_ + static_cast<uint32_t>(step) * static_cast<uint32_t>(parameters_.tiling.row_step);
+    return {row, quotient(row, parameters_.tiling.plane_packs)};
+  }
+
+  NORMSHIFT_DEVICE uint32_t valid(place at) const {
+    constexpr uint32_t all = (1U << elements) - 1;
+    const auto pack = static_cast<int>(at.row - at.plane * parameters_.tiling.plane_packs.value);
+    const auto lead = static_cast<int>(column_top(parameters_.operands[x_operand], column_) % elements);
+    const int left = lead + parameters_.tiling.plane_elements - pack * elements;
+    return (pack == 0 ? all << lead : all) & ((1U << clamped(left, 0, elements)) - 1);
+  }
+
+  NORMSHIFT_DEVICE uint64_t offset(operand which, place at) const {
+    const packed_layout& layout = parameters_.operands[which];
+    const auto top = static_cast<uint32_t>(column_top(layout, column_) / elements);
+    return uint64_t{top + at.row + at.plane * layout.row_stride} * pack_bytes;
+  }
+
+private:
+  const norm_parameters& parameters_;
+  division<int> column_;
+  uint32_t first_row_;
+};
+
+template <class T>
+class strided_walker {
+public:
+  using element = T;
+  using index = int64_t;
+  using place = registers<int64_t, max_row_axes>;
+  static constexpr walker_kind kind = walker_kind::strided;
+  static constexpr int elements = 1;
+  static constexpr int columns = 1;
+
+  NORMSHIFT_DEVICE explicit strided_walker(const tile<strided_walker>& share)
+      : parameters_(share.parameters), column_(own_column(share)), first_row_(share.first_row()) {}
+
+  NORMSHIFT_DEVICE place locate(int step) const {
+    place at = {{first_row_ + step * parameters_.tiling.row_step}};
+    unrolled<max_row_axes - 1>([&](int axis) {
+      if (axis + 1 >= parameters_.row_axes) return;
+      const division<int64_t> split = divide(at[axis], parameters_.row_sizes[axis]);
+      at[axis] = split.remainder;
+      at[axis + 1] = split.quotient;
+    });
+    return at;
+  }
+
+  NORMSHIFT_DEVICE uint32_t valid(const place& /*at*/) const { return 1; }
+
+  NORMSHIFT_DEVICE uint64_t offset(operand which, const place& at) const {
+    const operand_layout& layout = parameters_.wide_operands[which];
+    const int64_t* strides = layout.row_strides;
+    int64_t bytes =
+        column_.quotient * layout.sample_stride + column_.remainder * layout.column_stride + at[0] * strides[0];
+    if (parameters_.row_axes > 1) bytes += at[1] * strides[1] + at[2] * strides[2] + at[3] * strides[3];
+    return static_cast<uint64_t>(bytes);
+  }
+
+private:
+  const norm_parameters& parameters_;
+  division<int64_t> column_;
+  int64_t first_row_;
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

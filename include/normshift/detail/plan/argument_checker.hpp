@@ -1,0 +1,110 @@
+// Checks that every operator makes of its arguments, and the sentences that report them.
+#pragma once
+
+#include "../../status.hpp"
+#include "overlap.hpp"
+
+#include <cstdio>
+#include <initializer_list>
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+using untyped_view = tensor_view<const void>;
+
+template <class T>
+untyped_view erase_type(const tensor_view<T>& view) {
+  return {view.data, view.desc};
+}
+
+struct named_view {
+  const char* name;
+  const untyped_view* view;
+};
+
+/// The type that "%lld" prints.
+constexpr long long printable(int64_t value) { return value; }
+
+template <class... Values>
+status failure(status_code code, const char* format, Values... values) {
+  if constexpr (sizeof...(values) == 0) {
+    return {code, format};
+  } else {
+    char message[status::max_message_bytes];
+    std::snprintf(message, sizeof message, format, values...);
+    return {code, message};
+  }
+}
+
+/// Keeps the first failure. After one, later checks do nothing, so each may rely on those before it.
+class argument_checker {
+public:
+  [[nodiscard]] bool ok() const { return result_.ok(); }
+  status result() const { return result_; }
+
+  template <class... Values>
+  void require(bool condition, const char* format, Values... values) {
+    if (!condition && ok()) result_ = failure(status_code::invalid_argument, format, values...);
+  }
+
+  void aligned(const char* name, const void* pointer, int bytes) {
+    require((reinterpret_cast<std::uintptr_t>(pointer) & static_cast<std::uintptr_t>(bytes - 1)) == 0,
+            "%s (%p) must be aligned to %d bytes", name, pointer, bytes);
+  }
+
+  /// A tensor that must be there, unless it is empty, with the sizes of `model`.
+  void tensor(named_view checked, named_view model, int min_rank, int element_bytes) {
+    const char* name = checked.name;
+    const tensor_desc& desc = checked.view->desc;
+    const tensor_desc& expected = model.view->desc;
+    require(desc.rank >= min_rank && desc.rank <= max_rank, "%s has rank %d; it must be %d to %d", name, desc.rank,
+            min_rank, max_rank);
+    require(desc.rank == expected.rank, "%s has rank %d but %s has rank %d", name, desc.rank, model.name,
+            expected.rank);
+    for (int axis = 0; ok() && axis < desc.rank; ++axis) {
+      require(desc.sizes[axis] >= 0, "%s.sizes[%d] (%lld) must not be negative", name, axis,
+              printable(desc.sizes[axis]));
+      require(desc.sizes[axis] == expected.sizes[axis], "%s.sizes[%d] (%lld) must equal %s.sizes[%d] (%lld)", name,
+              axis, printable(desc.sizes[axis]), model.name, axis, printable(expected.sizes[axis]));
+    }
+    const int64_t count = element_count(desc);
+    require(count >= 0, "the product of %s.sizes (%lld, %lld, ...) overflows: the limit is 2^56", name,
+            printable(desc.sizes[0]), printable(desc.sizes[1]));
+    for (int axis = 0; ok() && axis < desc.rank; ++axis) {
+      require(desc.strides[axis] >= 0, "%s.strides[%d] (%lld) must not be negative", name, axis,
+              printable(desc.strides[axis]));
+    }
+    require(element_span(desc) >= 0, "%s.strides (%lld, %lld, ...) overflow: they may reach 2^56 elements", name,
+            printable(desc.strides[0]), printable(desc.strides[1]));
+    require(checked.view->data != nullptr || count == 0, "%s is null but has %lld elements", name, printable(count));
+    aligned(name, checked.view->data, element_bytes);
+  }
+
+  void distinct_elements(named_view checked) {
+    if (!ok() || !holds_data(checked)) return;
+    const auto& strides = checked.view->desc.strides;
+    require(!overlaps_itself(checked.view->desc), "%s overlaps itself: its strides are (%lld, %lld, %lld, %lld, %lld)",
+            checked.name, printable(strides[0]), printable(strides[1]), printable(strides[2]), printable(strides[3]),
+            printable(strides[4]));
+  }
+
+  /// An output must stay clear of `others`, or with `in_place` be exactly one of them. Absent tensors pass.
+  void apart(named_view output, std::initializer_list<named_view> others, int element_bytes, bool in_place) {
+    if (!ok() || !holds_data(output)) return;
+    for (const named_view& other : others) {
+      if (!holds_data(other) || (in_place && same_view(*output.view, *other.view))) continue;
+      require(!overlap(*output.view, *other.view, element_bytes), "%s (%p) overlaps %s (%p)%s", output.name,
+              output.view->data, other.name, other.view->data, in_place ? " without being the same view" : "");
+    }
+  }
+
+private:
+  static bool holds_data(named_view tensor) {
+    return tensor.view->data != nullptr && element_count(tensor.view->desc) > 0;
+  }
+
+  status result_;
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

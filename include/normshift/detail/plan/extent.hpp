@@ -1,0 +1,51 @@
+// How many elements a descriptor holds, and how far they reach.
+#pragma once
+
+#include "../../tensor.hpp"
+#include "integer.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+/// Counts and spans stay below this, so that their bytes, and sums of a few of them, fit 64 bits.
+inline constexpr int64_t max_elements = int64_t{1} << 56;
+
+constexpr bool product_fits(int64_t a, int64_t b) {
+  constexpr int64_t always_fits = int64_t{1} << 28;
+  return (a < always_fits && b < always_fits) || a == 0 || b <= max_elements / a;
+}
+
+/// The product of the sizes, or -1 if the descriptor is malformed or its non-zero sizes overflow.
+constexpr int64_t element_count(const tensor_desc& desc) {
+  if (desc.rank < 2 || desc.rank > max_rank) return -1;
+  int64_t count = 1;
+  bool empty = false;
+  for (int axis = 0; axis < desc.rank; ++axis) {
+    const int64_t size = desc.sizes[axis];
+    if (size < 0 || !product_fits(count, size)) return -1;
+    empty |= size == 0;
+    count *= size == 0 ? 1 : size;
+  }
+  return empty ? 0 : count;
+}
+
+/// Elements from the first to one past the last, or -1 if the descriptor is malformed or that overflows.
+constexpr int64_t element_span(const tensor_desc& desc) {
+  if (const int64_t count = element_count(desc); count <= 0) return count;
+  int64_t span = 1;
+  for (int axis = 0; axis < desc.rank; ++axis) {
+    if (desc.strides[axis] < 0 || !product_fits(desc.sizes[axis] - 1, desc.strides[axis])) return -1;
+    span += (desc.sizes[axis] - 1) * desc.strides[axis];
+  }
+  return span > max_elements ? -1 : span;
+}
+
+inline bool is_pack_aligned(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer) % pack_bytes == 0; }
+
+/// Whether the tensor spans less than 64 GiB, so that an address is one 32-bit multiply-add away from its start.
+constexpr bool has_32_bit_pack_offsets(const tensor_desc& desc, int element_bytes) {
+  return element_span(desc) * element_bytes < (int64_t{1} << 32) * pack_bytes;
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,62 @@
+// Integer arithmetic for planning, including the host's half of division by a constant.
+#pragma once
+
+#include "../../version.hpp"
+
+#include <cstdint>
+#include <limits>
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+using std::int64_t;
+using std::uint32_t;
+using std::uint64_t;
+
+inline constexpr int warp_size = 32;
+inline constexpr int pack_bytes = 16; // The widest access a thread can make.
+inline constexpr int64_t int32_limit = std::numeric_limits<std::int32_t>::max();
+
+constexpr int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
+constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }
+
+constexpr int floor_log2(int64_t value) {
+  int bits = 0;
+  while (value >> (bits + 1) > 0) ++bits;
+  return bits;
+}
+
+constexpr int ceil_log2(int64_t value) { return value <= 1 ? 0 : floor_log2(value - 1) + 1; }
+
+/// A divisor turned into a multiply and a shift (Granlund and Montgomery), since a GPU has no integer divider.
+/// Exact for dividends that fit the signed type of the same width. `quotient` is the device's half.
+template <class Unsigned>
+struct divisor {
+  Unsigned value = 1;
+  Unsigned multiplier = 1;
+  int shift = 0;
+};
+
+template <class Unsigned>
+constexpr divisor<Unsigned> make_divisor(int64_t value) {
+  divisor<Unsigned> result;
+  if (value <= 1) return result;
+  result.value = static_cast<Unsigned>(value);
+  result.shift = ceil_log2(value);
+
+  // multiplier = floor(2^bits * (2^shift - value) / value) + 1, by long division in the widest digits that fit.
+  const auto denominator = static_cast<uint64_t>(value);
+  uint64_t remainder = (uint64_t{1} << result.shift) - denominator;
+  uint64_t multiplier = 0;
+  const int digit_bits = result.shift <= 32 ? 32 : 1;
+  for (int bits = 0; bits < std::numeric_limits<Unsigned>::digits; bits += digit_bits) {
+    remainder <<= digit_bits;
+    multiplier = (multiplier << digit_bits) + remainder / denominator;
+    remainder %= denominator;
+  }
+  result.multiplier = static_cast<Unsigned>(multiplier + 1);
+  return result;
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,126 @@
+// The canonical form of a norm: a matrix whose columns each have one gamma, and whose domains are runs of columns.
+//
+//                  columns    rows              columns a domain
+//   group norm     N * C      the plane         C / G
+//   batch norm     C          N and the plane   1
+//   ... flattened  C * plane  N                 the plane
+#pragma once
+
+#include "norm_request.hpp"
+
+#include <algorithm>
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+/// The tensors that have the shape of x.
+enum operand : int { x_operand, dy_operand, result_operand, residual_operand, dresidual_operand, operand_count };
+
+inline constexpr int max_row_axes = max_rank - 1;
+
+/// Where one tensor keeps the matrix. Strides count bytes.
+struct operand_layout {
+  char* base = nullptr; ///< Null for a tensor that the call does not touch.
+  int64_t sample_stride = 0;
+  int64_t column_stride = 0;
+  int64_t row_strides[max_row_axes] = {};
+};
+
+struct norm_matrix {
+  int64_t columns = 0;
+  int64_t sample_columns = 0; ///< After this many columns the next sample starts.
+  int64_t domain_columns = 1;
+  int64_t rows = 1;
+  int row_axes = 0;
+  int64_t row_sizes[max_row_axes] = {1, 1, 1, 1}; ///< Innermost first.
+  operand_layout operands[operand_count];
+
+  template <class Predicate>
+  [[nodiscard]] bool all_operands(Predicate holds) const {
+    return std::all_of(std::begin(operands), std::end(operands),
+                       [&](const operand_layout& layout) { return layout.base == nullptr || holds(layout); });
+  }
+};
+
+/// Each operand's view, or null if the call does not touch it.
+inline const untyped_view* view_of(const norm_request& request, int which) {
+  if (which == residual_operand && !request.reads_residual()) return nullptr;
+  const untyped_view* views[] = {&request.x, &request.dy, &request.result, &request.residual, &request.dresidual};
+  return views[which]->data == nullptr ? nullptr : views[which];
+}
+
+/// An axis of size 1 may carry any stride, which must not keep a tensor off a tuned path.
+inline int64_t stride_bytes(const norm_request& request, int which, int axis) {
+  const untyped_view* view = view_of(request, which);
+  return view == nullptr || view->desc.sizes[axis] <= 1 ? 0 : view->desc.strides[axis] * request.element_bytes;
+}
+
+/// Adds an axis outside those so far, merged with the last one if every operand allows it.
+inline void append_row_axis(norm_matrix& matrix, const norm_request& request, int axis) {
+  const int last = matrix.row_axes - 1;
+  bool continues = last >= 0;
+  for (int which = 0; continues && which < operand_count; ++which) {
+    continues = stride_bytes(request, which, axis) == matrix.operands[which].row_strides[last] * matrix.row_sizes[last];
+  }
+  if (!continues) {
+    for (int which = 0; which < operand_count; ++which) {
+      matrix.operands[which].row_strides[matrix.row_axes] = stride_bytes(request, which, axis);
+    }
+    ++matrix.row_axes;
+  }
+  matrix.row_sizes[matrix.row_axes - 1] *= request.x.desc.sizes[axis];
+  matrix.rows *= request.x.desc.sizes[axis];
+}
+
+/// The request must be valid.
+inline norm_matrix canonicalise(const norm_request& request) {
+  const tensor_desc& x = request.x.desc;
+  norm_matrix matrix;
+  matrix.sample_columns = x.sizes[1];
+  matrix.columns = request.batch_norm ? x.sizes[1] : x.sizes[0] * x.sizes[1];
+  matrix.domain_columns = request.batch_norm ? 1 : std::max<int64_t>(1, x.sizes[1] / request.groups);
+  if (element_count(x) == 0) {
+    matrix.rows = 0;
+    return matrix;
+  }
+
+  for (int which = 0; which < operand_count; ++which) {
+    const untyped_view* view = view_of(request, which);
+    if (view == nullptr) continue;
+    // Inputs and outputs share one type, so that a kernel can index them. Only outputs are written.
+    matrix.operands[which].base = const_cast<char*>(static_cast<const char*>(view->data));
+    matrix.operands[which].sample_stride = request.batch_norm ? 0 : stride_bytes(request, which, 0);
+    matrix.operands[which].column_stride = stride_bytes(request, which, 1);
+  }
+
+  // Rows may be visited in any order, so take the order in which x lies in memory.
+  int axes[max_rank] = {};
+  int count = 0;
+  for (int axis = x.rank - 1; axis >= 0; --axis) {
+    if (axis == 1 || (axis == 0 && !request.batch_norm) || x.sizes[axis] == 1) continue;
+    int place = count++;
+    for (; place > 0 && x.strides[axes[place - 1]] > x.strides[axis]; --place) axes[place] = axes[place - 1];
+    axes[place] = axis;
+  }
+  for (int i = 0; i < count; ++i) append_row_axis(matrix, request, axes[i]);
+  return matrix;
+}
+
+/// Turns the innermost row axis of a batch norm into columns. Each channel must follow on from the one before.
+inline norm_matrix flatten_planes(norm_matrix matrix) {
+  const int64_t plane = matrix.row_sizes[0];
+  matrix.columns *= plane;
+  matrix.sample_columns *= plane;
+  matrix.domain_columns = plane;
+  matrix.rows /= plane;
+  --matrix.row_axes;
+  std::copy(matrix.row_sizes + 1, matrix.row_sizes + max_row_axes, matrix.row_sizes);
+  for (operand_layout& layout : matrix.operands) {
+    layout.column_stride = layout.row_strides[0];
+    std::copy(layout.row_strides + 1, layout.row_strides + max_row_axes, layout.row_strides);
+  }
+  return matrix;
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,168 @@
+// Chooses how threads walk a matrix, and boils a call down to the few numbers that its plan depends on.
+#pragma once
+
+#include "norm_matrix.hpp"
+#include "validate_norm.hpp"
+
+#include <numeric>
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+inline constexpr int max_block_threads = 512;
+inline constexpr int64_t max_packed_count = int32_limit / 2; // Leaves room to step past the end.
+
+enum class walker_kind : int {
+  columns, ///< A thread owns one pack of neighbouring columns: channels-last.
+  planes,  ///< A thread owns one column, and takes a pack of its rows at a time: channels-first.
+  strided, ///< One element at a time, wherever it lies.
+};
+
+/// Free of pointers and padding, so that its bytes can key a cache of plans.
+struct norm_problem {
+  int64_t columns = 0;
+  int64_t sample_columns = 0;
+  int64_t domain_columns = 1;
+  int64_t rows = 0;     ///< In packs, for the planes walker.
+  int64_t run_rows = 1; ///< How many rows follow each other in memory.
+  int64_t workspace_bytes = 0;
+  walker_kind walker = walker_kind::strided;
+  int element_bytes = 4;
+  int outputs = 1; ///< Tensors written.
+
+  bool backward = false;
+  bool reduces = true;
+  bool applies = true;
+  bool across = false; ///< Neighbouring threads take neighbouring columns, rather than neighbouring rows.
+  bool ragged = false; ///< Planes start or end inside a pack.
+  bool reads_residual = false;
+  bool reads_mask = false;
+  bool column_sums = false; ///< Group norm's parameter gradients, which need a sum over the batch.
+  bool bias_sums = false;
+  bool cheap_activation = false;
+  bool plain = false; ///< Whole packs of x and dy in, whole packs of the result out, and nothing else.
+  bool unused = false;
+
+  [[nodiscard]] int pack_elements() const { return walker == walker_kind::strided ? 1 : pack_bytes / element_bytes; }
+  /// The columns of one thread.
+  [[nodiscard]] int unit_columns() const { return walker == walker_kind::columns ? pack_elements() : 1; }
+  [[nodiscard]] int64_t domains() const { return columns / domain_columns; }
+};
+
+/// The packed walkers count in 32 bits: columns, rows, strides, and packs from a tensor's start.
+inline bool fits_packed_indices(const norm_matrix& matrix, const norm_request& request) {
+  for (int which = 0; which < operand_count; ++which) {
+    const untyped_view* view = view_of(request, which);
+    if (view != nullptr && !has_32_bit_pack_offsets(view->desc, request.element_bytes)) return false;
+  }
+  constexpr int64_t limit = int64_t{1} << 32;
+  return matrix.columns <= max_packed_count && matrix.all_operands([&](const operand_layout& layout) {
+    return is_pack_aligned(layout.base) &&
+           std::max(layout.sample_stride, layout.column_stride) < limit * request.element_bytes;
+  });
+}
+
+inline bool suits_columns_walker(const norm_matrix& matrix, int element_bytes) {
+  const int64_t pack = pack_bytes / element_bytes;
+  const int64_t common = std::gcd(matrix.domain_columns, pack);
+  const bool tiles_hold_whole_domains = common == pack || matrix.domain_columns / common <= max_block_threads / 2;
+  return matrix.row_axes <= 1 && matrix.rows <= max_packed_count && matrix.sample_columns % pack == 0 &&
+         matrix.columns <= max_packed_count && tiles_hold_whole_domains &&
+         matrix.all_operands([&](const operand_layout& layout) {
+           return layout.column_stride == element_bytes && layout.sample_stride % pack_bytes == 0 &&
+                  layout.row_strides[0] % pack_bytes == 0;
+         });
+}
+
+/// Batch norm over small planes wastes less as wide rows: a pack then spans channels, and none is cut short.
+inline bool gains_from_flattening(const norm_matrix& matrix, int element_bytes) {
+  const int64_t plane = matrix.row_sizes[0];
+  const bool small = plane * element_bytes % pack_bytes == 0 ? plane * element_bytes < 256 : plane <= 256;
+  return matrix.row_axes == 2 && small && matrix.row_sizes[1] >= 8 &&
+         matrix.all_operands([&](const operand_layout& layout) {
+           return layout.row_strides[0] == element_bytes && layout.column_stride == plane * element_bytes;
+         });
+}
+
+inline bool has_ragged_planes(const norm_matrix& matrix, int element_bytes) {
+  return matrix.row_sizes[0] * element_bytes % pack_bytes != 0 ||
+         !matrix.all_operands([](const operand_layout& layout) {
+           return layout.column_stride % pack_bytes == 0 && layout.sample_stride % pack_bytes == 0;
+         });
+}
+
+/// The most packs that one plane can touch.
+inline int64_t packs_per_plane(const norm_matrix& matrix, int element_bytes) {
+  const operand_layout& x = matrix.operands[x_operand];
+  const int64_t alignment = std::gcd(std::gcd(x.column_stride, x.sample_stride), int64_t{pack_bytes});
+  return ceil_div(matrix.row_sizes[0] * element_bytes + pack_bytes - alignment, pack_bytes);
+}
+
+inline bool suits_planes_walker(const norm_matrix& matrix, const norm_request& request) {
+  const int element_bytes = request.element_bytes;
+  if (matrix.row_axes > 2 || matrix.row_sizes[0] * element_bytes < pack_bytes) return false;
+  if (matrix.row_sizes[0] > max_packed_count) return false;
+  if (packs_per_plane(matrix, element_bytes) * matrix.row_sizes[1] > max_packed_count) return false;
+  // Whole packs are read, so the last one must not reach past its tensor.
+  for (const int which : {x_operand, dy_operand, residual_operand}) {
+    const untyped_view* view = view_of(request, which);
+    if (view != nullptr && element_span(view->desc) * element_bytes % pack_bytes != 0) return false;
+  }
+  const operand_layout& x = matrix.operands[x_operand];
+  return matrix.all_operands([&](const operand_layout& layout) {
+    return layout.row_strides[0] == element_bytes && layout.row_strides[1] % pack_bytes == 0 &&
+           (layout.column_stride - x.column_stride) % pack_bytes == 0 &&
+           (layout.sample_stride - x.sample_stride) % pack_bytes == 0;
+  });
+}
+
+/// May flatten the matrix. The columns walker is always compiled; the planes walker only if the layout tag allows.
+inline walker_kind choose_walker(norm_matrix& matrix, const norm_request& request, bool has_planes_walker) {
+  const int element_bytes = request.element_bytes;
+  if (matrix.rows == 0 || !fits_packed_indices(matrix, request)) return walker_kind::strided;
+  if (suits_columns_walker(matrix, element_bytes)) return walker_kind::columns;
+  if (request.batch_norm && gains_from_flattening(matrix, element_bytes)) {
+    if (const norm_matrix flat = flatten_planes(matrix); suits_columns_walker(flat, element_bytes)) {
+      matrix = flat;
+      return walker_kind::columns;
+    }
+  }
+  return has_planes_walker && suits_planes_walker(matrix, request) ? walker_kind::planes : walker_kind::strided;
+}
+
+inline norm_problem describe_problem(const norm_request& request, const norm_matrix& matrix, walker_kind walker) {
+  const operand_layout& x = matrix.operands[x_operand];
+  norm_problem problem;
+  problem.columns = matrix.columns;
+  problem.sample_columns = matrix.sample_columns;
+  problem.domain_columns = matrix.domain_columns;
+  problem.rows = matrix.rows;
+  problem.run_rows = matrix.row_sizes[0];
+  problem.across = walker == walker_kind::columns || matrix.row_axes == 0 ||
+                   (matrix.sample_columns > 1 && x.column_stride < x.row_strides[0]);
+  if (walker == walker_kind::planes) {
+    problem.run_rows = packs_per_plane(matrix, request.element_bytes);
+    problem.rows = problem.run_rows * matrix.row_sizes[1];
+    problem.ragged = has_ragged_planes(matrix, request.element_bytes);
+    problem.across = false;
+  }
+  problem.workspace_bytes = static_cast<int64_t>(workspace_bound(request));
+  problem.walker = walker;
+  problem.element_bytes = request.element_bytes;
+  problem.outputs = (request.result.data != nullptr ? 1 : 0) + (request.dresidual.data != nullptr ? 1 : 0);
+  problem.backward = request.backward;
+  problem.reduces = request.reduces();
+  problem.applies = request.applies();
+  problem.reads_residual = request.reads_residual();
+  problem.reads_mask = request.backward && request.relu_mask != nullptr;
+  problem.column_sums = !request.batch_norm && request.wants_channel_sums() && matrix.rows > 0;
+  problem.bias_sums = request.gradients.dbias.data != nullptr && matrix.rows > 0;
+  problem.cheap_activation = request.relu || request.identity;
+  problem.plain = walker != walker_kind::strided && !problem.ragged && !problem.reads_residual &&
+                  request.relu_mask == nullptr && request.dresidual.data == nullptr &&
+                  (request.result.data != nullptr || !problem.applies);
+  return problem;
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

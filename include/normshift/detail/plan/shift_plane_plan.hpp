@@ -1,0 +1,89 @@
+// Shift in channels-first. The planes are laid end to end, and each block takes a stretch of that line.
+#pragma once
+
+#include "device_limits.hpp"
+#include "shift_request.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+inline int shift_tune[8] = {};
+
+/// What a block works out once for each plane that it touches.
+struct plane_move {
+  int64_t source; ///< The element that lands on the plane's first. It may lie outside the tensor.
+  int64_t target;
+  int64_t x;
+  int first_kept, end_kept;     ///< The elements of the rows that are not all border.
+  int first_column, end_column; ///< The columns that are not border.
+  uint32_t from_row_start;      ///< For a pack's worth of elements from the start of a row, whether each is in those.
+};
+
+struct shift_plane_plan {
+  static constexpr int threads = 256;
+
+  int64_t elements = 0;
+  int64_t blocks = 0;
+  divisor<uint64_t> wide_plane;
+  divisor<uint32_t> plane, width;
+  int outer_axes[3] = {depth_axis, channel_axis, sample_axis}; ///< Innermost first.
+  divisor<uint64_t> outer_sizes[2];
+  int steps = 1; ///< Packs a thread.
+  int shared_bytes = 0;
+  bool source_is_dense = false; ///< The line of planes is the source itself.
+};
+
+inline bool lies_end_to_end(const shift_geometry& geometry, const shift_tensor& tensor, const int (&outer_axes)[3]) {
+  int64_t stride = geometry.sizes[height_axis] * geometry.sizes[width_axis];
+  for (const int axis : outer_axes) {
+    if (geometry.sizes[axis] > 1 && tensor.strides[axis] != stride) return false;
+    stride *= geometry.sizes[axis];
+  }
+  return true;
+}
+
+inline bool suits_plane_kernel(const shift_request& request, const shift_geometry& geometry) {
+  const int64_t pack = pack_bytes / request.element_bytes;
+  const int64_t height = geometry.sizes[height_axis];
+  const int64_t width = geometry.sizes[width_axis];
+  const int64_t elements = element_count(request.source.desc);
+  if (height * width < pack || height * width > int32_limit / 2 || elements % pack != 0) return false;
+  if (elements / pack / shift_plane_plan::threads >= int32_limit) return false;
+
+  int outer_axes[3] = {depth_axis, channel_axis, sample_axis};
+  sort_by_target_stride(geometry, outer_axes);
+  return geometry.all_tensors([&](const shift_tensor& tensor) {
+    const bool dense_planes =
+        (width == 1 || tensor.strides[width_axis] == 1) && (height == 1 || tensor.strides[height_axis] == width);
+    const bool whole_packs = height * width % pack == 0 && tensor.strides[sample_axis] % pack == 0 &&
+                             tensor.strides[channel_axis] % pack == 0 && tensor.strides[depth_axis] % pack == 0;
+    return is_pack_aligned(tensor.base) && dense_planes &&
+           (whole_packs || lies_end_to_end(geometry, tensor, outer_axes));
+  });
+}
+
+inline shift_plane_plan plan_plane_shift(const shift_request& request, const shift_geometry& geometry,
+                                         const device_limits& device) {
+  const int64_t plane = geometry.sizes[height_axis] * geometry.sizes[width_axis];
+  const int64_t step_elements = shift_plane_plan::threads * pack_bytes / request.element_bytes;
+  shift_plane_plan plan;
+  plan.elements = element_count(request.source.desc);
+  plan.wide_plane = make_divisor<uint64_t>(plane);
+  plan.plane = make_divisor<uint32_t>(plane);
+  plan.width = make_divisor<uint32_t>(geometry.sizes[width_axis]);
+  sort_by_target_stride(geometry, plan.outer_axes);
+  for (int i = 0; i < 2; ++i) plan.outer_sizes[i] = make_divisor<uint64_t>(geometry.sizes[plan.outer_axes[i]]);
+  plan.source_is_dense = lies_end_to_end(geometry, geometry.source, plan.outer_axes) && shift_tune[1] == 0;
+
+  // Longer stretches spread the cost of starting a block, so long as every SM still gets several.
+  const int64_t fills_device = ceil_div(plan.elements, step_elements * device.sms * 6);
+  const int64_t plane_a_thread = plane * shift_plane_plan::threads / step_elements;
+  plan.steps = static_cast<int>(std::min<int64_t>({4, fills_device, plane_a_thread}));
+  if (shift_tune[0] != 0) plan.steps = shift_tune[0];
+  plan.blocks = ceil_div(plan.elements, plan.steps * step_elements);
+  plan.shared_bytes = static_cast<int>((plan.steps * step_elements / plane + 2) * int64_t{sizeof(plane_move)});
+  return plan;
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

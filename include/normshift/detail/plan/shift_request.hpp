@@ -1,0 +1,101 @@
+// One untyped description of a shift in either direction: its checks, and its canonical form.
+#pragma once
+
+#include "../../shift_args.hpp"
+#include "argument_checker.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+struct shift_request {
+  untyped_view source; ///< x or dy.
+  untyped_view target; ///< y or dx.
+  untyped_view x;      ///< In backward, the activation's input.
+  int element_bytes = 0;
+  bool backward = false;
+  bool reads_x = false;
+
+  [[nodiscard]] shift_domain domain() const { return {source.desc.sizes[1], source.desc.rank - 2}; }
+};
+
+template <class T>
+shift_request lower(const shift_forward_args<T>& args) {
+  return {erase_type(args.x), erase_type(args.y), {}, sizeof(T), false, false};
+}
+
+template <class T>
+shift_request lower(const shift_backward_args<T>& args, bool reads_x) {
+  return {erase_type(args.dy),
+          erase_type(args.dx),
+          reads_x ? erase_type(args.x) : untyped_view{},
+          sizeof(T),
+          true,
+          reads_x};
+}
+
+inline status validate(const shift_request& request) {
+  const named_view source{request.backward ? "dy" : "x", &request.source};
+  const named_view target{request.backward ? "dx" : "y", &request.target};
+  const named_view x{"x", &request.x};
+  argument_checker check;
+  check.tensor(source, source, 3, request.element_bytes);
+  check.tensor(target, source, 3, request.element_bytes);
+  if (request.reads_x) check.tensor(x, source, 3, request.element_bytes);
+  check.distinct_elements(target);
+  check.apart(target, {source, x}, request.element_bytes, /*in_place=*/false);
+  return check.result();
+}
+
+enum shift_axis : int { sample_axis, channel_axis, depth_axis, height_axis, width_axis };
+
+/// Strides count elements, and are 0 on axes of size 1.
+struct shift_tensor {
+  char* base = nullptr;
+  int64_t strides[max_rank] = {};
+};
+
+/// A shift with all five axes. The spatial ones that a tensor lacks come first and have size 1.
+struct shift_geometry {
+  int64_t sizes[max_rank] = {1, 1, 1, 1, 1};
+  shift_tensor source, target, x;
+  int spatial_axes = 0;
+  int direction = 1; ///< -1 in backward.
+
+  template <class Predicate>
+  [[nodiscard]] bool all_tensors(Predicate holds) const {
+    return holds(source) && holds(target) && (x.base == nullptr || holds(x));
+  }
+};
+
+/// The request must be valid.
+inline shift_geometry canonicalise(const shift_request& request) {
+  const tensor_desc& desc = request.source.desc;
+  shift_geometry geometry;
+  const auto describe = [&](const untyped_view& view, shift_tensor& tensor) {
+    tensor.base = const_cast<char*>(static_cast<const char*>(view.data)); // Only the target is written.
+    for (int axis = 0; axis < desc.rank; ++axis) {
+      const int place = axis < depth_axis ? axis : axis + max_rank - desc.rank;
+      geometry.sizes[place] = desc.sizes[axis];
+      tensor.strides[place] = desc.sizes[axis] > 1 ? view.desc.strides[axis] : 0;
+    }
+  };
+  describe(request.source, geometry.source);
+  describe(request.target, geometry.target);
+  describe(request.x, geometry.x);
+  geometry.spatial_axes = desc.rank - 2;
+  geometry.direction = request.backward ? -1 : 1;
+  return geometry;
+}
+
+/// Sorts axes from the innermost to the outermost, as the target has them in memory.
+template <int Count>
+void sort_by_target_stride(const shift_geometry& geometry, int (&axes)[Count]) {
+  for (int sorted = 1; sorted < Count; ++sorted) {
+    for (int i = sorted; i > 0 && geometry.target.strides[axes[i]] < geometry.target.strides[axes[i - 1]]; --i) {
+      std::swap(axes[i], axes[i - 1]);
+    }
+  }
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

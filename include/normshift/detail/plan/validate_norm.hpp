@@ -1,0 +1,171 @@
+// Everything that can be wrong with a norm call's arguments.
+#pragma once
+
+#include "norm_request.hpp"
+#include "workspace_bound.hpp"
+
+#include <limits>
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+/// The workspace that the caller has to provide for this request.
+inline std::size_t workspace_bound(const norm_request& request) {
+  if (!request.backward && !request.reduces()) return 0;
+  if (request.batch_norm) return batch_norm_workspace_bound(request.x.desc, request.element_bytes);
+  return group_norm_workspace_bound(request.x.desc, request.groups, request.element_bytes, request.backward);
+}
+
+inline void check_norm_tensors(argument_checker& check, const norm_request& request) {
+  const untyped_view absent;
+  const named_view x{"x", &request.x};
+  const named_view dy{"dy", &request.dy};
+  const named_view residual{"residual", request.reads_residual() ? &request.residual : &absent};
+  const named_view result{request.backward ? "dx" : "y", &request.result};
+  const named_view dresidual{"dresidual", &request.dresidual};
+  const int bytes = request.element_bytes;
+
+  check.tensor(x, x, 2, bytes);
+  if (request.backward) check.tensor(dy, x, 2, bytes);
+  if (request.reads_residual()) check.tensor(residual, x, 2, bytes);
+  for (const named_view& output : {result, dresidual}) {
+    if (output.view->data == nullptr) continue;
+    check.tensor(output, x, 2, bytes);
+    check.distinct_elements(output);
+    check.apart(output, {x, dy, residual}, bytes, /*in_place=*/true);
+  }
+  check.apart(dresidual, {result}, bytes, /*in_place=*/false);
+}
+
+inline void check_residual(argument_checker& check, const norm_request& request) {
+  const residual_mode mode = request.residual_mode;
+  check.require(mode >= residual_mode::none && mode <= residual_mode::after_activation,
+                "residual_mode (%d) is not one of its named values", static_cast<int>(mode));
+  if (mode == residual_mode::none) {
+    check.require(request.residual.data == nullptr, "residual (%p) is given but residual_mode is none",
+                  request.residual.data);
+    check.require(request.dresidual.data == nullptr, "dresidual (%p) is given but residual_mode is none",
+                  request.dresidual.data);
+  }
+  if (request.relu_mask == nullptr) return;
+  check.require(request.relu, "relu_mask (%p) needs the relu activation", static_cast<const void*>(request.relu_mask));
+  check.aligned("relu_mask", request.relu_mask, 4);
+  check.distinct_elements({"x, whose offsets index relu_mask,", &request.x});
+}
+
+inline void check_channel_arrays(argument_checker& check, const norm_request& request) {
+  const channel_inputs& inputs = request.channels;
+  const channel_gradients& gradients = request.gradients;
+  const int parameter_bytes = inputs.float_parameters ? 4 : request.element_bytes;
+  check.aligned("gamma", inputs.gamma, parameter_bytes);
+  check.aligned("beta", inputs.beta, parameter_bytes);
+  check.aligned("dgamma", gradients.dgamma, parameter_bytes);
+  check.aligned("dbeta", gradients.dbeta, parameter_bytes);
+  check.require(gradients.dgamma == nullptr || gradients.dgamma != gradients.dbeta,
+                "dgamma and dbeta (%p) must not be the same array", gradients.dgamma);
+
+  const int64_t samples = request.x.desc.sizes[0];
+  const auto matrix = [&](const char* name, const auto& view, int64_t min_stride) {
+    if (view.data == nullptr) return;
+    check.aligned(name, view.data, request.element_bytes);
+    check.require(view.row_stride >= min_stride, "%s.row_stride (%lld) must be at least %lld", name,
+                  printable(view.row_stride), printable(min_stride));
+    check.require(product_fits(samples, view.row_stride), "%s.row_stride (%lld) overflows", name,
+                  printable(view.row_stride));
+  };
+  const int64_t row = samples > 1 ? request.x.desc.sizes[1] : 0;
+  matrix("bias", inputs.bias, 0);
+  matrix("scale", inputs.scale, 0);
+  matrix("shift", inputs.shift, 0);
+  matrix("dbias", gradients.dbias, row);
+  matrix("dscale", gradients.dscale, row);
+  matrix("dshift", gradients.dshift, row);
+}
+
+inline void check_epsilon(argument_checker& check, double epsilon) {
+  check.require(epsilon >= 0 && epsilon <= std::numeric_limits<double>::max(),
+                "epsilon (%g) must be finite and not negative", epsilon);
+}
+
+/// What `merge_moments` has in common with the norms.
+inline void check_statistics(argument_checker& check, const domain_statistics& statistics, int bytes) {
+  check_epsilon(check, statistics.epsilon);
+  check.require(statistics.momentum >= 0 && statistics.momentum <= 1, "momentum (%g) must be from 0 to 1",
+                statistics.momentum);
+  for (const variance_kind kind : {statistics.variance, statistics.running_variance}) {
+    check.require(kind == variance_kind::population || kind == variance_kind::unbiased,
+                  "a variance_kind (%d) is not one of its named values", static_cast<int>(kind));
+  }
+  check.aligned("mean", statistics.mean, bytes);
+  check.aligned("rstd", statistics.rstd, bytes);
+  check.aligned("running_mean", statistics.running_mean, bytes);
+  check.aligned("running_var", statistics.running_var, bytes);
+  check.aligned("the array of totals", statistics.totals, bytes);
+  check.require(statistics.mean == nullptr || statistics.mean != statistics.rstd,
+                "mean and rstd (%p) must not be the same array", statistics.mean);
+}
+
+inline void check_required_statistics(argument_checker& check, const norm_request& request) {
+  const domain_statistics& statistics = request.statistics;
+  const tensor_desc& x = request.x.desc;
+  const bool has_elements = element_count(x) > 0;
+  const bool has_domains = x.sizes[1] > 0 && (request.batch_norm || x.sizes[0] > 0);
+  const auto required = [&](const char* name, const void* pointer, bool needed) {
+    check.require(pointer != nullptr || !needed, "%s is null, and this call needs it", name);
+    check.aligned(name, pointer, statistic_bytes(request.element_bytes));
+  };
+
+  if (request.moving) {
+    required("running_mean", request.frozen ? statistics.given_mean : statistics.running_mean, has_domains);
+    required("running_var", request.frozen ? statistics.given_variance : statistics.running_var, has_domains);
+  } else if (request.backward || request.phase == norm_phase::apply_only) {
+    required("mean", statistics.given_mean, has_elements);
+    required("rstd", statistics.given_rstd, has_elements);
+  }
+  if (request.phase == norm_phase::reduce_only) {
+    required(request.backward ? "sums" : "local", statistics.totals, has_domains);
+  }
+  if (request.phase == norm_phase::apply_only && request.backward && !request.frozen) {
+    required("whole.sums", statistics.given_sums, has_elements);
+    required("whole.merged", statistics.given_moments, has_elements);
+    check.require(statistics.given_parts >= 1, "whole.parts (%d) must be at least 1", statistics.given_parts);
+  }
+}
+
+inline void check_options(argument_checker& check, const options& chosen) {
+  check.require(chosen.schedule >= schedule::automatic && chosen.schedule <= schedule::grid,
+                "options.schedule (%d) is not one of its named values", static_cast<int>(chosen.schedule));
+  check.require(chosen.schedule != schedule::grid || chosen.allow_grid_barrier,
+                "options.schedule is grid but options.allow_grid_barrier is false");
+  check.require(chosen.reserved_sms >= 0, "options.reserved_sms (%d) must not be negative", chosen.reserved_sms);
+  check.require(chosen.plan_variant >= 0, "options.plan_variant (%d) must not be negative", chosen.plan_variant);
+}
+
+inline status validate(const norm_request& request, const workspace& scratch) {
+  argument_checker check;
+  check_norm_tensors(check, request);
+  if (!request.batch_norm) {
+    const int64_t channels = request.x.desc.sizes[1];
+    check.require(request.groups >= 1, "groups (%lld) must be at least 1", printable(request.groups));
+    check.require(request.groups < 1 || channels % request.groups == 0, "groups (%lld) must divide channels (%lld)",
+                  printable(request.groups), printable(channels));
+  }
+  check_residual(check, request);
+  check_channel_arrays(check, request);
+  check_statistics(check, request.statistics, statistic_bytes(request.element_bytes));
+  check_required_statistics(check, request);
+  check_options(check, request.options);
+  if (!check.ok()) return check.result();
+
+  const std::size_t needed = workspace_bound(request);
+  if (scratch.bytes < needed) {
+    return failure(status_code::workspace_too_small, "workspace.bytes (%zu) must be at least %zu", scratch.bytes,
+                   needed);
+  }
+  check.require(scratch.data != nullptr || needed == 0, "workspace.data is null, and this call needs %zu bytes",
+                needed);
+  return check.result();
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,119 @@
+// Shared memory, asynchronous copies into it, and accesses that other blocks may race with.
+#pragma once
+
+#include "compiler.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+NORMSHIFT_DEVICE char* shared_memory() {
+  extern __shared__ __align__(128) char normshift_shared_bytes[];
+  return normshift_shared_bytes;
+}
+
+/// The 32-bit address of `shared_memory()`. The whole warp must call. The shuffle hides where the value came from, or
+/// the compiler would read it from a slow special register again in every turn of a loop.
+NORMSHIFT_DEVICE uint32_t shared_base_address() {
+  return __shfl_sync(0xffffffffU, static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory())), 0);
+}
+
+NORMSHIFT_DEVICE pack_bits load_shared_pack(uint32_t address) {
+  pack_bits pack;
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pack.words[0]), "=r"(pack.words[1]), "=r"(pack.words[2]), "=r"(pack.words[3])
+               : "r"(address)
+               : "memory");
+  return pack;
+}
+
+NORMSHIFT_DEVICE uint32_t load_shared_word(uint32_t address) {
+  uint32_t word;
+  asm volatile("ld.shared.u32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
+  return word;
+}
+
+struct cache_policy {
+  uint64_t bits;
+};
+
+/// With `evict_first`, L2 gives the data up ahead of anything else. It must be the same for the whole warp.
+NORMSHIFT_DEVICE cache_policy make_cache_policy([[maybe_unused]] bool evict_first) {
+#if __CUDA_ARCH__ >= 800
+  uint64_t first;
+  uint64_t normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return {evict_first ? first : normal};
+#else
+  return {};
+#endif
+}
+
+/// Starts a copy from global to shared memory.
+NORMSHIFT_DEVICE void copy_pack_async(uint32_t address, const void* global, [[maybe_unused]] cache_policy policy) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(address), "l"(global),
+               "l"(policy.bits)
+               : "memory");
+#else
+  *static_cast<uint4*>(__cvta_shared_to_generic(address)) = *static_cast<const uint4*>(global);
+#endif
+}
+
+NORMSHIFT_DEVICE void copy_word_async(uint32_t address, const void* global) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(address), "l"(global) : "memory");
+#else
+  *static_cast<uint32_t*>(__cvta_shared_to_generic(address)) = *static_cast<const uint32_t*>(global);
+#endif
+}
+
+/// Closes a group of this thread's copies. It may be empty.
+NORMSHIFT_DEVICE void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+/// Waits for all of this thread's groups but the latest `Pending`.
+template <int Pending>
+NORMSHIFT_DEVICE void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+#endif
+}
+
+NORMSHIFT_DEVICE void prefetch(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
+
+NORMSHIFT_DEVICE pack_bits load_pack(const void* global) {
+  const uint4 bits = __ldg(static_cast<const uint4*>(global));
+  return {{bits.x, bits.y, bits.z, bits.w}};
+}
+
+NORMSHIFT_DEVICE void store_pack(void* global, const pack_bits& pack, [[maybe_unused]] cache_policy policy) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("st.global.L2::cache_hint.v4.u32 [%0], {%1, %2, %3, %4}, %5;" ::"l"(global), "r"(pack.words[0]),
+               "r"(pack.words[1]), "r"(pack.words[2]), "r"(pack.words[3]), "l"(policy.bits)
+               : "memory");
+#else
+  *static_cast<uint4*>(global) = {pack.words[0], pack.words[1], pack.words[2], pack.words[3]};
+#endif
+}
+
+/// Accesses that are visible across the device. Each 8-byte half arrives whole, but the two may arrive apart.
+NORMSHIFT_DEVICE void store_relaxed(uint64_t* global, uint64_t low, uint64_t high) {
+  asm volatile("st.relaxed.gpu.global.v2.u64 [%0], {%1, %2};" ::"l"(global), "l"(low), "l"(high) : "memory");
+}
+
+NORMSHIFT_DEVICE void load_relaxed(const uint64_t* global, uint64_t& low, uint64_t& high) {
+  asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];" : "=l"(low), "=l"(high) : "l"(global) : "memory");
+}
+
+/// Sets the bits under `field` to those of `bits`, while other threads do the same to other fields of the word.
+NORMSHIFT_DEVICE void replace_bits(uint32_t* global, uint32_t field, uint32_t bits) {
+  if ((field & ~bits) != 0) atomicAnd(global, ~field | bits);
+  if ((field & bits) != 0) atomicOr(global, field & bits);
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

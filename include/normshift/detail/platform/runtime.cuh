@@ -1,0 +1,132 @@
+// The CUDA runtime: what a stream's context offers a kernel, and launching it.
+#pragma once
+
+#include "context.cuh"
+
+#include <cuda_runtime_api.h>
+
+#include <utility>
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+NORMSHIFT_BEGIN_LAUNCHERS
+
+inline runtime_result result_of(cudaError_t error) {
+  if (error == cudaSuccess) return {};
+  return {cudaGetErrorString(error),
+          error == cudaErrorCooperativeLaunchTooLarge || error == cudaErrorInvalidClusterSize};
+}
+
+inline cudaError_t query_device(device_limits& limits) {
+  const std::pair<int*, cudaDeviceAttr> queries[] = {
+      {&limits.sms, cudaDevAttrMultiProcessorCount},
+      {&limits.threads_per_sm, cudaDevAttrMaxThreadsPerMultiProcessor},
+      {&limits.blocks_per_sm, cudaDevAttrMaxBlocksPerMultiprocessor},
+      {&limits.registers_per_sm, cudaDevAttrMaxRegistersPerMultiprocessor},
+      {&limits.shared_bytes_per_sm, cudaDevAttrMaxSharedMemoryPerMultiprocessor},
+      {&limits.shared_bytes_per_block, cudaDevAttrMaxSharedMemoryPerBlockOptin},
+      {&limits.reserved_shared_bytes, cudaDevAttrReservedSharedMemoryPerBlock},
+      {&limits.l2_bytes, cudaDevAttrL2CacheSize},
+      {&limits.cooperative_launch, cudaDevAttrCooperativeLaunch},
+  };
+  int device = 0;
+  cudaError_t error = cudaGetDevice(&device);
+  for (const auto& [value, attribute] : queries) {
+    if (error == cudaSuccess) error = cudaDeviceGetAttribute(value, attribute, device);
+  }
+  return error;
+}
+
+/// The largest cluster that fits even if each of its blocks takes a whole SM.
+inline cudaError_t query_cluster_blocks(const void* kernel, const device_limits& device, int& blocks) {
+  const cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+  if (error != cudaSuccess) return error;
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3(16);
+  config.blockDim = dim3(warp_size);
+  config.dynamicSmemBytes = static_cast<std::size_t>(device.shared_bytes_per_block);
+  return cudaOccupancyMaxPotentialClusterSize(&blocks, kernel, &config);
+}
+
+/// Also lets the kernel use all of an SM's shared memory.
+inline cudaError_t prepare_kernel(const void* kernel, const context_key& context, launch_limits& limits) {
+  cudaFuncAttributes attributes = {};
+  cudaError_t error = query_device(limits.device);
+  if (error == cudaSuccess) error = cudaFuncGetAttributes(&attributes, kernel);
+  if (error != cudaSuccess) return error;
+  limits.device.shared_bytes_per_block -= static_cast<int>(attributes.sharedSizeBytes);
+  limits.device.reserved_shared_bytes += static_cast<int>(attributes.sharedSizeBytes);
+  error =
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limits.device.shared_bytes_per_block);
+
+  // Code from older PTX has Hopper's instructions compiled out, whatever it runs on.
+  const bool hopper = attributes.ptxVersion >= 90;
+  limits.kernel = {std::max(1, attributes.numRegs), 1, hopper ? 1 : 0};
+  const int sms = context_sms(context);
+  if (sms > 0 && sms < limits.device.sms) {
+    limits.device.sms = sms; // How a part of a device is grouped into clusters cannot be asked, so it gets none.
+  } else if (hopper && error == cudaSuccess) {
+    error = query_cluster_blocks(kernel, limits.device, limits.kernel.max_cluster_blocks);
+  }
+  return error;
+}
+
+/// Asks once for each kernel, context and host thread. Keeping the answers by thread spares a lock.
+template <class Parameters, void (*Kernel)(Parameters)>
+runtime_result query_limits(cudaStream_t stream, launch_limits& limits) {
+  struct entry {
+    context_key context;
+    launch_limits limits;
+  };
+  constexpr int capacity = 8;
+  thread_local entry known[capacity];
+  thread_local int oldest = 0;
+
+  context_key context;
+  cudaError_t error = find_context(stream, context);
+  if (error != cudaSuccess) return result_of(error);
+  for (const entry& candidate : known) {
+    if (context.handle == nullptr || !(candidate.context == context)) continue;
+    limits = candidate.limits;
+    return {};
+  }
+  error = prepare_kernel(reinterpret_cast<const void*>(Kernel), context, limits);
+  if (error == cudaSuccess) known[std::exchange(oldest, (oldest + 1) % capacity)] = {context, limits};
+  return result_of(error);
+}
+
+template <class Parameters>
+runtime_result launch(void (*kernel)(Parameters), const launch_shape& shape, cudaStream_t stream,
+                      Parameters& parameters) {
+  cudaLaunchAttribute attributes[3] = {};
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3(static_cast<unsigned>(shape.blocks));
+  config.blockDim = dim3(static_cast<unsigned>(shape.threads));
+  config.dynamicSmemBytes = static_cast<std::size_t>(shape.shared_bytes);
+  config.stream = stream;
+  config.attrs = attributes;
+  const auto add = [&](cudaLaunchAttributeID id) -> cudaLaunchAttributeValue& {
+    attributes[config.numAttrs].id = id;
+    return attributes[config.numAttrs++].val;
+  };
+  if (shape.cluster_blocks > 1) {
+    add(cudaLaunchAttributeClusterDimension).clusterDim = {static_cast<unsigned>(shape.cluster_blocks), 1, 1};
+  }
+  if (shape.cooperative) add(cudaLaunchAttributeCooperative).cooperative = 1;
+  if (shape.dependent)
+    add(cudaLaunchAttributeProgrammaticStreamSerialization).programmaticStreamSerializationAllowed = 1;
+
+  const bool may_be_refused = shape.cooperative || shape.cluster_blocks > 1;
+  const bool clean = may_be_refused && cudaPeekAtLastError() == cudaSuccess;
+  void* arguments[] = {&parameters};
+  const runtime_result result =
+      result_of(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), arguments));
+  // A refusal that we recover from should leave no trace, but an error of the caller's is not ours to clear.
+  if (result.too_large && clean) static_cast<void>(cudaGetLastError());
+  return result;
+}
+
+NORMSHIFT_END_LAUNCHERS
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

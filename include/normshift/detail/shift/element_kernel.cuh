@@ -1,0 +1,76 @@
+// Shift for any strides: a thread for each element, in the order in which the target lies in memory.
+#pragma once
+
+#include "operation.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+struct shift_element_plan {
+  static constexpr int threads = 256;
+
+  int64_t elements = 0;
+  int64_t blocks = 0;
+  int shared_bytes = 0;
+  int axes[max_rank] = {width_axis, height_axis, depth_axis, channel_axis, sample_axis}; ///< Innermost first.
+  divisor<uint64_t> sizes[max_rank];
+};
+
+inline shift_element_plan plan_element_shift(const shift_request& request, const shift_geometry& geometry) {
+  shift_element_plan plan;
+  plan.elements = element_count(request.source.desc);
+  plan.blocks = std::min(ceil_div(plan.elements, shift_element_plan::threads), int32_limit);
+  sort_by_target_stride(geometry, plan.axes);
+  for (int i = 0; i < max_rank; ++i) plan.sizes[i] = make_divisor<uint64_t>(geometry.sizes[plan.axes[i]]);
+  return plan;
+}
+
+template <class Operation>
+NORMSHIFT_DEVICE void shift_element(const Operation& operation, const shift_element_plan& plan, int64_t index) {
+  using element = typename Operation::element;
+  const shift_geometry& geometry = operation.geometry;
+  registers<int64_t, max_rank> at = {};
+  unrolled<max_rank>([&](int i) {
+    if (plan.sizes[i].value == 1) return;
+    const division<int64_t> split = divide(index, plan.sizes[i]);
+    unrolled<max_rank>([&](int axis) { at[axis] = plan.axes[i] == axis ? split.remainder : at[axis]; });
+    index = split.quotient;
+  });
+  const auto index_in = [](const shift_tensor& tensor, const registers<int64_t, max_rank>& place) {
+    int64_t sum = 0;
+    unrolled<max_rank>([&](int axis) { sum += place[axis] * tensor.strides[axis]; });
+    return sum;
+  };
+
+  const auto offset = operation.offsets(at[channel_axis]);
+  registers<int64_t, max_rank> from = at;
+  bool inside = true;
+  unrolled<max_spatial_axes>([&](int axis) {
+    from[depth_axis + axis] += offset[axis];
+    inside &= from[depth_axis + axis] >= 0 && from[depth_axis + axis] < geometry.sizes[depth_axis + axis];
+  });
+  element result = narrow<element>(0);
+  if (inside) {
+    const auto* source = reinterpret_cast<const element*>(geometry.source.base);
+    result = operation.finish(source[index_in(geometry.source, from)], index_in(geometry.x, at));
+  }
+  reinterpret_cast<element*>(geometry.target.base)[index_in(geometry.target, at)] = result;
+}
+
+NORMSHIFT_BEGIN_LAUNCHERS
+
+template <class Operation>
+NORMSHIFT_KERNEL(shift_element_plan::threads)
+void shift_element_kernel(
+    const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Operation, shift_element_plan> arguments) {
+  const int64_t stride = int64_t{grid_blocks()} * block_threads();
+  NORMSHIFT_NO_UNROLL
+  for (int64_t index = int64_t{block_index()} * block_threads() + thread_index(); index < arguments.plan.elements;
+       index += stride) {
+    shift_element(arguments.operation, arguments.plan, index);
+  }
+}
+
+NORMSHIFT_END_LAUNCHERS
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,165 @@
+// Shift in channels-first. Within a plane, a shift is one distance in memory: each pack of the target is cut from two
+// aligned packs of the source, and its border is blanked.
+#pragma once
+
+#include "../plan/shift_plane_plan.hpp"
+#include "operation.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+/// Bits `first` to `end` - 1, of those that a pack has elements for.
+template <class T>
+NORMSHIFT_DEVICE uint32_t element_range(int first, int end) {
+  return (~0U << clamped(first, 0, pack_elements<T>)) & ~(~0U << clamped(end, 0, pack_elements<T>));
+}
+
+/// All ones in each element whose bit is set.
+template <class T>
+NORMSHIFT_DEVICE pack_bits spread_bits(uint32_t bits) {
+  pack_bits mask;
+  unrolled<4>([&](int word) {
+    if constexpr (sizeof(T) == 2) {
+      const uint32_t pair = bits >> (2 * word) & 3U;
+      mask.words[word] = (pair * 0x8001U & 0x10001U) * 0xffffU;
+    } else {
+      mask.words[word] = (bits >> (word * pack_elements<T> / 4) & 1U) != 0 ? ~0U : 0U;
+    }
+  });
+  return mask;
+}
+
+/// The pack that starts at any element. Reads only the aligned packs that hold an element named in `wanted`.
+template <class T>
+NORMSHIFT_DEVICE pack_bits load_unaligned(const char* base, int64_t index, uint32_t wanted) {
+  const auto lead = static_cast<uint32_t>(index) % pack_elements<T>;
+  const int64_t aligned = (index - lead) * int64_t{sizeof(T)};
+  pack_bits low = {};
+  pack_bits high = {};
+  if ((wanted << lead) % (1U << pack_elements<T>) != 0) low = load_pack(base + aligned);
+  if ((wanted << lead) >> pack_elements<T> != 0) high = load_pack(base + (aligned + pack_bytes));
+
+  const uint32_t lead_bytes = lead * static_cast<uint32_t>(sizeof(T));
+  registers<uint32_t, 8> words;
+  unrolled<4>([&](int i) { words[i] = low.words[i], words[i + 4] = high.words[i]; });
+  unrolled<6>([&](int i) { words[i] = (lead_bytes & 8U) != 0 ? words[i + 2] : words[i]; });
+  unrolled<5>([&](int i) { words[i] = (lead_bytes & 4U) != 0 ? words[i + 1] : words[i]; });
+  pack_bits pack;
+  unrolled<4>(
+      [&](int i) { pack.words[i] = sizeof(T) == 2 ? funnel_right(words[i], words[i + 1], lead_bytes * 8) : words[i]; });
+  return pack;
+}
+
+template <class Operation>
+NORMSHIFT_DEVICE plane_move make_plane_move(const Operation& operation, const shift_plane_plan& plan, int64_t plane) {
+  using element = typename Operation::element;
+  const shift_geometry& geometry = operation.geometry;
+  const division<int64_t> inner = divide(plane, plan.outer_sizes[0]);
+  const division<int64_t> outer = divide(inner.quotient, plan.outer_sizes[1]);
+  const auto along = [&](int axis) {
+    if (plan.outer_axes[0] == axis) return inner.remainder;
+    return plan.outer_axes[1] == axis ? outer.remainder : outer.quotient;
+  };
+  const auto start_in = [&](const shift_tensor& tensor, int64_t depth) {
+    return along(sample_axis) * tensor.strides[sample_axis] + along(channel_axis) * tensor.strides[channel_axis] +
+           depth * tensor.strides[depth_axis];
+  };
+
+  const auto offset = operation.offsets(along(channel_axis));
+  const int64_t depth = along(depth_axis);
+  const int64_t source_depth = depth + offset[0];
+  const auto width = static_cast<int>(plan.width.value);
+  const auto size = static_cast<int>(plan.plane.value);
+  const int rows = static_cast<int>(offset[1]) * width;
+  const auto columns = static_cast<int>(offset[2]);
+  plane_move move;
+  move.source = start_in(geometry.source, source_depth) + rows + columns;
+  move.target = start_in(geometry.target, depth);
+  move.x = Operation::only_moves ? 0 : start_in(geometry.x, depth);
+  move.first_kept = larger(0, -rows);
+  move.end_kept = source_depth >= 0 && source_depth < geometry.sizes[depth_axis] ? smaller(size, size - rows) : 0;
+  move.first_column = larger(0, -columns);
+  move.end_column = smaller(width, width - columns);
+  move.from_row_start = element_range<element>(move.first_column, move.end_column);
+  NORMSHIFT_NO_UNROLL
+  for (int filled = width; filled < pack_elements<element>; filled *= 2)
+    move.from_row_start |= move.from_row_start << filled;
+  return move;
+}
+
+/// Merges into `moved` the elements of one plane, for a pack that starts at `position` in it. That is negative if the
+/// pack starts in the plane before.
+template <class T>
+NORMSHIFT_DEVICE void gather_plane(const char* source, const plane_move& move, int position, uint32_t kept_columns,
+                                   pack_bits& moved, pack_bits& kept) {
+  const uint32_t wanted = kept_columns & element_range<T>(move.first_kept - position, move.end_kept - position);
+  const pack_bits loaded = load_unaligned<T>(source, move.source + position, wanted);
+  const pack_bits mask = spread_bits<T>(wanted);
+  unrolled<4>([&](int word) {
+    moved.words[word] |= loaded.words[word] & mask.words[word];
+    kept.words[word] |= mask.words[word];
+  });
+}
+
+/// `index` counts elements from the start of the block's first plane.
+template <class Operation>
+NORMSHIFT_DEVICE void shift_plane_pack(const Operation& operation, const shift_plane_plan& plan,
+                                       const plane_move* moves, int index) {
+  using element = typename Operation::element;
+  const auto [plane, position] = divide(index, plan.plane);
+  const plane_move& move = moves[plane];
+  const int column = divide(position, plan.width).remainder;
+  const int left_in_row = smaller(static_cast<int>(plan.width.value) - column, pack_elements<element>);
+  const uint32_t kept_columns =
+      element_range<element>(move.first_column - column, move.end_column - column) | move.from_row_start << left_in_row;
+
+  pack_bits moved = {};
+  pack_bits kept = {};
+  gather_plane<element>(operation.geometry.source.base, move, position, kept_columns, moved, kept);
+  if (const int left = static_cast<int>(plan.plane.value) - position; left < pack_elements<element>) {
+    const plane_move& next = moves[plane + 1];
+    gather_plane<element>(operation.geometry.source.base, next, -left, next.from_row_start << left, moved, kept);
+  }
+  operation.store(static_cast<uint64_t>(move.target + position) * sizeof(element),
+                  static_cast<uint64_t>(move.x + position) * sizeof(element), moved, kept);
+}
+
+NORMSHIFT_BEGIN_LAUNCHERS
+
+template <class Operation>
+NORMSHIFT_KERNEL(shift_plane_plan::threads)
+void shift_plane_kernel(const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Operation, shift_plane_plan> arguments) {
+  using element = typename Operation::element;
+  constexpr int step_elements = shift_plane_plan::threads * pack_elements<element>;
+  const shift_plane_plan& plan = arguments.plan;
+  const int64_t start = int64_t{block_index()} * (plan.steps * step_elements);
+  const auto length = static_cast<int>(smaller<int64_t>(plan.steps * step_elements, plan.elements - start));
+  const int own = thread_index() * pack_elements<element>;
+
+  // Most of what the block will read lies where it writes, so that can be on its way while the pattern is asked.
+  if (plan.source_is_dense) {
+    NORMSHIFT_NO_UNROLL
+    for (int index = own; index < length; index += step_elements) {
+      prefetch(reinterpret_cast<const element*>(arguments.operation.geometry.source.base) + start + index);
+    }
+  }
+
+  const division<int64_t> first = divide(start, plan.wide_plane);
+  const auto skipped = static_cast<int>(first.remainder);
+  auto* const moves = reinterpret_cast<plane_move*>(shared_memory());
+  NORMSHIFT_NO_UNROLL
+  for (int plane = thread_index(); plane <= quotient(skipped + length - 1, plan.plane);
+       plane += shift_plane_plan::threads) {
+    moves[plane] = make_plane_move(arguments.operation, plan, first.quotient + plane);
+  }
+  sync_block();
+
+  NORMSHIFT_NO_UNROLL
+  for (int index = own; index < length; index += step_elements) {
+    shift_plane_pack(arguments.operation, plan, moves, skipped + index);
+  }
+}
+
+NORMSHIFT_END_LAUNCHERS
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

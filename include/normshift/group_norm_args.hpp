@@ -1,0 +1,94 @@
+// Arguments of the group norm calls, and their workspace sizes. Needs no CUDA.
+#pragma once
+
+#include "detail/plan/workspace_bound.hpp"
+#include "norm_types.hpp"
+#include "options.hpp"
+
+#include <cstdint>
+
+NORMSHIFT_BEGIN_NAMESPACE
+
+/// y = act(((x + bias - mean) * rstd * gamma + beta) * (1 + scale) + shift), with one mean and rstd for each group of
+/// channels in each sample. Only `x` and `groups` are required.
+template <class T, class Parameter = T>
+struct group_norm_forward_args {
+  tensor_view<const T> x = {};
+  tensor_view<T> y = {}; ///< May be the same view as `x` or `residual`.
+  std::int64_t groups = 0;
+  double epsilon = 1e-5;
+  const Parameter* gamma = nullptr; ///< [C]
+  const Parameter* beta = nullptr;  ///< [C]
+  statistic_t<T>* mean = nullptr;   ///< [N, G], saved for backward.
+  statistic_t<T>* rstd = nullptr;   ///< [N, G], 1 / sqrt(variance + epsilon).
+  NORMSHIFT_NAMESPACE::options options = {};
+
+  variance_kind variance = variance_kind::population;
+
+  tensor_view<const T> residual = {};
+  NORMSHIFT_NAMESPACE::residual_mode residual_mode = residual_mode::none;
+  std::uint8_t* relu_mask = nullptr; ///< `relu_mask_bytes(args)` bytes that stand in for `residual` in backward.
+
+  sample_channel_view<const T> bias = {};
+  sample_channel_view<const T> scale = {};
+  sample_channel_view<const T> shift = {};
+
+  /// Moving statistics, [N, G] each. When given, they take in the new batch and then normalise it.
+  statistic_t<T>* running_mean = nullptr;
+  statistic_t<T>* running_var = nullptr;
+  double momentum = 0.1;          ///< The weight of the new batch.
+  bool frozen_statistics = false; ///< Normalise with the moving statistics as they are: evaluation mode.
+};
+
+/// Gradients of group norm. Inputs are as in the forward call; every output is optional.
+template <class T, class Parameter = T>
+struct group_norm_backward_args {
+  tensor_view<const T> x = {};
+  tensor_view<const T> dy = {};
+  tensor_view<T> dx = {}; ///< May be the same view as `dy`.
+  std::int64_t groups = 0;
+  const Parameter* gamma = nullptr;
+  const Parameter* beta = nullptr; ///< Needed to recompute the activation's input.
+  const statistic_t<T>* mean = nullptr;
+  const statistic_t<T>* rstd = nullptr;
+  Parameter* dgamma = nullptr;
+  Parameter* dbeta = nullptr;
+  NORMSHIFT_NAMESPACE::options options = {};
+
+  variance_kind variance = variance_kind::population;
+  bool frozen_statistics = false; ///< Treat `mean` and `rstd` as constants, as moving statistics are.
+
+  bool accumulate = false;   ///< Add to `dgamma` and `dbeta` rather than overwrite them.
+  double gradient_scale = 1; ///< Multiplies what is written or added to `dgamma` and `dbeta`.
+
+  tensor_view<const T> residual = {}; ///< Read if it joins before an activation and there is no `relu_mask`.
+  NORMSHIFT_NAMESPACE::residual_mode residual_mode = residual_mode::none;
+  const std::uint8_t* relu_mask = nullptr; ///< From a forward call whose `x` had the same strides.
+  tensor_view<T> dresidual = {};
+
+  sample_channel_view<const T> bias = {};
+  sample_channel_view<const T> scale = {};
+  sample_channel_view<const T> shift = {};
+  sample_channel_view<T> dbias = {};
+  sample_channel_view<T> dscale = {};
+  sample_channel_view<T> dshift = {};
+};
+
+/// Enough workspace for any device, alignment and options. Reads only the sizes of `x`, and `groups`.
+template <class T, class Parameter>
+std::size_t workspace_bytes(const group_norm_forward_args<T, Parameter>& args) {
+  return detail::group_norm_workspace_bound(args.x.desc, args.groups, sizeof(T), /*backward=*/false);
+}
+
+template <class T, class Parameter>
+std::size_t workspace_bytes(const group_norm_backward_args<T, Parameter>& args) {
+  return detail::group_norm_workspace_bound(args.x.desc, args.groups, sizeof(T), /*backward=*/true);
+}
+
+/// The size of `relu_mask`, which must be aligned to 4 bytes: a byte for every 16 bytes that `x` spans.
+template <class T, class Parameter>
+std::size_t relu_mask_bytes(const group_norm_forward_args<T, Parameter>& args) {
+  return detail::mask_bytes(args.x.desc, sizeof(T));
+}
+
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,77 @@
+// Types that group norm and batch norm share.
+#pragma once
+
+#include "tensor.hpp"
+
+#include <cstddef>
+#include <type_traits>
+
+NORMSHIFT_BEGIN_NAMESPACE
+
+/// The type of statistics, and of all arithmetic: `double` for `double` elements, otherwise `float`.
+template <class T>
+using statistic_t = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+/// Where a residual tensor joins, with z the normalised, scaled and shifted input.
+enum class residual_mode {
+  none,
+  before_activation, ///< y = act(z + residual), as in ResNet.
+  after_activation,  ///< y = act(z) + residual, as in ShiftResNet.
+};
+
+/// The divisor of a variance over M elements.
+enum class variance_kind {
+  population, ///< M
+  unbiased,   ///< M - 1. The variance of one element counts as 0.
+};
+
+/// An [N, C] matrix whose rows may lie apart, such as one half of an [N, 2C] tensor.
+template <class T>
+struct sample_channel_view {
+  T* data = nullptr;
+  std::int64_t row_stride = 0; ///< In elements. An input may have 0, which gives every sample the same row.
+};
+
+/// What is known about a set of elements, in a form that merges without cancellation. Three plain numbers.
+template <class Statistic>
+struct moments {
+  Statistic count;
+  Statistic mean;
+  Statistic m2; ///< The sum of squared deviations from `mean`.
+};
+
+/// The two sums that tie together the gradients of elements that share a mean. Those of different parts just add.
+template <class Statistic>
+struct gradient_sums {
+  Statistic plain;   ///< Batch norm: the sum of dz, the gradient ahead of the activation.
+  Statistic centred; ///< Batch norm: the sum of dz * (x - mean). Group norm may weigh both by channel.
+};
+
+/// What `*_backward_apply` needs to know about the whole of which its tensor is a part. All in device memory.
+template <class Statistic>
+struct shared_sums {
+  const gradient_sums<Statistic>* sums = nullptr; ///< [parts, statistics], added in that order.
+  int parts = 1;                                  ///< 1 if an all-reduce has added them already.
+  const moments<Statistic>* merged = nullptr;     ///< [statistics], from `merge_moments`. Supplies the counts.
+};
+
+/// Arguments of `merge_moments`. Every output is optional and holds `statistics` values.
+template <class Statistic>
+struct merge_moments_args {
+  const moments<Statistic>* local = nullptr; ///< [parts, statistics] in device memory. Counts may be 0.
+  int parts = 0;
+  std::int64_t statistics = 0; ///< N * G for group norm, C for batch norm.
+  double epsilon = 1e-5;
+  variance_kind variance = variance_kind::population; ///< The variance behind `rstd`.
+
+  moments<Statistic>* merged = nullptr;
+  Statistic* mean = nullptr;
+  Statistic* rstd = nullptr;
+
+  Statistic* running_mean = nullptr; ///< Updated in place, unless the merged count is 0.
+  Statistic* running_var = nullptr;
+  double momentum = 0.1; ///< The weight of the new batch.
+  variance_kind running_variance = variance_kind::unbiased;
+};
+
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,6 @@
+// The whole library.
+#pragma once
+
+#include "batch_norm.cuh"
+#include "group_norm.cuh"
+#include "shift.cuh"

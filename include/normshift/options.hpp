@@ -1,0 +1,47 @@
+// How a norm call may use the device. None of this changes what is computed.
+#pragma once
+
+#include "version.hpp"
+
+#include <cstddef>
+
+NORMSHIFT_BEGIN_NAMESPACE
+
+/// Device memory that a call may scribble on: at least `workspace_bytes(args)`, at any alignment, with any contents.
+/// Calls that may run at the same time each need their own.
+struct workspace {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+};
+
+/// How the blocks that share a mean exchange their partial sums.
+enum class schedule {
+  automatic,   ///< Whichever the planner expects to be fastest.
+  two_kernels, ///< Through the workspace, between two launches. Runs anywhere.
+  block,       ///< Not at all: one block holds all that shares a mean.
+  cluster,     ///< Through the shared memory of a thread block cluster. Needs sm_90 code and hardware.
+  grid,        ///< Through the workspace, inside one cooperative launch.
+};
+
+/// What the planner chose for a call.
+struct plan_report {
+  NORMSHIFT_NAMESPACE::schedule schedule = schedule::automatic;
+  bool tuned = false;  ///< Whether the call moves 16 bytes an access.
+  int variants = 0;    ///< How many plans were feasible: the range of `options::plan_variant`.
+  char text[256] = {}; ///< The plan in words, for logs. Its wording may change.
+};
+
+struct options {
+  /// Forces a schedule. Calls that reduce nothing ignore it.
+  NORMSHIFT_NAMESPACE::schedule schedule = schedule::automatic;
+  /// False rules out the `grid` schedule, which has to wait until all its blocks fit on the device at once.
+  bool allow_grid_barrier = true;
+  /// The `grid` schedule sizes itself as if the device had this many fewer multiprocessors.
+  int reserved_sms = 0;
+  /// 0 is the planner's choice. From 1 up, counts through every feasible plan and wraps, for tests and autotuners.
+  int plan_variant = 0;
+  /// If not null, receives the plan. Host memory.
+  plan_report* report = nullptr;
+};
+
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,48 @@
+string(REGEX MATCH "x86_64|AMD64" is_x86 "${CMAKE_SYSTEM_PROCESSOR}")
+if(is_x86 AND UNIX)
+  set(can_emulate ON)
+endif()
+option(NORMSHIFT_CPU_TESTS "Also run the kernels on the CPU, under AddressSanitizer and UBSan" ${can_emulate})
+
+# The same bodies run on the GPU and on the CPU.
+file(GLOB bodies CONFIGURE_DEPENDS support/*.cpp norm/*.cpp shift/*.cpp)
+add_library(test_bodies OBJECT ${bodies})
+target_link_libraries(test_bodies PUBLIC harness Catch2::Catch2WithMain Threads::Threads)
+target_compile_options(test_bodies PRIVATE -O1)
+
+# Element types, layout tags and activations, pairwise: `any` has every activation, and strides choose the layout.
+set(instances
+    norm:f16:any_layout:any norm:bf16:any_layout:any norm:f32:any_layout:any norm:f64:any_layout:any
+    norm:f16:any_layout:identity norm:f32:channels_first:identity
+    norm:f16:any_layout:relu norm:f32:any_layout:relu norm:f64:channels_last:relu
+    shift:f16:any_layout:any shift:bf16:any_layout:any shift:f32:any_layout:any shift:f64:any_layout:any)
+
+# One CTest test for each group of test cases. Catch2 returns 4 when all that it ran were skipped.
+function(add_catch_test name program)
+  add_test(NAME ${name} COMMAND ${program} ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 4 TIMEOUT 900)
+endfunction()
+
+file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.cpp)
+add_executable(gpu_tests ${gpu_sources})
+target_link_libraries(gpu_tests PRIVATE test_bodies harness harness_gpu ${CMAKE_DL_LIBS})
+link_instances(gpu_tests cu ${instances})
+add_catch_test(gpu.cases gpu_tests "~[random]")
+add_catch_test(gpu.random gpu_tests "[random]")
+
+if(NORMSHIFT_CPU_TESTS)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_library(emulated_platform INTERFACE)
+  target_compile_definitions(emulated_platform INTERFACE
+                             NORMSHIFT_PLATFORM_HEADER="${CMAKE_CURRENT_SOURCE_DIR}/cpu/platform.hpp")
+  # Kernels give one piece of memory several types in turn, as nvcc lets them.
+  target_compile_options(emulated_platform INTERFACE ${sanitizers} -Og -g1 -fno-strict-aliasing)
+  target_link_options(emulated_platform INTERFACE ${sanitizers})
+
+  file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)
+  add_executable(cpu_tests ${cpu_sources})
+  target_link_libraries(cpu_tests PRIVATE test_bodies harness emulated_platform)
+  link_instances(cpu_tests cpp ${instances} statistics:f32:any_layout:any)
+  add_catch_test(cpu.cases cpu_tests "~[random]")
+  add_catch_test(cpu.random cpu_tests "[random]")
+endif()

@@ -1,0 +1,153 @@
+// Stands in for all of normshift/detail/platform, on top of the emulator. See that folder for what each name means.
+#pragma once
+
+#include "emulator.hpp"
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime_api.h>
+
+#include <cmath>
+#include <cstring>
+#include <type_traits>
+
+#define NORMSHIFT_DEVICE inline
+#define NORMSHIFT_HOST_DEVICE inline
+#define NORMSHIFT_KERNEL(resident_threads)
+#define NORMSHIFT_GRID_CONSTANT
+#define NORMSHIFT_UNROLL
+#define NORMSHIFT_NO_UNROLL
+#define NORMSHIFT_BEGIN_LAUNCHERS
+#define NORMSHIFT_END_LAUNCHERS
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+template <class To, class From>
+To bit_cast(const From& from) {
+  To to;
+  std::memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
+
+template <class T>
+float widen_half(uint32_t word, bool high) {
+  return static_cast<float>(bit_cast<T>(static_cast<std::uint16_t>(high ? word >> 16 : word)));
+}
+
+template <class T>
+uint32_t narrow_pair(float low, float high) {
+  return bit_cast<std::uint16_t>(T(low)) | uint32_t{bit_cast<std::uint16_t>(T(high))} << 16;
+}
+
+template <class Real>
+Real reciprocal(Real value) {
+  return 1 / value;
+}
+template <class Real>
+Real exponential(Real factor, Real value) {
+  return std::exp(factor * value);
+}
+template <class Real>
+Real inverse_root(Real value) {
+  return 1 / std::sqrt(value);
+}
+template <class Real>
+Real complementary_error(Real value) {
+  return std::erfc(value);
+}
+
+inline uint32_t multiply_high(uint32_t a, uint32_t b) { return static_cast<uint32_t>(uint64_t{a} * b >> 32); }
+inline uint64_t multiply_high(uint64_t a, uint64_t b) { return static_cast<uint64_t>(__uint128_t{a} * b >> 64); }
+inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
+inline uint32_t funnel_right(uint32_t low, uint32_t high, uint32_t bits) {
+  return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> bits % 32);
+}
+
+inline int thread_index() { return emulator::here().thread; }
+inline int block_threads() { return emulator::here().shape->threads; }
+inline int block_index() { return emulator::here().block; }
+inline int grid_blocks() { return static_cast<int>(emulator::here().shape->blocks); }
+inline char* shared_memory() { return emulator::here().shared; }
+
+using emulator::cluster_arrive;
+using emulator::cluster_wait;
+using emulator::commit_copies;
+using emulator::sync_block;
+
+template <class T>
+T shuffle_down(T value, int distance) {
+  emulator::shuffle_down(&value, sizeof value, distance);
+  return value;
+}
+
+template <class T>
+const T* in_cluster_block(const T* shared, int rank) {
+  return reinterpret_cast<const T*>(emulator::cluster_shared(rank) +
+                                    (reinterpret_cast<const char*>(shared) - shared_memory()));
+}
+
+inline uint32_t grid_arrive() {
+  emulator::grid_arrive();
+  return 0;
+}
+inline void grid_wait(uint32_t /*ticket*/) { emulator::grid_wait(); }
+inline void keep_waiting() { emulator::wait_for_global_store(); }
+
+// Kernels run one after another.
+inline void let_next_kernel_start() {}
+inline void wait_for_previous_kernel() {}
+
+struct cache_policy {};
+inline cache_policy make_cache_policy(bool /*evict_first*/) { return {}; }
+
+// Typed accesses, so that UBSan checks their alignment.
+inline pack_bits load_pack(const void* global) { return *static_cast<const pack_bits*>(global); }
+inline void store_pack(void* global, const pack_bits& pack, cache_policy /*policy*/) {
+  *static_cast<pack_bits*>(global) = pack;
+}
+inline void prefetch(const void* global) { static_cast<void>(*static_cast<const volatile char*>(global)); }
+
+inline uint32_t shared_base_address() { return 0; }
+inline pack_bits load_shared_pack(uint32_t address) { return load_pack(shared_memory() + address); }
+inline uint32_t load_shared_word(uint32_t address) { return *reinterpret_cast<uint32_t*>(shared_memory() + address); }
+
+inline void copy_pack_async(uint32_t address, const void* global, cache_policy /*policy*/) {
+  emulator::copy_async(shared_memory() + address, static_cast<const pack_bits*>(global)->words, pack_bytes);
+}
+inline void copy_word_async(uint32_t address, const void* global) {
+  emulator::copy_async(shared_memory() + address, global, 4);
+}
+
+template <int Pending>
+void wait_for_copies() {
+  emulator::wait_for_copies(Pending);
+}
+
+inline void store_relaxed(uint64_t* global, uint64_t low, uint64_t high) {
+  global[0] = low;
+  global[1] = high;
+  emulator::note_global_store();
+}
+inline void load_relaxed(const uint64_t* global, uint64_t& low, uint64_t& high) {
+  low = global[0];
+  high = global[1];
+}
+inline void replace_bits(uint32_t* global, uint32_t field, uint32_t bits) {
+  *global = (*global & ~field) | (bits & field);
+}
+
+template <class Parameters, void (*Kernel)(Parameters)>
+runtime_result query_limits(cudaStream_t /*stream*/, launch_limits& limits) {
+  limits = emulator::current().limits;
+  return {};
+}
+
+template <class Parameters>
+runtime_result launch(void (*kernel)(Parameters), const launch_shape& shape, cudaStream_t /*stream*/,
+                      Parameters& parameters) {
+  return emulator::run(shape, [&] { kernel(parameters); });
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

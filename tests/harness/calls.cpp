@@ -1,0 +1,79 @@
+#include "calls.hpp"
+
+#include "retype.hpp"
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace harness {
+namespace {
+
+template <class Call>
+std::vector<instance<Call>>& instances() {
+  static std::vector<instance<Call>> linked;
+  return linked;
+}
+
+template <class Call>
+ns::status invoke_closest(const Call& call, activation wanted, std::optional<pattern_kind> pattern) {
+  const instance<Call>* best = nullptr;
+  const auto closeness = [](const instance<Call>& kernels) {
+    return (kernels.activation ? 2 : 0) + (kernels.pattern ? 1 : 0);
+  };
+  for (const instance<Call>& kernels : instances<Call>()) {
+    const bool serves = kernels.element == call.element && kernels.activation.value_or(wanted) == wanted &&
+                        (!kernels.pattern || kernels.pattern == pattern);
+    if (serves && (best == nullptr || closeness(kernels) > closeness(*best))) best = &kernels;
+  }
+  if (best == nullptr) {
+    throw std::runtime_error("no kernels were built for " + std::string(name_of(call.element)) + " with " +
+                             std::string(activation_names.at(static_cast<std::size_t>(wanted))));
+  }
+  return best->invoke(call);
+}
+
+/// Sizes depend on no more of a type than its width.
+template <class Query>
+std::size_t with_type(dtype element, Query query) {
+  if (element == dtype::f64) return query(double{});
+  return element == dtype::f32 ? query(float{}) : query(std::uint16_t{});
+}
+
+} // namespace
+
+bool add_instance(const instance<norm_call>& kernels) noexcept {
+  instances<norm_call>().push_back(kernels);
+  return true;
+}
+
+bool add_instance(const instance<shift_call>& kernels) noexcept {
+  instances<shift_call>().push_back(kernels);
+  return true;
+}
+
+ns::status invoke(const norm_call& call) {
+  const bool forward =
+      std::holds_alternative<group_forward>(call.args) || std::holds_alternative<batch_forward>(call.args);
+  const bool has_activation = !forward || call.phase != phase::reduce;
+  return invoke_closest(call, has_activation ? call.activation : activation::identity, std::nullopt);
+}
+
+ns::status invoke(const shift_call& call) { return invoke_closest(call, call.activation, call.pattern.kind); }
+
+std::size_t workspace_bytes(const norm_call& call) {
+  return with_type(call.element, [&](auto type) {
+    using T = decltype(type);
+    return std::visit([](const auto& args) { return ns::workspace_bytes(retype<T, T>(args)); }, call.args);
+  });
+}
+
+std::size_t relu_mask_bytes(dtype element, const ns::tensor_desc& x) {
+  return with_type(element, [&](auto type) {
+    ns::batch_norm_forward_args<decltype(type)> args;
+    args.x.desc = x;
+    return ns::relu_mask_bytes(args);
+  });
+}
+
+} // namespace harness

@@ -1,0 +1,92 @@
+// The public calls with their template arguments as run-time values. Each kernel is then compiled once, in an instance
+// file, and tests and benchmarks are plain C++ that links against the GPU's instances or the CPU's.
+#pragma once
+
+#include "elements.hpp"
+
+#include <normshift/batch_norm_args.hpp>
+#include <normshift/group_norm_args.hpp>
+#include <normshift/shift_args.hpp>
+#include <normshift/status.hpp>
+
+#include <cuda_runtime_api.h>
+
+#include <array>
+#include <optional>
+#include <string_view>
+#include <variant>
+
+namespace ns = normshift;
+
+namespace harness {
+
+/// `custom` stands for a user's own functor: z * z / 2 + z.
+enum class activation { identity, relu, leaky_relu, relu6, silu, gelu, gelu_tanh, hardswish, mish, custom };
+inline constexpr std::array<std::string_view, 10> activation_names = {
+    "identity", "relu", "leaky_relu", "relu6", "silu", "gelu", "gelu_tanh", "hardswish", "mish", "custom"};
+
+// Argument structs hold only pointers to their element type, so those of `void` have the layout of any other.
+using group_forward = ns::group_norm_forward_args<void>;
+using group_backward = ns::group_norm_backward_args<void>;
+using batch_forward = ns::batch_norm_forward_args<void>;
+using batch_inference = ns::batch_norm_inference_args<void>;
+using batch_backward = ns::batch_norm_backward_args<void>;
+
+enum class phase { fused, reduce, apply };
+
+struct norm_call {
+  dtype element = dtype::f32;
+  bool float_parameters = false;
+  harness::activation activation = activation::identity;
+  std::variant<group_forward, group_backward, batch_forward, batch_inference, batch_backward> args;
+  harness::phase phase = phase::fused;
+  void* totals = nullptr;       ///< What `phase::reduce` writes.
+  ns::shared_sums<float> whole; ///< What backward's `phase::apply` reads.
+  ns::workspace workspace;
+  cudaStream_t stream = nullptr;
+};
+
+/// `custom` stands for a user's own functor, without `check` or `hint`: channel c moves c % 7 - 3 + axis on each axis.
+enum class pattern_kind { shiftnet, temporal, axial, four_way, table, custom };
+
+struct pattern {
+  pattern_kind kind = pattern_kind::shiftnet;
+  std::int64_t size = 3; ///< The kernel size, shift size, divisor or reach.
+  std::int64_t dilation = 1;
+  int axis = 0;
+  const std::int32_t* table = nullptr;
+};
+
+struct shift_call {
+  dtype element = dtype::f32;
+  harness::activation activation = activation::identity;
+  harness::pattern pattern;
+  std::variant<ns::shift_forward_args<void>, ns::shift_backward_args<void>> args;
+  cudaStream_t stream = nullptr;
+};
+
+/// These throw if no instance that serves the call was linked.
+ns::status invoke(const norm_call& call);
+ns::status invoke(const shift_call& call);
+
+std::size_t workspace_bytes(const norm_call& call);
+std::size_t relu_mask_bytes(dtype element, const ns::tensor_desc& x);
+
+/// For `dtype::f64`, the pointers are really to doubles.
+ns::status merge_moments(dtype element, const ns::merge_moments_args<float>& args, cudaStream_t stream);
+ns::status variance_from_rstd(dtype element, const void* rstd, void* variance, std::int64_t count, double epsilon);
+
+/// Kernels for one element type. Those with no activation or pattern of their own choose at run time, and serve the
+/// calls that no other instance does.
+template <class Call>
+struct instance {
+  dtype element;
+  std::optional<harness::activation> activation;
+  std::optional<pattern_kind> pattern;
+  ns::status (*invoke)(const Call&);
+};
+
+bool add_instance(const instance<norm_call>& kernels) noexcept;
+bool add_instance(const instance<shift_call>& kernels) noexcept;
+
+} // namespace harness

@@ -1,0 +1,26 @@
+// The device that kernels run on: a GPU, or the CPU's stand-in for one. Failures throw.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <memory>
+
+namespace harness {
+
+bool device_present();
+bool device_is_emulated();
+bool device_has_clusters();
+std::size_t device_free_bytes();
+
+/// Aligned to 256 bytes, and no longer than asked, so that a sanitizer sees any access past the end.
+using device_memory = std::shared_ptr<char>;
+device_memory allocate(std::size_t bytes);
+
+/// These have finished when they return.
+void copy_to_device(void* device, const void* host, std::size_t bytes);
+void copy_to_host(void* host, const void* device, std::size_t bytes);
+void fill_bytes(void* device, int byte, std::size_t bytes);
+void synchronize(cudaStream_t stream);
+
+} // namespace harness

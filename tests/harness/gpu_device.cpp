@@ -1,0 +1,50 @@
+#include "cuda_check.hpp"
+#include "device.hpp"
+
+namespace harness {
+
+bool device_present() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
+}
+
+bool device_is_emulated() { return false; }
+
+bool device_has_clusters() {
+  int supported = 0;
+  check_cuda(cudaDeviceGetAttribute(&supported, cudaDevAttrClusterLaunch, 0));
+  return supported != 0 && HARNESS_HAS_HOPPER_CODE != 0;
+}
+
+std::size_t device_free_bytes() {
+  std::size_t free_bytes = 0;
+  std::size_t total_bytes = 0;
+  check_cuda(cudaMemGetInfo(&free_bytes, &total_bytes));
+  return free_bytes;
+}
+
+device_memory allocate(std::size_t bytes) {
+  void* memory = nullptr;
+  check_cuda(cudaMalloc(&memory, bytes));
+  return {static_cast<char*>(memory), cudaFree};
+}
+
+// On the thread's own stream, so that threads do not wait for each other.
+void copy_to_device(void* device, const void* host, std::size_t bytes) {
+  check_cuda(cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, cudaStreamPerThread));
+  synchronize(cudaStreamPerThread);
+}
+
+void copy_to_host(void* host, const void* device, std::size_t bytes) {
+  check_cuda(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, cudaStreamPerThread));
+  synchronize(cudaStreamPerThread);
+}
+
+void fill_bytes(void* device, int byte, std::size_t bytes) {
+  check_cuda(cudaMemsetAsync(device, byte, bytes, cudaStreamPerThread));
+  synchronize(cudaStreamPerThread);
+}
+
+void synchronize(cudaStream_t stream) { check_cuda(cudaStreamSynchronize(stream)); }
+
+} // namespace harness

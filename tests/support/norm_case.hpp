@@ -1,0 +1,95 @@
+// Everything that a test can choose about a norm, forward and backward.
+#pragma once
+
+#include "device_tensor.hpp"
+
+#include <functional>
+#include <string>
+
+namespace support {
+
+using harness::activation;
+
+enum class norm_kind { group, batch };
+
+enum class statistics_mode {
+  batch,   ///< Normalise with this batch's statistics.
+  moving,  ///< Group norm only: update the running statistics, then normalise with them.
+  running, ///< Normalise with the running statistics as they are.
+};
+
+/// Gives the element with this index in the order N, C, spatial, from that and a standard normal sample.
+using generator = std::function<double(int64_t index, double normal)>;
+
+struct norm_case {
+  norm_kind kind = norm_kind::group;
+  shape sizes;
+  int64_t groups = 1;
+  dtype element = dtype::f32;
+  bool float_parameters = false;
+  harness::activation activation = activation::identity;
+  statistics_mode mode = statistics_mode::batch;
+  double epsilon = 1e-5;
+  double momentum = 0.1;
+  ns::variance_kind variance = ns::variance_kind::population;       ///< Group norm's.
+  ns::variance_kind running_variance = ns::variance_kind::unbiased; ///< Batch norm's.
+  ns::options options;
+
+  placement x, y, dy, dx, residual; ///< dresidual is placed as the residual is.
+  bool in_place = false;
+
+  bool gamma = true, beta = true;
+  bool bias = false, scale = false, shift = false;
+  ns::residual_mode residual_mode = ns::residual_mode::none;
+  bool relu_mask = false;
+
+  bool wants_y = true, wants_statistics = true, wants_running = true;
+  bool wants_dx = true, wants_dgamma = true, wants_dbeta = true, wants_dresidual = true;
+  bool accumulate = false;
+  double gradient_scale = 1;
+
+  /// If not empty, the split phases run on parts of these lengths: of the batch, or for group norm of axis 2.
+  shape parts;
+
+  std::uint64_t seed = 1;
+  generator make_x = [](int64_t, double normal) { return 3 * normal + 0.5; };
+  generator make_dy = [](int64_t, double normal) { return normal; };
+  generator make_gamma = [](int64_t index, double normal) { return index % 5 == 3 ? 0 : 1 + normal / 2; };
+  generator make_beta = [](int64_t, double normal) { return normal / 2; };
+
+  [[nodiscard]] int64_t samples() const { return sizes[0]; }
+  [[nodiscard]] int64_t channels() const { return sizes[1]; }
+  [[nodiscard]] int64_t plane() const { return product(shape(sizes.begin() + 2, sizes.end())); }
+  [[nodiscard]] int64_t domains() const {
+    return kind == norm_kind::batch || channels() == 0 ? channels() : samples() * groups;
+  }
+  [[nodiscard]] bool has_running() const {
+    return mode != statistics_mode::batch || (kind == norm_kind::batch && wants_running);
+  }
+
+  norm_case& place_all(const placement& place) {
+    x = y = dy = dx = residual = place;
+    return *this;
+  }
+};
+
+inline norm_case group_norm_case(const shape& sizes, int64_t groups, dtype element = dtype::f32) {
+  norm_case test;
+  test.sizes = sizes;
+  test.groups = groups;
+  test.element = element;
+  return test;
+}
+
+inline norm_case batch_norm_case(const shape& sizes, dtype element = dtype::f32) {
+  norm_case test = group_norm_case(sizes, 1, element);
+  test.kind = norm_kind::batch;
+  return test;
+}
+
+std::string describe(const norm_case& test);
+
+/// A case with up to about `max_elements`. The same seed always gives the same one.
+norm_case random_norm_case(std::uint64_t seed, int64_t max_elements);
+
+} // namespace support

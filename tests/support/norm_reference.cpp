@@ -1,0 +1,157 @@
+#include "norm_reference.hpp"
+
+#include "reference_activations.hpp"
+
+namespace support {
+namespace {
+
+using sums = std::vector<long double>;
+
+struct element_index {
+  std::size_t element, channel, plane, domain; // `plane` indexes [N, C].
+};
+
+template <class Visit>
+void for_each_element(const norm_case& test, Visit visit) {
+  const auto channels = static_cast<std::size_t>(test.channels());
+  const auto plane_size = static_cast<std::size_t>(test.plane());
+  const std::size_t width = channels / static_cast<std::size_t>(test.groups);
+  for (std::size_t plane = 0; plane < static_cast<std::size_t>(test.samples()) * channels; ++plane) {
+    const std::size_t domain = test.kind == norm_kind::batch ? plane % channels : plane / width;
+    for (std::size_t i = 0; i < plane_size; ++i)
+      visit(element_index{plane * plane_size + i, plane % channels, plane, domain});
+  }
+}
+
+double at(const values& optional, std::size_t index, double otherwise = 0) {
+  return optional.empty() ? otherwise : optional[index];
+}
+
+double domain_size(const norm_case& test) {
+  return test.domains() == 0 ? 0 : static_cast<double>(product(test.sizes)) / static_cast<double>(test.domains());
+}
+
+double divisor_of(ns::variance_kind kind, double count) {
+  return std::max(1.0, kind == ns::variance_kind::unbiased ? count - 1 : count);
+}
+
+double input_of(const norm_inputs& inputs, const element_index& i) {
+  return inputs.x[i.element] + at(inputs.bias, i.plane);
+}
+double gain_of(const norm_inputs& inputs, const element_index& i) {
+  return at(inputs.gamma, i.channel, 1) * (1 + at(inputs.scale, i.plane));
+}
+
+void find_statistics(const norm_case& test, const norm_inputs& inputs, forward_results& results) {
+  const auto domains = static_cast<std::size_t>(test.domains());
+  const double count = domain_size(test);
+  sums mean(domains);
+  sums m2(domains);
+  for_each_element(test, [&](const element_index& i) { mean[i.domain] += input_of(inputs, i); });
+  for (long double& sum : mean) sum /= std::max(count, 1.0);
+  for_each_element(test, [&](const element_index& i) {
+    const long double deviation = input_of(inputs, i) - mean[i.domain];
+    m2[i.domain] += deviation * deviation;
+  });
+
+  results.mean = results.rstd = results.running_mean = results.running_var = expected(domains);
+  const double fresh = test.mode == statistics_mode::running || count == 0 ? 0 : test.momentum;
+  const ns::variance_kind running_kind = test.kind == norm_kind::batch ? test.running_variance : test.variance;
+  double squared_conditions = 0;
+  for (std::size_t d = 0; d < domains; ++d) {
+    const auto batch_mean = static_cast<double>(mean[d]);
+    const auto squares = static_cast<double>(m2[d]);
+    const double spread = std::sqrt(squares / std::max(count, 1.0));
+    results.running_mean.add(d, (1 - fresh) * at(inputs.running_mean, d));
+    results.running_mean.add(d, fresh * batch_mean, fresh * std::hypot(batch_mean, spread));
+    results.running_var.add(d, (1 - fresh) * at(inputs.running_var, d) +
+                                   fresh * squares / divisor_of(running_kind, count));
+
+    const bool own = test.mode == statistics_mode::batch;
+    const double used_mean = own ? batch_mean : results.running_mean[d];
+    const double rstd =
+        1 / std::sqrt((own ? squares / divisor_of(test.variance, count) : results.running_var[d]) + test.epsilon);
+    results.mean.add(d, used_mean, std::hypot(used_mean, spread));
+    results.rstd.add(d, rstd);
+    if (std::isfinite(rstd)) squared_conditions += std::pow(1 + std::fabs(used_mean) * rstd, 2);
+  }
+  results.condition = std::max(1.0, std::sqrt(squared_conditions / std::max(1.0, static_cast<double>(domains))));
+}
+
+} // namespace
+
+forward_results reference_forward(const norm_case& test, const norm_inputs& inputs) {
+  forward_results results;
+  find_statistics(test, inputs, results);
+  results.y = expected(inputs.x.size());
+  results.z = results.z_sensitivity = values(inputs.x.size());
+  for_each_element(test, [&](const element_index& i) {
+    const double slope = results.rstd[i.domain] * gain_of(inputs, i);
+    const double scaled = (input_of(inputs, i) - results.mean[i.domain]) * slope;
+    const double offset = at(inputs.beta, i.channel) * (1 + at(inputs.scale, i.plane)) + at(inputs.shift, i.plane);
+    const double residual = at(inputs.residual, i.element);
+    const double z = scaled + offset + (test.residual_mode == ns::residual_mode::before_activation ? residual : 0);
+    const double y = reference_activation(test.activation, z).value +
+                     (test.residual_mode == ns::residual_mode::after_activation ? residual : 0);
+    const double magnitude =
+        std::fabs(gain_of(inputs, i)) + std::fabs(scaled) + std::fabs(offset) + std::fabs(residual);
+    results.z[i.element] = z;
+    results.z_sensitivity[i.element] =
+        magnitude + std::fabs(slope) * (std::fabs(results.mean[i.domain]) + std::fabs(at(inputs.bias, i.plane)));
+    results.y.add(i.element, y, magnitude);
+  });
+  return results;
+}
+
+backward_results reference_backward(const norm_case& test, const norm_inputs& inputs, const forward_results& forward) {
+  const auto channels = static_cast<std::size_t>(test.channels());
+  backward_results results;
+  results.dx = results.dresidual = expected(inputs.x.size());
+  results.dgamma = results.dbeta = expected(channels);
+  results.dbias = results.dscale = results.dshift = expected(static_cast<std::size_t>(test.samples()) * channels);
+  for (std::size_t c = 0; c < channels && test.accumulate; ++c) {
+    results.dgamma.add(c, inputs.dgamma[c]);
+    results.dbeta.add(c, inputs.dbeta[c]);
+  }
+
+  const auto normalised = [&](const element_index& i) {
+    return (input_of(inputs, i) - forward.mean[i.domain]) * forward.rstd[i.domain];
+  };
+  values dz(inputs.x.size());
+  sums plain(static_cast<std::size_t>(test.domains()));
+  sums weighted = plain;
+  for_each_element(test, [&](const element_index& i) {
+    const double dy = inputs.dy[i.element];
+    const double gradient = dz[i.element] = dy * reference_activation(test.activation, forward.z[i.element]).derivative;
+    const double modulated = (1 + at(inputs.scale, i.plane)) * test.gradient_scale;
+    const double affine = normalised(i) * at(inputs.gamma, i.channel, 1) + at(inputs.beta, i.channel);
+    const double magnitude = std::max(std::fabs(dy), std::fabs(gradient));
+    results.dresidual.add(i.element, test.residual_mode == ns::residual_mode::after_activation ? dy : gradient,
+                          magnitude);
+    results.dshift.add(i.plane, gradient, magnitude);
+    results.dscale.add(i.plane, gradient * affine, magnitude * std::hypot(affine, 1.0));
+    results.dbeta.add(i.channel, gradient * modulated, magnitude * modulated);
+    results.dgamma.add(i.channel, gradient * modulated * normalised(i), magnitude * modulated);
+    plain[i.domain] += gradient * gain_of(inputs, i);
+    weighted[i.domain] += gradient * gain_of(inputs, i) * normalised(i);
+  });
+
+  const double count = domain_size(test);
+  for_each_element(test, [&](const element_index& i) {
+    const double direct = dz[i.element] * gain_of(inputs, i);
+    double through_statistics = 0;
+    if (test.mode == statistics_mode::batch) {
+      through_statistics = static_cast<double>(plain[i.domain] / count +
+                                               normalised(i) * weighted[i.domain] / divisor_of(test.variance, count));
+    }
+    const double rstd = forward.rstd[i.domain];
+    const double magnitude =
+        rstd * std::hypot(std::max(std::fabs(direct), std::fabs(inputs.dy[i.element] * gain_of(inputs, i))),
+                          through_statistics);
+    results.dx.add(i.element, rstd * (direct - through_statistics), magnitude);
+    results.dbias.add(i.plane, rstd * (direct - through_statistics), magnitude);
+  });
+  return results;
+}
+
+} // namespace support

@@ -1,0 +1,194 @@
+#include "norm_trial.hpp"
+
+#include "chooser.hpp"
+#include "reference_activations.hpp"
+
+namespace support {
+namespace {
+
+constexpr int workspace_garbage = 0x7e;
+
+values draw(const device_tensor& tensor, chooser& choose, const generator& make) {
+  if (tensor.data() == nullptr) return {};
+  const ns::tensor_desc& desc = tensor.desc();
+  values content = choose.normals(product(shape(desc.sizes, desc.sizes + desc.rank)));
+  for (std::size_t i = 0; i < content.size(); ++i) content[i] = make(static_cast<int64_t>(i), content[i]);
+  return tensor.write(content);
+}
+
+std::string report(const norm_case& test, const norm_trial& trial, const ns::status& result) {
+  const std::string faults = result.ok() ? trial.verify() : std::string(result.message()) + "; ";
+  if (faults.empty()) return {};
+  return faults + "\n" + describe(test) + "\nforward: " + trial.forward_plan.text +
+         "\nbackward: " + trial.backward_plan.text;
+}
+
+} // namespace
+
+norm_trial::norm_trial(norm_case test, cudaStream_t stream) : test_(std::move(test)), stream_(stream) {
+  if (test_.parts.size() > 1) {
+    test_.relu_mask = false; // Each part would need its own.
+    test_.accumulate = true; // This is how the parts' shares of dgamma and dbeta add up.
+    test_.float_parameters = true;
+  }
+  allocate();
+  load(test_.seed);
+}
+
+void norm_trial::allocate() {
+  const norm_case& test = test_;
+  const dtype parameter = test.float_parameters ? dtype::f32 : test.element;
+  const dtype statistic = statistic_of(test.element);
+  const auto make = [](bool wanted, dtype type, const shape& sizes, const placement& place, role use) {
+    return wanted ? device_tensor(type, sizes, place, use) : device_tensor();
+  };
+  const auto full = [&](bool wanted, const placement& place, role use) {
+    return make(wanted, test.element, test.sizes, place, use);
+  };
+  const auto per_channel = [&](bool wanted, role use) { return make(wanted, parameter, {test.channels()}, {}, use); };
+  const auto per_domain = [&](bool wanted, role use, int64_t count = 1) {
+    return make(wanted, statistic, {count * test.domains()}, {}, use);
+  };
+  const auto matrix = [&](bool wanted, role use) {
+    return make(wanted, test.element, {test.samples(), test.channels()}, {{test.channels() + 3, 1}}, use);
+  };
+  const bool has_residual = test.residual_mode != ns::residual_mode::none;
+  const bool whole = test.parts.size() <= 1;
+  const auto parts = static_cast<int64_t>(test.parts.size());
+
+  norm_tensors& t = tensors_;
+  t.x = full(true, test.x, role::input);
+  t.dy = full(true, test.dy, role::input);
+  t.residual = full(has_residual, test.residual, role::input);
+  // In place, y starts as a copy of x, since backward still needs x.
+  t.y = full(test.wants_y || test.in_place, test.in_place ? test.x : test.y, role::output);
+  t.dx = full(test.wants_dx || test.in_place, test.in_place ? test.dy : test.dx, role::output);
+  t.dresidual = full(has_residual && test.wants_dresidual, test.residual, role::output);
+  t.gamma = per_channel(test.gamma, role::input);
+  t.beta = per_channel(test.beta, role::input);
+  t.dgamma = per_channel(test.wants_dgamma, role::output);
+  t.dbeta = per_channel(test.wants_dbeta, role::output);
+  t.bias = matrix(test.bias, role::input);
+  t.scale = matrix(test.scale, role::input);
+  t.shift = matrix(test.shift, role::input);
+  t.dbias = matrix(test.bias && whole, role::output);
+  t.dscale = matrix(test.scale && whole, role::output);
+  t.dshift = matrix(test.shift && whole, role::output);
+  t.mean = per_domain(test.wants_statistics || parts > 0, role::output);
+  t.rstd = per_domain(test.wants_statistics || parts > 0, role::output);
+  t.running_mean = per_domain(test.has_running(), role::output);
+  t.running_var = per_domain(test.has_running(), role::output);
+  t.given_mean = per_domain(true, role::input);
+  t.given_rstd = per_domain(true, role::input);
+  local_moments_ = per_domain(parts > 0, role::output, 3 * parts);
+  merged_moments_ = per_domain(parts > 0, role::output, 3);
+  local_sums_ = per_domain(parts > 0, role::output, 2 * parts);
+
+  const auto mask_halves = static_cast<int64_t>(harness::relu_mask_bytes(test.element, t.x.desc()) / 2);
+  t.mask = make(test.relu_mask, dtype::f16, {mask_halves}, {}, role::output);
+
+  // Exactly as long as was asked, at any alignment.
+  const std::size_t misalignment = test.seed % 32;
+  workspace_.bytes = std::max(workspace_bytes(forward_call()), workspace_bytes(backward_call()));
+  workspace_memory_ = harness::allocate(misalignment + workspace_.bytes + 1);
+  workspace_.data = workspace_memory_.get() + misalignment;
+}
+
+void norm_trial::load(std::uint64_t seed) {
+  chooser choose(seed);
+  norm_tensors& t = tensors_;
+  const generator half_normal = [](int64_t, double normal) { return normal / 2; };
+  for (const device_tensor* output : {&t.y, &t.dx, &t.dresidual, &t.dgamma, &t.dbeta, &t.dbias, &t.dscale, &t.dshift,
+                                      &t.mean, &t.rstd, &t.mask, &local_moments_, &merged_moments_, &local_sums_}) {
+    output->clear();
+  }
+  harness::fill_bytes(workspace_.data, workspace_garbage, workspace_.bytes);
+
+  inputs_.x = draw(t.x, choose, test_.make_x);
+  inputs_.residual = draw(t.residual, choose, half_normal);
+  inputs_.gamma = draw(t.gamma, choose, test_.make_gamma);
+  inputs_.beta = draw(t.beta, choose, test_.make_beta);
+  inputs_.bias = draw(t.bias, choose, half_normal);
+  inputs_.scale = draw(t.scale, choose, half_normal);
+  inputs_.shift = draw(t.shift, choose, half_normal);
+  inputs_.running_mean = draw(t.running_mean, choose, half_normal);
+  inputs_.running_var = draw(t.running_var, choose, [](int64_t, double normal) { return 4 + normal * normal; });
+  if (test_.accumulate) {
+    const auto draw_or_zeros = [&](const device_tensor& gradient) {
+      return gradient.data() != nullptr ? draw(gradient, choose, half_normal)
+                                        : values(static_cast<std::size_t>(test_.channels()));
+    };
+    inputs_.dgamma = draw_or_zeros(t.dgamma);
+    inputs_.dbeta = draw_or_zeros(t.dbeta);
+  }
+  forward_ = reference_forward(test_, inputs_);
+
+  // Where rounding decides the derivative, no gradient comes in.
+  inputs_.dy = draw(t.dy, choose, test_.make_dy);
+  const shape& dy_strides = test_.dy.strides;
+  const bool broadcast = std::find(dy_strides.begin(), dy_strides.end(), 0) != dy_strides.end();
+  bool any_on_kink = false;
+  for (std::size_t i = 0; i < inputs_.dy.size(); ++i) {
+    if (distance_to_kink(test_.activation, forward_.z[i]) >= 1e-5 * forward_.z_sensitivity[i]) continue;
+    any_on_kink = true;
+    inputs_.dy[i] = 0;
+  }
+  if (any_on_kink) inputs_.dy = t.dy.write(broadcast ? values(inputs_.dy.size()) : inputs_.dy);
+  backward_ = reference_backward(test_, inputs_, forward_);
+
+  // Backward is given the exact statistics, so that each direction is judged alone.
+  t.given_mean.write(forward_.mean.all());
+  t.given_rstd.write(forward_.rstd.all());
+  if (test_.in_place) {
+    t.y.write(inputs_.x);
+    t.dx.write(inputs_.dy);
+  }
+}
+
+ns::status norm_trial::launch() {
+  if (!test_.parts.empty()) return launch_split();
+  harness::norm_call forward = forward_call();
+  harness::norm_call backward = backward_call();
+  std::visit([&](auto& args) { args.options.report = &forward_plan; }, forward.args);
+  std::visit([&](auto& args) { args.options.report = &backward_plan; }, backward.args);
+  const ns::status result = invoke(forward);
+  return result.ok() ? invoke(backward) : result;
+}
+
+std::string norm_trial::verify() const {
+  harness::synchronize(stream_);
+  const norm_tensors& t = tensors_;
+  const int64_t elements = product(test_.sizes);
+  const bool tiny = elements < 256 || elements < 8 * test_.domains();
+  const double forward = contract_error(test_.element, false, forward_.condition);
+  const double backward = contract_error(test_.element, true, forward_.condition);
+  const tolerance sums = {backward, true};
+  return compare("y", t.y, forward_.y, {forward, tiny}) + compare("mean", t.mean, forward_.mean, {forward, true}) +
+         compare("rstd", t.rstd, forward_.rstd, {forward, false}) +
+         compare("running_mean", t.running_mean, forward_.running_mean, {forward, true}) +
+         compare("running_var", t.running_var, forward_.running_var, {2 * forward, false}) +
+         compare("dx", t.dx, backward_.dx, {backward, tiny}) +
+         compare("dresidual", t.dresidual, backward_.dresidual, {backward, tiny}) +
+         compare("dgamma", t.dgamma, backward_.dgamma, sums) + compare("dbeta", t.dbeta, backward_.dbeta, sums) +
+         compare("dbias", t.dbias, backward_.dbias, sums) + compare("dscale", t.dscale, backward_.dscale, sums) +
+         compare("dshift", t.dshift, backward_.dshift, sums) +
+         (t.mask.surroundings_intact() ? "" : "bytes around the mask were written; ");
+}
+
+std::string check(const norm_case& test, cudaStream_t stream) {
+  norm_trial trial(test, stream);
+  return report(test, trial, trial.launch());
+}
+
+std::string check_any_schedule(norm_case test, cudaStream_t stream) {
+  norm_trial trial(test, stream);
+  const ns::status result = trial.launch();
+  if (result.code() != ns::status_code::unsupported || test.options.schedule == ns::schedule::automatic) {
+    return report(test, trial, result);
+  }
+  harness::synchronize(stream);
+  test.options.schedule = ns::schedule::automatic;
+  return check(test, stream);
+}
+
+} // namespace support

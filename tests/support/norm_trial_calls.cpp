@@ -1,0 +1,162 @@
+// The calls of a `norm_trial`, fused and in split phases.
+#include "norm_trial.hpp"
+
+namespace support {
+namespace {
+
+using harness::batch_backward;
+using harness::batch_forward;
+using harness::batch_inference;
+using harness::group_backward;
+using harness::group_forward;
+using harness::norm_call;
+
+template <class Args>
+constexpr bool is_group = std::is_same_v<Args, group_forward> || std::is_same_v<Args, group_backward>;
+template <class Args>
+constexpr bool is_backward = std::is_same_v<Args, group_backward> || std::is_same_v<Args, batch_backward>;
+
+float* statistics(const device_tensor& tensor) { return static_cast<float*>(tensor.data()); }
+
+template <class T>
+ns::sample_channel_view<T> matrix(const device_tensor& tensor) {
+  return {tensor.data(), tensor.desc().strides[0]};
+}
+
+/// Narrows every full-size tensor of a call to a stretch of one axis.
+norm_call narrowed(norm_call call, int axis, int64_t first, int64_t length) {
+  const auto narrow = [&](auto& view) {
+    if (view.data == nullptr) return;
+    const int64_t bytes =
+        length == 0 ? 0 : first * view.desc.strides[axis] * static_cast<int64_t>(size_of(call.element));
+    view.data = const_cast<char*>(static_cast<const char*>(view.data)) + bytes;
+    view.desc.sizes[axis] = length;
+  };
+  std::visit(
+      [&](auto& args) {
+        narrow(args.x);
+        narrow(args.residual);
+        if constexpr (is_backward<std::decay_t<decltype(args)>>) {
+          narrow(args.dy);
+          narrow(args.dx);
+          narrow(args.dresidual);
+        } else {
+          narrow(args.y);
+        }
+      },
+      call.args);
+  return call;
+}
+
+} // namespace
+
+template <class Args>
+norm_call norm_trial::call_with(Args args) const {
+  const norm_tensors& t = tensors_;
+  args.x = t.x.const_view();
+  args.gamma = t.gamma.data();
+  args.beta = t.beta.data();
+  args.options = test_.options;
+  args.residual = t.residual.const_view();
+  args.residual_mode = test_.residual_mode;
+  args.relu_mask = static_cast<std::uint8_t*>(t.mask.data());
+  if constexpr (is_group<Args>) {
+    args.groups = test_.groups;
+    args.variance = test_.variance;
+    args.bias = matrix<const void>(t.bias);
+    args.scale = matrix<const void>(t.scale);
+    args.shift = matrix<const void>(t.shift);
+  }
+  if constexpr (is_backward<Args>) {
+    if (test_.relu_mask) args.residual = {};
+    args.dy = (test_.in_place ? t.dx : t.dy).const_view();
+    args.dx = t.dx.view();
+    args.dresidual = t.dresidual.view();
+    args.mean = statistics(t.given_mean);
+    args.rstd = statistics(t.given_rstd);
+    args.dgamma = t.dgamma.data();
+    args.dbeta = t.dbeta.data();
+    args.frozen_statistics = test_.mode != statistics_mode::batch;
+    args.accumulate = test_.accumulate;
+    args.gradient_scale = test_.gradient_scale;
+  } else {
+    if (test_.in_place) args.x = t.y.const_view();
+    args.y = t.y.view();
+    args.epsilon = test_.epsilon;
+    args.mean = statistics(t.mean);
+    args.rstd = statistics(t.rstd);
+    args.running_mean = statistics(t.running_mean);
+    args.running_var = statistics(t.running_var);
+  }
+  norm_call call;
+  call.element = test_.element;
+  call.float_parameters = test_.float_parameters;
+  call.activation = test_.activation;
+  call.args = args;
+  call.workspace = workspace_;
+  call.stream = stream_;
+  return call;
+}
+
+norm_call norm_trial::forward_call() const {
+  if (test_.kind == norm_kind::group) {
+    group_forward args;
+    args.momentum = test_.momentum;
+    args.frozen_statistics = test_.mode == statistics_mode::running;
+    return call_with(args);
+  }
+  if (test_.mode == statistics_mode::running) return call_with(batch_inference{});
+  batch_forward args;
+  args.momentum = test_.momentum;
+  args.running_variance = test_.running_variance;
+  return call_with(args);
+}
+
+norm_call norm_trial::backward_call() const {
+  if (test_.kind == norm_kind::batch) return call_with(batch_backward{});
+  group_backward args;
+  args.dbias = matrix<void>(tensors_.dbias);
+  args.dscale = matrix<void>(tensors_.dscale);
+  args.dshift = matrix<void>(tensors_.dshift);
+  return call_with(args);
+}
+
+ns::status norm_trial::launch_split() {
+  ns::status result;
+  const auto on_each_part = [&](norm_call call, harness::phase phase, const device_tensor& totals, std::size_t fields) {
+    call.phase = phase;
+    call.totals = totals.data();
+    int64_t first = 0;
+    for (const int64_t length : test_.parts) {
+      if (result.ok()) result = invoke(narrowed(call, test_.kind == norm_kind::group ? 2 : 0, first, length));
+      first += length;
+      call.totals = static_cast<char*>(call.totals) +
+                    fields * static_cast<std::size_t>(test_.domains()) * size_of(totals.element());
+    }
+  };
+
+  ns::merge_moments_args<float> merge;
+  merge.local = static_cast<const ns::moments<float>*>(local_moments_.data());
+  merge.parts = static_cast<int>(test_.parts.size());
+  merge.statistics = test_.domains();
+  merge.epsilon = test_.epsilon;
+  merge.variance = test_.variance;
+  merge.merged = static_cast<ns::moments<float>*>(merged_moments_.data());
+  merge.mean = statistics(tensors_.mean);
+  merge.rstd = statistics(tensors_.rstd);
+  merge.running_mean = statistics(tensors_.running_mean);
+  merge.running_var = statistics(tensors_.running_var);
+  merge.momentum = test_.momentum;
+  merge.running_variance = test_.running_variance;
+  norm_call backward = backward_call();
+  backward.whole = {static_cast<const ns::gradient_sums<float>*>(local_sums_.data()), merge.parts, merge.merged};
+
+  on_each_part(forward_call(), harness::phase::reduce, local_moments_, 3);
+  if (result.ok()) result = harness::merge_moments(test_.element, merge, stream_);
+  on_each_part(forward_call(), harness::phase::apply, local_moments_, 0);
+  on_each_part(backward, harness::phase::reduce, local_sums_, 2);
+  on_each_part(backward, harness::phase::apply, local_sums_, 0);
+  return result;
+}
+
+} // namespace support
