@@ -1,5 +1,8 @@
-add_executable(normshift_bench main.cpp fixture.cpp sweep.cpp workload.cpp kernels.cu verify.cu)
+add_executable(normshift_bench main.cpp cudnn_peer.cpp fixture.cpp sweep.cpp workload.cpp kernels.cu verify.cu)
 target_link_libraries(normshift_bench PRIVATE harness harness_gpu benchmark::benchmark)
+if(TARGET harness_cudnn)
+  target_link_libraries(normshift_bench PRIVATE harness_cudnn)
+endif()
 target_compile_definitions(normshift_bench PRIVATE NORMSHIFT_DEFAULT_WORKLOADS="${CMAKE_CURRENT_SOURCE_DIR}/workloads.csv")
 
 set(NORMSHIFT_BENCH_KERNELS "f16:identity;f16:relu;f16:leaky_relu;f16:silu;bf16:relu;bf16:silu;f32:relu;f32:silu;f64:silu"

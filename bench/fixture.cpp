@@ -26,7 +26,6 @@ std::vector<array_spec> arrays_of(const workload& job) {
   const bool norm = !job.is_shift();
   const bool backward = job.has_backward();
   const bool embeds = job.op == op::group_norm_bias || job.op == op::group_norm_modulated;
-  const bool masks = job.residual && backward && job.activation == harness::activation::relu;
   const dtype statistic = statistic_of(job.element);
   const int64_t embedding = 2 * job.samples() * job.channels();
   return {
@@ -46,7 +45,7 @@ std::vector<array_spec> arrays_of(const workload& job) {
       {&buffers::running_var, job.is_batch_norm(), statistic, job.domains(), 1, 1},
       {&buffers::embedding, embeds, job.element, embedding, 0, 1},
       {&buffers::dembedding, embeds, job.element, embedding, 0, 0},
-      {&buffers::mask, masks, dtype::f32, static_cast<int64_t>(harness::relu_mask_bytes(job.element, job.desc) / 4), 0,
+      {&buffers::mask, job.uses_mask(), dtype::f32, static_cast<int64_t>(harness::relu_mask_bytes(job.element, job.desc) / 4), 0,
        0},
   };
 }

@@ -1,10 +1,8 @@
 // normshift_bench --workloads=FILE [--csv=OUT] [--sweep=PLANS] [Google Benchmark's own flags]
+#include "cudnn_peer.hpp"
 #include "fixture.hpp"
 #include "sweep.hpp"
 #include "verify.hpp"
-#ifdef HARNESS_HAS_CUDNN
-#include "cudnn_peer.hpp"
-#endif
 
 #include <benchmark/benchmark.h>
 
@@ -67,7 +65,7 @@ public:
       state.counters["floors"] = ours / floor;
       state.SetLabel(report.text);
       csv_ << job.line << (backward ? ",backward," : ",forward,") << floor << ',' << ours << ',';
-      if (const double cudnn = time_cudnn(backward); !std::isnan(cudnn)) csv_ << cudnn;
+      if (const double cudnn = time_cudnn(*workbench_, backward, replays); !std::isnan(cudnn)) csv_ << cudnn;
       csv_ << '\n' << std::flush;
     } catch (const std::exception& error) {
       failed_ = true;
@@ -76,13 +74,6 @@ public:
   }
 
 private:
-  [[nodiscard]] double time_cudnn([[maybe_unused]] bool backward) const {
-#ifdef HARNESS_HAS_CUDNN
-    if (workbench_->job().is_batch_norm()) return time_cudnn_batch_norm(*workbench_, backward, replays);
-#endif
-    return std::nan("");
-  }
-
   std::ostream& csv_;
   std::optional<fixture> workbench_;
   bool failed_ = false;

@@ -1,11 +1,9 @@
 #include "sweep.hpp"
 
-#include "../tests/harness/cuda_check.hpp"
-#include "../tests/harness/graph.hpp"
 #include "fixture.hpp"
+#include "planner_view.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <random>
 
 namespace normshift {
@@ -23,24 +21,19 @@ namespace {
 struct candidate {
   int variant;
   double predicted;
-  std::string text;
 };
 
-/// Calls are captured and thrown away, which gets their plans without running them.
 std::vector<candidate> list_plans(const fixture& workbench, bool backward) {
-  const harness::owned_stream stream = harness::make_stream();
-  std::vector<candidate> plans;
   ns::plan_report report;
   ns::options options;
   options.report = &report;
-  harness::check_cuda(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
-  for (; options.plan_variant <= report.variants; ++options.plan_variant) {
-    workbench.normshift(backward, options)(0, stream.get());
-    plans.push_back({options.plan_variant, std::stod(std::strrchr(report.text, '=') + 1), report.text});
-  }
-  cudaGraph_t captured = nullptr;
-  harness::check_cuda(cudaStreamEndCapture(stream.get(), &captured));
-  harness::check_cuda(cudaGraphDestroy(captured));
+  workbench.normshift(backward, options)(0, nullptr);
+  harness::synchronize(nullptr);
+  const ns::detail::planner_input input = planner_view(workbench.job(), backward, plan_field(report.text, "registers"));
+  std::vector<candidate> plans = {{0, 0}};
+  for_each_candidate(input, [&](const ns::detail::norm_plan& plan) {
+    plans.push_back({static_cast<int>(plans.size()), predict_microseconds(input, plan)});
+  });
   return plans;
 }
 
@@ -50,7 +43,7 @@ void keep_most_telling(std::vector<candidate>& plans, std::size_t count) {
                    [](const candidate& a, const candidate& b) { return a.predicted < b.predicted; });
   // Plans that are predicted to be hopeless would take most of the time.
   const auto hopeless = std::find_if(plans.begin() + static_cast<std::ptrdiff_t>(count), plans.end(),
-                                     [&](const candidate& plan) { return plan.predicted > 2 * plans[0].predicted; });
+                                     [&](const candidate& plan) { return plan.predicted > 2 * plans[1].predicted; });
   std::mt19937 random(static_cast<unsigned>(plans.size()));
   std::shuffle(plans.begin() + static_cast<std::ptrdiff_t>((count + 1) / 2), hopeless, random);
   plans.resize(count);
@@ -95,14 +88,16 @@ void sweep_plans(const workload& job, std::size_t most_plans, std::ostream& csv)
     keep_most_telling(plans, most_plans);
     const double floor = workbench.time(workbench.floor(backward), 5);
     std::vector<std::pair<double, const candidate*>> timed;                   // TEMP
-    ns::detail::norm_hints = job.bytes() * (backward ? 2 : 1) > 30e6 ? 7 : 0; // TEMP
+    ns::detail::norm_hints = job.bytes() * (backward ? 2 : 1) > 30000000 ? 7 : 0; // TEMP
     for (const candidate& plan : plans) {
       ns::options options;
+      ns::plan_report report;
+      options.report = &report;
       options.plan_variant = plan.variant;
       const double time = workbench.time(workbench.normshift(backward, options), 1);
       timed.push_back({time, &plan});
       csv << job.line << (backward ? ",backward," : ",forward,") << floor << ',' << time << ',' << plan.variant << ','
-          << plan.text << '\n';
+          << report.text << '\n';
     }
     std::sort(timed.begin(), timed.end()); // TEMP
     for (int h = 0; h < 8; ++h) {
@@ -110,7 +105,7 @@ void sweep_plans(const workload& job, std::size_t most_plans, std::ostream& csv)
       ns::options options;
       options.plan_variant = timed[0].second->variant;
       csv << job.line << (backward ? ",backward," : ",forward,") << floor << ','
-          << workbench.time(workbench.normshift(backward, options), 5) << ',' << -1 - h << ',' << timed[0].second->text
+          << workbench.time(workbench.normshift(backward, options), 5) << ',' << -1 - h << ',' << ""
           << '\n';
     }
     csv.flush();

@@ -46,6 +46,7 @@ struct workload {
   [[nodiscard]] bool is_shift() const { return op == op::shift || op == op::temporal_shift; }
   [[nodiscard]] bool is_batch_norm() const { return op == op::batch_norm || op == op::batch_norm_inference; }
   [[nodiscard]] bool has_backward() const { return op != op::batch_norm_inference; }
+  [[nodiscard]] bool uses_mask() const { return residual && has_backward() && activation == harness::activation::relu; }
   [[nodiscard]] int64_t samples() const { return desc.sizes[0]; }
   [[nodiscard]] int64_t channels() const { return desc.sizes[1]; }
   [[nodiscard]] int64_t domains() const { return is_batch_norm() ? channels() : samples() * groups; }

@@ -52,12 +52,13 @@ public:
   /// Fills the elements too with the guard's pattern, which is NaN.
   void clear() const;
   [[nodiscard]] values read() const;
+  /// The whole allocation.
+  [[nodiscard]] std::vector<char> download() const;
   [[nodiscard]] bool surroundings_intact() const;
   [[nodiscard]] bool untouched() const;
 
 private:
   [[nodiscard]] bool is_sparse() const;
-  [[nodiscard]] std::vector<char> download() const;
 
   dtype element_ = dtype::f32;
   ns::tensor_desc desc_;

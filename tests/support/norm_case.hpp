@@ -67,6 +67,13 @@ struct norm_case {
     return mode != statistics_mode::batch || (kind == norm_kind::batch && wants_running);
   }
 
+  /// Gamma 1 and beta 0, with these values of x, repeated as often as it takes.
+  norm_case& with_x(const values& pattern) {
+    gamma = beta = false;
+    make_x = [pattern](int64_t index, double) { return pattern[static_cast<std::size_t>(index) % pattern.size()]; };
+    return *this;
+  }
+
   norm_case& place_all(const placement& place) {
     x = y = dy = dx = residual = place;
     return *this;

@@ -68,15 +68,18 @@ status run_valid(norm_request request, const Activation& activation, const works
 
   constexpr bool has_planes_walker = !std::is_same_v<Layout, channels_last>;
   const walker_kind walker = choose_walker(matrix, request, has_planes_walker);
+  status result;
   if (walker == walker_kind::columns) {
-    return plan_and_launch<columns_walker<T>, Backward>(request, matrix, activation, scratch, stream);
+    result = plan_and_launch<columns_walker<T>, Backward>(request, matrix, activation, scratch, stream);
   }
   if constexpr (has_planes_walker) {
     if (walker == walker_kind::planes) {
-      return plan_and_launch<planes_walker<T>, Backward>(request, matrix, activation, scratch, stream);
+      result = plan_and_launch<planes_walker<T>, Backward>(request, matrix, activation, scratch, stream);
     }
   }
-  return plan_and_launch<strided_walker<T>, Backward>(request, matrix, activation, scratch, stream);
+  if (walker != walker_kind::strided && result.code() != status_code::unsupported) return result;
+  // The strided walker can split a domain anywhere, so it has plans where a tile of whole packs would be too large.
+  return plan_and_launch<strided_walker<T>, Backward>(request, canonicalise(request), activation, scratch, stream);
 }
 
 template <class Layout, class T, bool Backward, class Activation>

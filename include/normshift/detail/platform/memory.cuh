@@ -52,7 +52,9 @@ NORMSHIFT_DEVICE cache_policy make_cache_policy([[maybe_unused]] bool evict_firs
 /// Starts a copy from global to shared memory.
 NORMSHIFT_DEVICE void copy_pack_async(uint32_t address, const void* global, [[maybe_unused]] cache_policy policy) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(address), "l"(global),
+  // The mask changes nothing, but keeps ptxas 13.0 from folding a uniform offset into the address, which together with
+  // a policy it encodes as an illegal instruction.
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(address & ~15U), "l"(global),
                "l"(policy.bits)
                : "memory");
 #else

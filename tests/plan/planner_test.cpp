@@ -1,0 +1,159 @@
+// Plans of problems far too large to run, held to every launch limit and to the workspace bound.
+#include "../cpu/made_up_devices.hpp"
+#include "../support/chooser.hpp"
+#include "fake_arguments.hpp"
+
+#include <normshift/detail/plan/norm_planner.hpp>
+#include <normshift/detail/plan/shift_pixel_plan.hpp>
+
+#include <catch2/catch_test_macros.hpp>
+
+using namespace support;
+using namespace ns::detail;
+
+namespace {
+
+ns::tensor_desc random_desc(chooser& choose, int min_rank) {
+  shape sizes(static_cast<std::size_t>(choose.between(min_rank, 5)));
+  int64_t room = choose.up_to(int64_t{1} << 40);
+  for (int64_t& size : sizes) {
+    size = choose.up_to(room);
+    if (size >= 8 && !choose.one_in(3)) size -= size % 8;
+    room /= size;
+  }
+  std::shuffle(sizes.begin(), sizes.end(), choose.engine());
+  const placement place = choose.placement_for(sizes, static_cast<int>(choose.between(0, 6)));
+  return ns::make_desc(static_cast<int>(sizes.size()), sizes.data(), place.strides.data());
+}
+
+template <class T>
+norm_request random_request(chooser& choose, const ns::tensor_desc& desc) {
+  const int64_t groups = choose.among({int64_t{1}, std::gcd(desc.sizes[1], int64_t{32}), desc.sizes[1]});
+  auto forward = fake_forward<ns::group_norm_forward_args<T>>(desc);
+  auto backward = fake_backward<ns::group_norm_backward_args<T>>(desc);
+  forward.groups = backward.groups = groups;
+  if (choose.one_in(3)) backward.dbias = {fake_pointer<T>(7), desc.sizes[1]};
+  auto inference = fake_forward<ns::batch_norm_inference_args<T>>(desc);
+  inference.running_mean = inference.running_var = fake_pointer<ns::statistic_t<T>>(3);
+  norm_request request = choose.among({lower(forward), lower(backward), lower(inference),
+                                       lower(fake_forward<ns::batch_norm_forward_args<T>>(desc)),
+                                       lower(fake_backward<ns::batch_norm_backward_args<T>>(desc))});
+  if (choose.one_in(4)) {
+    request.residual = {fake_pointer<T>(8), desc};
+    request.residual_mode = ns::residual_mode::before_activation;
+  }
+  return request;
+}
+
+planner_input input_for(const norm_request& request, const launch_limits& limits) {
+  norm_matrix matrix = canonicalise(request);
+  const walker_kind walker = choose_walker(matrix, request, true);
+  const auto with = [&](const norm_problem& problem) { return make_planner_input(problem, limits.device, limits.kernel, request.options); };
+  const planner_input tuned = with(describe_problem(request, matrix, walker));
+  bool feasible = false;
+  for_each_candidate(tuned, [&](const norm_plan&) { feasible = true; });
+  return feasible ? tuned : with(describe_problem(request, canonicalise(request), walker_kind::strided));
+}
+
+/// Null if the plan is sound.
+const char* broken_limit(const planner_input& input, const norm_plan& plan) {
+  const norm_problem& problem = input.problem;
+  const int shared = lay_out_shared(problem, plan).bytes;
+  const int64_t tile_columns = int64_t{plan.units} * problem.unit_columns();
+  if (plan.threads() < 32 || plan.threads() > max_block_threads) return "threads";
+  if (plan.blocks() < 1 || plan.blocks() > int32_limit || plan.teams > slice_count(problem, plan)) return "blocks";
+  if (shared > input.device.shared_bytes_per_block) return "shared memory";
+  if (lay_out_workspace(problem, plan).bytes > problem.workspace_bytes) return "workspace";
+  if (tile_columns * plan.column_parts < plan.slice_domains * problem.domain_columns) return "columns left out";
+  if (tile_columns * (plan.column_parts - 1) >= problem.domain_columns) return "an empty column part";
+  if (step_count(problem, plan) > max_steps) return "steps";
+  if (plan.schedule == ns::schedule::block && problem.reduces && plan.team_size() > 1) return "no exchange";
+  if (plan.schedule == ns::schedule::cluster && plan.team_size() > input.kernel.max_cluster_blocks) return "cluster";
+  if (plan.schedule == ns::schedule::grid) {
+    const int64_t per_sm = ceil_div(plan.blocks(), input.device.sms);
+    if (input.device.cooperative_launch == 0 || per_sm * plan.threads() > input.device.threads_per_sm ||
+        per_sm * plan.threads() * input.kernel.registers > input.device.registers_per_sm ||
+        per_sm * (shared + input.device.reserved_shared_bytes) > input.device.shared_bytes_per_sm) {
+      return "a grid that is not resident";
+    }
+  }
+  return nullptr;
+}
+
+std::string describe(const ns::tensor_desc& desc) {
+  return to_text({desc.sizes, desc.sizes + desc.rank}) + " strides " + to_text({desc.strides, desc.strides + desc.rank});
+}
+
+} // namespace
+
+TEST_CASE("100,000 norms of up to 2^40 elements each get a plan that holds every limit") {
+  chooser choose(1);
+  int faults = 0;
+  for (int i = 0; i < 100000 && faults < 10; ++i) {
+    const ns::tensor_desc desc = random_desc(choose, 2);
+    norm_request request = choose.among({random_request<std::uint16_t>(choose, desc), random_request<float>(choose, desc),
+                                         random_request<double>(choose, desc)});
+    request.options.allow_grid_barrier = !choose.one_in(4);
+    const planner_input input = input_for(request, emulator::made_up_devices().at(static_cast<std::size_t>(i % 5)));
+    const char* fault = validate(request, {fake_pointer<char>(9), workspace_bound(request)}).ok() ? nullptr : "refused";
+    int plans = 0;
+    for_each_candidate(input, [&](const norm_plan& plan) {
+      ++plans;
+      if (fault == nullptr) fault = broken_limit(input, plan);
+    });
+    if (plans == 0) fault = "no plan";
+    if (fault == nullptr) continue;
+    ++faults;
+    UNSCOPED_INFO(fault << ": problem " << i << ' ' << describe(desc) << " groups " << request.groups);
+  }
+  CHECK(faults == 0);
+}
+
+TEST_CASE("shifts of up to 2^40 elements each get a plan that holds every limit") {
+  chooser choose(2);
+  int faults = 0;
+  for (int i = 0; i < 100000 && faults < 10; ++i) {
+    const ns::tensor_desc desc = random_desc(choose, 3);
+    shift_request request = lower(fake_forward<ns::shift_forward_args<float>>(desc));
+    request.element_bytes = choose.among({2, 4, 8});
+    const shift_geometry geometry = canonicalise(request);
+    const device_limits device = emulator::made_up_devices().at(static_cast<std::size_t>(i % 5)).device;
+    const auto fits = [&](const auto& plan) {
+      return plan.blocks >= 1 && plan.blocks <= int32_limit && plan.shared_bytes <= device.shared_bytes_per_block;
+    };
+    const ns::shift_hint hint = {{{choose.up_to(1000) - 1, choose.up_to(1000) - 1, choose.up_to(1000) - 1}}};
+    if ((!suits_plane_kernel(request, geometry) || fits(plan_plane_shift(request, geometry, device))) &&
+        (!suits_pixel_kernel(request, geometry) || fits(plan_pixel_shift(request, geometry, hint, device)))) {
+      continue;
+    }
+    ++faults;
+    UNSCOPED_INFO("problem " << i << ' ' << describe(desc));
+  }
+  CHECK(faults == 0);
+}
+
+TEST_CASE("a batch of one fills the device") {
+  for (const ns::tensor_desc& desc : {ns::make_desc<ns::channels_last>({1, 512, 128, 128}), ns::make_desc<ns::channels_first>({1, 512, 128, 128})}) {
+    for (const int64_t groups : {1, 32}) {
+      auto args = fake_forward<ns::group_norm_forward_args<std::uint16_t>>(desc);
+      args.groups = groups;
+      CHECK(cheapest_plan(input_for(lower(args), {})).plan.blocks() >= 120);
+    }
+  }
+}
+
+TEST_CASE("the cache returns the plan that a search would") {
+  chooser choose(3);
+  std::vector<planner_input> inputs;
+  while (inputs.size() < 400) inputs.push_back(input_for(random_request<float>(choose, random_desc(choose, 2)), {}));
+  const auto cache = std::make_unique<plan_cache>();
+  int wrong = 0;
+  for (int i = 0; i < 1500; ++i) {
+    const planner_input& input = inputs[static_cast<std::size_t>(choose.up_to(400) - 1)];
+    const int variant = choose.among({0, 0, 5});
+    const norm_plan cached = cache->find_or_choose(input, variant).plan;
+    const norm_plan searched = choose_plan(input, variant).plan;
+    wrong += std::memcmp(&cached, &searched, sizeof cached) != 0 ? 1 : 0;
+  }
+  CHECK(wrong == 0);
+}

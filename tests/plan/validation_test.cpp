@@ -1,0 +1,93 @@
+// Every cause of a refusal, and the sentence that names it.
+#include "fake_arguments.hpp"
+
+#include <normshift/detail/plan/validate_norm.hpp>
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include <cmath>
+
+namespace {
+
+using forward_args = ns::group_norm_forward_args<float>;
+using backward_args = ns::group_norm_backward_args<float>;
+constexpr ns::tensor_desc packed = ns::make_desc<ns::channels_first>({2, 64, 3, 5});
+
+template <class Args>
+ns::status validate(const Args& args) {
+  return ns::detail::validate(ns::detail::lower(args), {fake_pointer<char>(9), ns::workspace_bytes(args)});
+}
+
+template <class Args, class Spoil>
+void check_refusal(Args args, const std::string& cause, Spoil spoil) {
+  args.groups = 4;
+  REQUIRE(validate(args).ok());
+  spoil(args);
+  const ns::status result = validate(args);
+  CHECK(result.code() == ns::status_code::invalid_argument);
+  CHECK_THAT(result.message(), Catch::Matchers::ContainsSubstring(cause));
+}
+
+} // namespace
+
+TEST_CASE("forward's bad arguments are named with their values") {
+  const auto refuses = [](const std::string& cause, auto spoil) { check_refusal(fake_forward<forward_args>(packed), cause, spoil); };
+  refuses("groups (5) must divide channels (64)", [](auto& args) { args.groups = 5; });
+  refuses("groups (0) must be at least 1", [](auto& args) { args.groups = 0; });
+  refuses("x is null", [](auto& args) { args.x.data = nullptr; });
+  refuses("x has rank 6", [](auto& args) { args.x.desc.rank = 6; });
+  refuses("x has rank -1", [](auto& args) { args.x.desc = ns::make_desc({2, 64}, {1}); });
+  refuses("y has rank 3 but x has rank 4", [](auto& args) { args.y.desc.rank = 3; });
+  refuses("x.sizes[2] (-3) must not be negative", [](auto& args) { args.x.desc.sizes[2] = -3; });
+  refuses("y.sizes[0] (3) must equal x.sizes[0] (2)", [](auto& args) { args.y.desc.sizes[0] = 3; });
+  refuses("x.strides[3] (-1) must not be negative", [](auto& args) { args.x.desc.strides[3] = -1; });
+  refuses("overflows", [](auto& args) { args.x.desc = ns::make_desc<ns::channels_last>({1LL << 40, 64, 1LL << 40}); });
+  refuses("overflow", [](auto& args) { args.x.desc.strides[1] = 1LL << 62; });
+  refuses("y overlaps itself", [](auto& args) { args.y.desc.strides[2] = 4; });
+  refuses("without being the same view", [](auto& args) { args.y.data = fake_pointer<float>(0) + 1; });
+  refuses("must be aligned to 4 bytes", [](auto& args) { args.gamma = reinterpret_cast<float*>(fake_pointer<char>(7) + 2); });
+  refuses("epsilon (-1) must be finite", [](auto& args) { args.epsilon = -1; });
+  refuses("epsilon (nan)", [](auto& args) { args.epsilon = std::nan(""); });
+  refuses("momentum (1.5)", [](auto& args) { args.momentum = 1.5; });
+  refuses("running_var is null", [](auto& args) { args.running_mean = fake_pointer<float>(7); });
+  refuses("running_mean is null", [](auto& args) { args.frozen_statistics = true; });
+  refuses("residual has rank 0", [](auto& args) { args.residual_mode = ns::residual_mode::after_activation; });
+  refuses("residual_mode is none", [](auto& args) { args.residual = args.x; });
+  refuses("needs the relu activation", [](auto& args) { args.relu_mask = fake_pointer<std::uint8_t>(7); });
+  refuses("bias.row_stride (-1)", [](auto& args) { args.bias = {fake_pointer<float>(7), -1}; });
+  refuses("options.reserved_sms (-1)", [](auto& args) { args.options.reserved_sms = -1; });
+}
+
+TEST_CASE("backward's bad arguments are named with their values") {
+  const auto refuses = [](const std::string& cause, auto spoil) { check_refusal(fake_backward<backward_args>(packed), cause, spoil); };
+  refuses("dy is null", [](auto& args) { args.dy.data = nullptr; });
+  refuses("mean is null", [](auto& args) { args.mean = nullptr; });
+  refuses("rstd is null", [](auto& args) { args.rstd = nullptr; });
+  refuses("must not be the same array", [](auto& args) { args.dbeta = args.dgamma; });
+  refuses("dscale.row_stride (63) must be at least 64", [](auto& args) { args.dscale = {fake_pointer<float>(7), 63}; });
+}
+
+TEST_CASE("a short or missing workspace is refused") {
+  auto args = fake_forward<forward_args>(packed);
+  args.groups = 4;
+  const ns::detail::norm_request request = ns::detail::lower(args);
+  CHECK(ns::detail::validate(request, {fake_pointer<char>(9), ns::workspace_bytes(args) - 1}).code() == ns::status_code::workspace_too_small);
+  CHECK(ns::detail::validate(request, {nullptr, ns::workspace_bytes(args)}).code() == ns::status_code::invalid_argument);
+}
+
+TEST_CASE("in place, and two channel slices of one buffer, are allowed") {
+  auto args = fake_forward<forward_args>(ns::make_desc({2, 64, 3, 5}, {1920, 1, 640, 128}));
+  args.groups = 4;
+  for (const int offset : {0, 64}) {
+    args.y.data = fake_pointer<float>(0) + offset;
+    CHECK(validate(args).ok());
+  }
+}
+
+TEST_CASE("the workspace is a small part of a real tensor, and needs no pointers") {
+  ns::group_norm_backward_args<std::uint16_t> args;
+  args.x.desc = ns::make_desc<ns::channels_last>({2, 320, 64, 64});
+  args.groups = 32;
+  CHECK(ns::workspace_bytes(args) < std::size_t{2} * 320 * 64 * 64 * 2 / 20);
+}
