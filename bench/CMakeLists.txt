@@ -8,5 +8,12 @@ target_compile_definitions(normshift_bench PRIVATE NORMSHIFT_DEFAULT_WORKLOADS="
 set(NORMSHIFT_BENCH_KERNELS "f16:identity;f16:relu;f16:leaky_relu;f16:silu;bf16:relu;bf16:silu;f32:relu;f32:silu;f64:silu"
     CACHE STRING "Pairs of dtype and activation that the benchmark compiles")
 list(TRANSFORM NORMSHIFT_BENCH_KERNELS REPLACE "(.*):(.*)" "norm:\\1:any_layout:\\2" OUTPUT_VARIABLE instances)
-link_instances(normshift_bench cu ${instances} shift:f16:any_layout:patterns shift:bf16:any_layout:patterns
+link_instances(normshift_bench gpu ${instances} shift:f16:any_layout:patterns shift:bf16:any_layout:patterns
                shift:f32:any_layout:patterns)
+
+add_executable(normshift_fit fit_cost_model.cpp workload.cpp)
+target_link_libraries(normshift_fit PRIVATE harness)
+
+add_executable(normshift_host_overhead host_overhead.cu)
+target_link_libraries(normshift_host_overhead PRIVATE harness harness_gpu benchmark::benchmark)
+link_instances(normshift_host_overhead gpu)

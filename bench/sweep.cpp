@@ -6,14 +6,7 @@
 #include <algorithm>
 #include <random>
 
-namespace normshift {
-inline namespace v0_1_0 {
-namespace detail {
-extern int norm_hints;
-extern int shift_tune[8];
-} // namespace detail
-} // namespace v0_1_0
-} // namespace normshift
+namespace normshift { inline namespace v0_1_0 { namespace detail { extern int shift_tune[8]; } } }
 
 namespace bench {
 namespace {
@@ -61,24 +54,9 @@ void sweep_plans(const workload& job, std::size_t most_plans, std::ostream& csv)
       for (int i = 0; i < 8; ++i) csv << ' ' << t[i];
       csv << '\n';
     };
-    if (job.desc.strides[1] != 1) {
-      for (int s : {1, 2, 3, 4, 8})
-        for (int p : {0, 1}) {
-          t[0] = s;
-          t[1] = p;
-          go();
-        }
-    } else
-      for (int c : {4, 8, 16})
-        for (int h : {18, 36, 54, 72, 110})
-          for (int p : {8, 16, 32})
-            for (int th : {128, 256, 512}) {
-              t[2] = c;
-              t[3] = h;
-              t[4] = p;
-              t[5] = th;
-              go();
-            }
+    go();
+    if (job.desc.strides[1] != 1) { for (int s : {1, 2, 3, 4}) { t[0] = s; go(); } }
+    else for (int c : {4, 8}) for (int h : {4, 8, 16}) for (int p : {4, 8, 16}) for (int th : {128, 256, 512}) { t[2] = c; t[3] = h; t[4] = p; t[5] = th; go(); }
     std::fill(t, t + 8, 0);
     return;
   }
@@ -87,26 +65,14 @@ void sweep_plans(const workload& job, std::size_t most_plans, std::ostream& csv)
     std::vector<candidate> plans = list_plans(workbench, backward);
     keep_most_telling(plans, most_plans);
     const double floor = workbench.time(workbench.floor(backward), 5);
-    std::vector<std::pair<double, const candidate*>> timed;                   // TEMP
-    ns::detail::norm_hints = job.bytes() * (backward ? 2 : 1) > 30000000 ? 7 : 0; // TEMP
     for (const candidate& plan : plans) {
       ns::options options;
       ns::plan_report report;
       options.report = &report;
       options.plan_variant = plan.variant;
       const double time = workbench.time(workbench.normshift(backward, options), 1);
-      timed.push_back({time, &plan});
       csv << job.line << (backward ? ",backward," : ",forward,") << floor << ',' << time << ',' << plan.variant << ','
           << report.text << '\n';
-    }
-    std::sort(timed.begin(), timed.end()); // TEMP
-    for (int h = 0; h < 8; ++h) {
-      ns::detail::norm_hints = h;
-      ns::options options;
-      options.plan_variant = timed[0].second->variant;
-      csv << job.line << (backward ? ",backward," : ",forward,") << floor << ','
-          << workbench.time(workbench.normshift(backward, options), 5) << ',' << -1 - h << ',' << ""
-          << '\n';
     }
     csv.flush();
   }

@@ -20,3 +20,5 @@ if(NCCL_LIBRARY AND NCCL_INCLUDE_DIR)
 else()
   message(STATUS "NCCL was not found, so the sync_batch_norm example is left out")
 endif()
+
+add_subdirectory(c_api)

@@ -52,12 +52,10 @@ struct shiftnet {
   std::int64_t dilation = 1;
 
   NORMSHIFT_HOST_DEVICE shift_offset operator()(std::int64_t channel, shift_domain domain) const {
-    if (kernel_size > domain.channels || kernel_size > (1 << 28)) return {};
-    const std::int64_t row = channel / kernel_size;
-    const std::int64_t window = row / kernel_size;
-    if ((window + 1) * kernel_size * kernel_size > domain.channels) return {};
-    return detail::in_plane(domain, detail::dilated(row - window * kernel_size - kernel_size / 2, dilation),
-                            detail::dilated(channel - row * kernel_size - kernel_size / 2, dilation));
+    if (kernel_size > domain.channels) return {};
+    // Narrow divisions take a fraction of the instructions, and a small tensor's time is spent waiting for them.
+    if (domain.channels <= detail::int32_limit) return offset_of<std::uint32_t>(channel, domain);
+    return offset_of<std::uint64_t>(channel, domain);
   }
 
   status check(shift_domain /*domain*/) const {
@@ -67,6 +65,18 @@ struct shiftnet {
   [[nodiscard]] shift_hint hint(shift_domain domain) const {
     const std::int64_t reach = detail::dilated(kernel_size / 2, dilation);
     return {detail::in_plane(domain, reach, reach)};
+  }
+
+private:
+  template <class Unsigned>
+  NORMSHIFT_HOST_DEVICE shift_offset offset_of(std::int64_t channel, shift_domain domain) const {
+    const auto size = static_cast<Unsigned>(kernel_size);
+    const Unsigned row = static_cast<Unsigned>(channel) / size;
+    const Unsigned window_row = row % size;
+    if (row - window_row + size > static_cast<Unsigned>(domain.channels) / size) return {};
+    const auto steps = [&](Unsigned place) { return static_cast<std::int64_t>(place) - kernel_size / 2; };
+    return detail::in_plane(domain, detail::dilated(steps(window_row), dilation),
+                            detail::dilated(steps(static_cast<Unsigned>(channel) - row * size), dilation));
   }
 };
 

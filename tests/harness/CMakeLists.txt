@@ -2,16 +2,19 @@ add_library(harness OBJECT calls.cpp elements.cpp)
 target_include_directories(harness SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(harness PUBLIC normshift::normshift normshift_warnings)
 
-add_library(harness_gpu OBJECT gpu_device.cpp statistics_instance.cu)
+add_library(harness_gpu OBJECT gpu_device.cpp)
 target_link_libraries(harness_gpu PUBLIC harness CUDA::cudart_static)
-string(REGEX MATCH "(^|;)(9[0-9]|1[0-9][0-9]|native|all)" hopper "${CMAKE_CUDA_ARCHITECTURES}")
-target_compile_definitions(harness_gpu PRIVATE HARNESS_HAS_HOPPER_CODE=$<BOOL:${hopper}>)
 
 # Links instances into a program, and compiles each at most once for all programs. An instance is named
-# norm:<dtype>:<layout>:<activation>, or shift:<dtype>:<layout>:<any or patterns>. For the CPU, `source_suffix` is cpp.
-function(link_instances program source_suffix)
-  foreach(instance ${ARGN})
-    string(REPLACE ":" "_" name "${instance}_${source_suffix}")
+# norm:<dtype>:<layout>:<activation>, or shift:<dtype>:<layout>:<any or patterns>.
+# `platform` is gpu, cpu, or compute_<number> for that PTX alone.
+function(link_instances program platform)
+  set(source_suffix cu)
+  if(platform STREQUAL cpu)
+    set(source_suffix cpp)
+  endif()
+  foreach(instance ${ARGN} statistics:f32:any_layout:any)
+    string(REPLACE ":" "_" name "${instance}_${platform}")
     if(NOT TARGET ${name})
       string(REPLACE ":" ";" fields ${instance})
       list(POP_FRONT fields operator dtype layout variant)
@@ -24,10 +27,12 @@ function(link_instances program source_suffix)
       set(source ${PROJECT_BINARY_DIR}/instances/${name}.${source_suffix})
       file(CONFIGURE OUTPUT ${source}
            CONTENT "${definitions}#include \"${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${operator}_instance.cu\"\n")
-      add_library(${name} OBJECT ${source})
+      add_library(${name} OBJECT EXCLUDE_FROM_ALL ${source})
       target_link_libraries(${name} PRIVATE harness)
-      if(source_suffix STREQUAL cpp)
+      if(platform STREQUAL cpu)
         target_link_libraries(${name} PRIVATE emulated_platform)
+      elseif(platform MATCHES "^compute_(.*)")
+        set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES ${CMAKE_MATCH_1}-virtual)
       elseif(NORMSHIFT_WERROR AND NOT variant STREQUAL any)
         # Kernels that choose their activation at run time make calls, which need a stack.
         target_compile_options(${name} PRIVATE -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)

@@ -76,6 +76,9 @@ std::size_t relu_mask_bytes(dtype element, const ns::tensor_desc& x);
 ns::status merge_moments(dtype element, const ns::merge_moments_args<float>& args, cudaStream_t stream);
 ns::status variance_from_rstd(dtype element, const void* rstd, void* variance, std::int64_t count, double epsilon);
 
+/// The newest that the instances were compiled for, such as 900.
+int compiled_architecture();
+
 /// Kernels for one element type. Those with no activation or pattern of their own choose at run time, and serve the
 /// calls that no other instance does.
 template <class Call>

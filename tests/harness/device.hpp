@@ -13,7 +13,8 @@ bool device_is_emulated();
 bool device_has_clusters();
 std::size_t device_free_bytes();
 
-/// Aligned to 256 bytes, and no longer than asked, so that a sanitizer sees any access past the end.
+/// Aligned to 256 bytes, and no longer than asked, so that a sanitizer sees any access past the end. Work
+/// that uses it must have finished before it is dropped.
 using device_memory = std::shared_ptr<char>;
 device_memory allocate(std::size_t bytes);
 

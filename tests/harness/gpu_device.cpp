@@ -1,3 +1,4 @@
+#include "calls.hpp"
 #include "cuda_check.hpp"
 #include "device.hpp"
 
@@ -13,7 +14,7 @@ bool device_is_emulated() { return false; }
 bool device_has_clusters() {
   int supported = 0;
   check_cuda(cudaDeviceGetAttribute(&supported, cudaDevAttrClusterLaunch, 0));
-  return supported != 0 && HARNESS_HAS_HOPPER_CODE != 0;
+  return supported != 0 && compiled_architecture() >= 900;
 }
 
 std::size_t device_free_bytes() {
@@ -23,10 +24,22 @@ std::size_t device_free_bytes() {
   return free_bytes;
 }
 
+// Small buffers come from the pool, because cudaFree waits for every stream and would make threads take turns.
 device_memory allocate(std::size_t bytes) {
   void* memory = nullptr;
-  check_cuda(cudaMalloc(&memory, bytes));
-  return {static_cast<char*>(memory), cudaFree};
+  if (bytes >= std::size_t{1} << 24) {
+    check_cuda(cudaMalloc(&memory, bytes));
+    return {static_cast<char*>(memory), cudaFree};
+  }
+  [[maybe_unused]] static const cudaError_t pool_keeps_memory = [] {
+    cudaMemPool_t pool = nullptr;
+    std::uint64_t kept_bytes = std::uint64_t{1} << 30;
+    check_cuda(cudaDeviceGetDefaultMemPool(&pool, 0));
+    return cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes);
+  }();
+  check_cuda(cudaMallocAsync(&memory, bytes, cudaStreamPerThread));
+  synchronize(cudaStreamPerThread);
+  return {static_cast<char*>(memory), [](char* freed) { cudaFreeAsync(freed, cudaStreamPerThread); }};
 }
 
 // On the thread's own stream, so that threads do not wait for each other.

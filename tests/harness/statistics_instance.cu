@@ -6,6 +6,10 @@
 
 namespace harness {
 
+#ifdef __CUDA_ARCH_LIST__
+int compiled_architecture() { return std::max<int>({__CUDA_ARCH_LIST__}); }
+#endif
+
 ns::status merge_moments(dtype element, const ns::merge_moments_args<float>& args, cudaStream_t stream) {
   return element == dtype::f64 ? ns::merge_moments(retype<double>(args), stream) : ns::merge_moments(args, stream);
 }

@@ -119,7 +119,7 @@ TEST_CASE("shifts of up to 2^40 elements each get a plan that holds every limit"
     const shift_geometry geometry = canonicalise(request);
     const device_limits device = emulator::made_up_devices().at(static_cast<std::size_t>(i % 5)).device;
     const auto fits = [&](const auto& plan) {
-      return plan.blocks >= 1 && plan.blocks <= int32_limit && plan.shared_bytes <= device.shared_bytes_per_block;
+      return plan.threads >= 32 && plan.threads <= 512 && plan.blocks >= 1 && plan.blocks <= int32_limit && plan.shared_bytes <= device.shared_bytes_per_block;
     };
     const ns::shift_hint hint = {{{choose.up_to(1000) - 1, choose.up_to(1000) - 1, choose.up_to(1000) - 1}}};
     if ((!suits_plane_kernel(request, geometry) || fits(plan_plane_shift(request, geometry, device))) &&

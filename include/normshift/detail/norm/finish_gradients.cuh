@@ -51,9 +51,8 @@ NORMSHIFT_DEVICE void finish_sample_gradients(const norm_parameters& parameters)
   if (gradients.dscale.data != nullptr || gradients.dshift.data != nullptr) {
     sum_parts([&](int64_t index) { return static_cast<const gradient_sums<real>*>(pending.column_sums)[index]; },
               [&](int64_t sample, int64_t channel, const gradient_sums<real>& total) {
-                channel_values<T> values(parameters);
-                values.load(sample, channel);
-                const real dscale = values.gamma() * total.centred + values.beta() * total.plain;
+                const channel_values<T> values(parameters, sample, channel);
+const real dscale = values.gamma() * total.centred + values.beta() * total.plain;
                 write_if_wanted<T>(gradients.dscale, sample, channel, dscale);
                 write_if_wanted<T>(gradients.dshift, sample, channel, total.plain);
               });

@@ -11,16 +11,13 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class Pass, class Walker>
-NORMSHIFT_DEVICE auto load_column(const Pass& pass, const tile<Walker>& share, int slot) {
-  using element = typename Pass::element;
-  column_inputs<element> inputs{channel_values<element>(share.parameters)};
-  if (share.holds(slot)) {
-    const column_place place = share.place(slot);
-    inputs.channel.load(place.sample, place.channel);
-    inputs.given = pass.read_given(place);
+/// Gives each column of the tile to one thread, the same one each time.
+template <class Walker, class Body>
+NORMSHIFT_DEVICE void for_each_column(const tile<Walker>& share, Body body) {
+  NORMSHIFT_NO_UNROLL
+  for (int slot = thread_index(); slot < share.slots(); slot += block_threads()) {
+    if (share.holds(slot)) body(slot, share.place(slot));
   }
-  return inputs;
 }
 
 /// Merges the lanes of each column, then the columns of each domain. Starts and ends with a barrier.
@@ -69,20 +66,15 @@ NORMSHIFT_DEVICE void run_block(const norm_parameters& parameters, const Activat
     const pass_type pass(share, activation);
     feed_type feed(share);
 
-    // The small loads go out ahead of the rows, or they would come back behind them.
-    const auto early_inputs = load_column(pass, share, thread_index());
+    // The rows are asked for first, so that all other preparation happens while they are on their way.
     if (stages.reduces) {
       feed.start_down();
     } else if (stages.applies) {
       feed.start_up(false);
     }
-    if (first) exchange.begin_clearing();
     if (!first) sync_block();
-    if (share.holds(thread_index())) pass.prepare_column(thread_index(), early_inputs);
-    NORMSHIFT_NO_UNROLL
-    for (int slot = thread_index() + block_threads(); slot < share.slots(); slot += block_threads()) {
-      pass.prepare_column(slot, load_column(pass, share, slot));
-    }
+    for_each_column(share, [&](int slot, const column_place& place) { pass.prepare_column(slot, place); });
+    if (first) exchange.begin_clearing();
 
     if (stages.reduces) {
       if (Backward) sync_block();
@@ -96,10 +88,7 @@ NORMSHIFT_DEVICE void run_block(const norm_parameters& parameters, const Activat
     if (!stages.settles) continue;
 
     exchange.gather(share);
-    NORMSHIFT_NO_UNROLL
-    for (int slot = thread_index(); slot < share.slots(); slot += block_threads()) {
-      if (share.holds(slot)) pass.settle_column(slot, share.place(slot));
-    }
+    for_each_column(share, [&](int slot, const column_place& place) { pass.settle_column(slot, place); });
     sync_block();
     if (stages.applies) pass.apply(feed);
     exchange.release();

@@ -4,11 +4,19 @@
 #include "../plan/norm_planner.hpp"
 #include "kernel.cuh"
 
-#include <cstdlib>
-
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
-inline int norm_hints = 0;
+
+/// Measured on Hopper. Dropping inputs gains 3 to 10% while some of what is read twice can stay in L2, and loses 3%
+/// once hardly any can. Dropping outputs gains up to 6% more, but loses 8% if everything fits anyway.
+inline void choose_cache_policies(const planner_input& input, const norm_plan& plan, norm_stages& stages) {
+  const norm_problem& problem = input.problem;
+  const double l2_bytes = input.device.l2_bytes;
+  stages.drops_inputs = keeps_on_chip(problem, plan) && bytes_awaiting_second_read(input, plan) < 5 * l2_bytes;
+  stages.drops_outputs = stages.drops_inputs && tensor_bytes(problem) * problem.inputs() > 0.6 * l2_bytes;
+  stages.first_dropped_step = static_cast<int>(step_count(problem, plan)) - (stages.drops_inputs ? plan.depth : 0);
+}
+
 NORMSHIFT_BEGIN_LAUNCHERS
 
 template <class T>
@@ -54,9 +62,7 @@ runtime_result launch_plan(void (*kernel)(norm_kernel_arguments<Activation>), co
   if (plan.schedule == schedule::cluster) shape.cluster_blocks = static_cast<int>(plan.team_size());
 
   norm_stages& stages = parameters.stages;
-  stages.hints = norm_hints;
-  const bool keeps = (norm_hints & 4) != 0 && plan.schedule != schedule::two_kernels;
-  stages.first_kept_step = static_cast<int>(step_count(input.problem, plan)) - (keeps ? plan.depth : 0);
+  choose_cache_policies(input, plan, stages);
   stages.reduces = input.problem.reduces;
   stages.posts = uses_mailbox(plan);
   if (plan.schedule == schedule::two_kernels) {

@@ -44,9 +44,9 @@ struct norm_stages {
   bool applies = false;
   bool finishes = false; ///< Sums parameter gradients over the batch behind a grid barrier, to spare a kernel.
   bool has_dependent = false;
-  bool streams = false; ///< The tensors are too large for L2, so data that is done with should leave it first.
-  int hints = 0;
-  int first_kept_step = 0;
+  bool drops_inputs = false;  ///< L2 gives up an input's lines first, once they have been read for the last time.
+  bool drops_outputs = false; ///< Likewise an output's, so that they do not push out what will be read again.
+  int first_dropped_step = 0; ///< On the walk down.
 };
 
 /// The sums of each column that wait in the workspace, as [row part][sample][channel].

@@ -73,9 +73,17 @@ public:
   NORMSHIFT_DEVICE void start_down() {
     with_mode([&](auto mode) {
       constexpr bool plain = decltype(mode)::value;
-      uint32_t slot = first_slot_;
-      NORMSHIFT_NO_UNROLL
-      for (int index = 0; index < lookahead<plain>; ++index, slot += slot_bytes()) fetch_down<plain>(index, slot);
+      const cache_policy policy = make_cache_policy(parameters_.stages.first_dropped_step == 0);
+      const auto start = [&](int index) {
+        if (index < steps_) step<plain>(*this, index, first_slot_ + index * slot_bytes()).fetch(policy);
+        commit_copies();
+      };
+      if constexpr (plain) {
+        unrolled<lookahead<plain>>(start);
+      } else {
+        NORMSHIFT_NO_UNROLL
+        for (int index = 0; index < lookahead<plain>; ++index) start(index);
+      }
     });
   }
 
@@ -139,14 +147,14 @@ private:
     }
   }
 
-  NORMSHIFT_DEVICE cache_policy last_use() const { return make_cache_policy((parameters_.stages.hints & 2) != 0); }
+  NORMSHIFT_DEVICE cache_policy last_use() const { return make_cache_policy(parameters_.stages.drops_inputs); }
 
   /// What will still be in the ring for the walk up is not read from L2 again.
   template <bool Plain>
   NORMSHIFT_DEVICE void fetch_down(int index, uint32_t slot) const {
     if (index < steps_) {
       const step<Plain> ahead(*this, index, slot);
-      if (index >= parameters_.stages.first_kept_step) {
+      if (index >= parameters_.stages.first_dropped_step) {
         ahead.fetch(make_cache_policy(true));
       } else {
         ahead.fetch(make_cache_policy(false));

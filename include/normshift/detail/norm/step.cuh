@@ -34,7 +34,7 @@ public:
     if constexpr (is_packed) {
       if (is_whole())
         return store_pack(target, narrow_pack<element>(results),
-                          make_cache_policy((parameters_.stages.hints & 1) != 0));
+                          make_cache_policy(parameters_.stages.drops_outputs));
     }
     unrolled<Walker::elements>([&](int i) {
       if (is_valid(i)) target[i] = narrow<element>(results[i]);

@@ -140,7 +140,7 @@ private:
 
   /// Sets the deepest useful ring that lets this many blocks share an SM. False if there is none.
   bool fill_ring(norm_plan& plan, int blocks_per_sm) const {
-    const bool keeps = problem_.reduces && problem_.applies && plan.schedule != schedule::two_kernels;
+    const bool keeps = keeps_on_chip(problem_, plan);
     const int64_t steps = step_count(problem_, plan);
     const auto bytes_at = [&](int depth) {
       plan.depth = depth;

@@ -1,6 +1,8 @@
-// Predicts a plan's time.
+// Predicts a plan's time, as a soft maximum of four limits: DRAM, an SM's port to L2, instruction issue, and the chain
+// of waits within one tile. Only the order of the predictions matters, so they also serve other devices.
 #pragma once
 
+#include "cost_weights.hpp"
 #include "norm_candidates.hpp"
 
 #include <cmath>
@@ -8,25 +10,155 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-inline double predict_microseconds(const planner_input& input, const norm_plan& plan) {
-  const norm_problem& problem = input.problem;
-  const double steps = static_cast<double>(step_count(problem, plan));
-  const double tiles = static_cast<double>(slice_count(problem, plan)) * static_cast<double>(plan.team_size());
-  const int resident = resident_blocks(input.device, input.kernel, plan.threads(), lay_out_shared(problem, plan).bytes);
-  const double sms = input.device.sms;
-  const double waves = std::ceil(tiles / std::min(sms * resident, static_cast<double>(plan.blocks())));
-  const double inputs = problem.backward ? 2 : 1;
-  const double kept = plan.schedule == schedule::two_kernels ? 0 : plan.depth / std::max(1.0, steps);
-  const double passes = inputs + problem.outputs + (problem.reduces ? inputs * (1 - kept) * 0.8 : 0);
-  const double run = (problem.across ? plan.units : plan.lanes) * problem.pack_elements() * problem.element_bytes;
-  const double pack = problem.pack_elements() * problem.element_bytes * (1 + 16 / run + 512 / (run * run));
-  const double memory = tiles * plan.units * plan.lanes * steps * pack * passes / 2.9e6;
-  const double sm = std::ceil(tiles / sms) * plan.threads() * (steps * passes + 6) * 16 / 4e4;
-  double latency = 1.5 + steps * 0.15;
-  if (plan.schedule == schedule::cluster) latency += 0.6;
-  if (uses_mailbox(plan)) latency += 1.5 + static_cast<double>(plan.team_size()) * plan.slice_domains * 0.0005;
-  const double fixed = plan.schedule == schedule::two_kernels ? 3 : 0;
-  return fixed + std::sqrt(std::pow(std::max(memory, sm), 2) + std::pow(waves * latency, 2));
+/// How a plan's tiles fall on the SMs.
+struct tile_spread {
+  double tiles;
+  double together; ///< Tiles that are under way at once.
+  double sms;      ///< That get any.
+};
+
+inline tile_spread spread_tiles(const planner_input& input, const norm_plan& plan) {
+  const int shared_bytes = lay_out_shared(input.problem, plan).bytes;
+  const int64_t resident = std::max(1, resident_blocks(input.device, input.kernel, plan.threads(), shared_bytes));
+  int64_t sms = input.device.sms;
+  int64_t places = sms * resident;
+  if (plan.schedule == schedule::cluster && plan.team_size() > 2) {
+    // A cluster stays within a group of 16 or so SMs, and on most chips one such group is short of some.
+    constexpr int64_t group = 16;
+    const int64_t groups = std::max<int64_t>(1, sms / group);
+    const auto clusters_in = [&](int64_t group_sms) { return group_sms < plan.team_size() ? 0 : group_sms * resident / plan.team_size(); };
+    places = std::max<int64_t>(1, (groups - 1) * clusters_in(group) + clusters_in(group - 6)) * plan.team_size();
+    sms = std::min(sms, places / resident + 1);
+  }
+  const double tiles = static_cast<double>(slice_count(input.problem, plan)) * static_cast<double>(plan.team_size());
+  const int64_t together = std::min(places, plan.blocks());
+  return {tiles, static_cast<double>(together), static_cast<double>(std::min(sms, together))};
+}
+
+inline double tensor_bytes(const norm_problem& problem) {
+  const int row_bytes = problem.element_bytes * (problem.walker == walker_kind::planes ? problem.pack_elements() : 1);
+  return static_cast<double>(problem.columns) * static_cast<double>(problem.rows) * row_bytes;
+}
+
+/// The share of the inputs that is read twice.
+inline double share_read_twice(const norm_problem& problem, const norm_plan& plan) {
+  if (!problem.reduces || !problem.applies) return 0;
+  return keeps_on_chip(problem, plan) ? 1 - plan.depth / std::max(1.0, static_cast<double>(step_count(problem, plan))) : 1;
+}
+
+/// What L2 would have to hold for no second read to reach DRAM.
+inline double bytes_awaiting_second_read(const planner_input& input, const norm_plan& plan) {
+  const tile_spread spread = spread_tiles(input, plan);
+  const double under_way = plan.schedule == schedule::two_kernels ? 1 : spread.together / spread.tiles;
+  return tensor_bytes(input.problem) * input.problem.inputs() * share_read_twice(input.problem, plan) * under_way;
+}
+
+class cost_model {
+public:
+  cost_model(const planner_input& input, const norm_plan& plan, const cost_weights& weights)
+      : input_(input), problem_(input.problem), plan_(plan), weights_(weights), spread_(spread_tiles(input, plan)),
+        steps_(static_cast<double>(step_count(problem_, plan))), twice_(share_read_twice(problem_, plan)),
+        launches_(plan.schedule == schedule::two_kernels ? 2 : 1) {}
+
+  [[nodiscard]] double microseconds() const {
+    const double waves = rounded_up(spread_.tiles / spread_.together, weights_.wave_rounding);
+    const double tiles_an_sm = rounded_up(spread_.tiles / spread_.sms, weights_.sm_rounding);
+    const double warps = static_cast<double>(plan_.threads()) / warp_size;
+    const double step_bytes = plan_.units * plan_.lanes * problem_.pack_elements() * problem_.element_bytes;
+
+    const double port = tiles_an_sm * steps_ * step_bytes * tensors_moved(twice_) * waste(weights_.port_bytes_a_run) * weights_.port;
+    const double issue = tiles_an_sm * warps * (steps_ * step_instructions() + tile_instructions()) * weights_.issue;
+    const double stalls = tile_instructions() * weights_.tile_latency + exchange();
+    const double chain = waves * (stalls + steps_ * (step_instructions() * weights_.step_latency + load_latency()));
+    double sum = 0;
+    for (const double limit : {dram(), port, issue, chain}) sum += limit * limit * limit;
+
+    // Other blocks on the SM cover a part of a tile's stalls, less so when a grid keeps them all in step.
+    const double cover = plan_.schedule == schedule::grid ? weights_.grid_cover : weights_.cover;
+    const double exposed = stalls * (1 + (waves - 1) / (1 + cover * (spread_.together / spread_.sms - 1)));
+    return std::cbrt(sum) + weights_.exposed_stall * exposed + weights_.exposed_issue * issue / waves + launches();
+  }
+
+private:
+  static double rounded_up(double value, double weight) { return value + (std::ceil(value) - value) * std::min(weight, 1.0); }
+
+  [[nodiscard]] double tensors_moved(double read_again) const {
+    return problem_.inputs() * (1 + read_again) + problem_.outputs + (!problem_.backward && problem_.reads_residual ? 1 : 0);
+  }
+
+  /// Each run of neighbouring bytes costs a little extra, and more if it shares its end sectors with other blocks.
+  [[nodiscard]] double waste(double bytes_a_run) const {
+    const double access = problem_.pack_elements() * problem_.element_bytes;
+    const bool whole_rows = int64_t{plan_.units} * problem_.unit_columns() >= problem_.sample_columns;
+    const double lanes = std::min<double>(plan_.lanes, static_cast<double>(problem_.run_rows));
+    const double run = access * (problem_.across ? plan_.units * (whole_rows ? lanes : 1) : lanes);
+    const double split = (std::fmod(run, 32) != 0 ? weights_.split_sector : 0) + (std::fmod(run, 128) != 0 ? weights_.split_line : 0);
+    return 1 + bytes_a_run * (problem_.across ? 1 : weights_.plane_run) * (1 + split + weights_.short_run / run) / run;
+  }
+
+  [[nodiscard]] double dram() const {
+    const double pressure = bytes_awaiting_second_read(input_, plan_) / (input_.device.l2_bytes * weights_.useful_l2);
+    const double misses = pressure * pressure / (1 + pressure + pressure * pressure);
+    const double read_again = twice_ * (weights_.l2_hit + (1 - weights_.l2_hit) * misses);
+    return tensor_bytes(problem_) * tensors_moved(read_again) * waste(weights_.dram_bytes_a_run) * weights_.dram;
+  }
+
+  [[nodiscard]] double step_instructions() const {
+    const double walks = (problem_.reduces ? 1 : 0) + (problem_.applies ? 1 : 0);
+    const double activations = problem_.cheap_activation ? 0 : (problem_.backward ? walks : 1);
+    const double per_element = (problem_.backward ? weights_.backward_element : 4) * walks + weights_.activation * activations;
+    const double extras = problem_.walker == walker_kind::strided ? weights_.strided_step : (problem_.plain ? 0 : weights_.general_step);
+    return per_element * problem_.pack_elements() + walks * (weights_.step + extras + (problem_.ragged ? weights_.ragged_step : 0));
+  }
+
+  [[nodiscard]] double tile_instructions() const {
+    const double columns_a_thread = std::ceil(static_cast<double>(plan_.units * problem_.unit_columns()) / plan_.threads());
+    double instructions = launches_ * (weights_.tile + weights_.tile_column * columns_a_thread);
+    if (problem_.reduces) {
+      const double merge = problem_.backward ? 1 : weights_.moment_merge;
+      const double serial = std::max<double>(problem_.unit_columns(), static_cast<double>(plan_.lanes) / warp_size);
+      instructions += merge * (weights_.fold + weights_.fold_item * serial);
+    }
+    return instructions;
+  }
+
+  [[nodiscard]] double load_latency() const {
+    return weights_.load_latency * ((problem_.reduces && problem_.applies ? 1 : 0.5) + twice_) / lookahead(problem_);
+  }
+
+  [[nodiscard]] double exchange() const {
+    if (!problem_.reduces || (plan_.team_size() == 1 && launches_ == 1)) return 0;
+    const auto team = static_cast<double>(plan_.team_size());
+    const double letters = team * std::max(plan_.slice_domains, plan_.threads() / warp_size) / plan_.threads();
+    const double merge = problem_.backward ? 1 : weights_.moment_merge;
+    if (plan_.schedule == schedule::cluster) return weights_.cluster + weights_.cluster_block * team + weights_.cluster_letter * letters * merge;
+    return (launches_ == 1 ? weights_.mailbox : 0) + weights_.mailbox_level * std::log2(team) + weights_.mailbox_letter * letters * merge;
+  }
+
+  [[nodiscard]] double launches() const {
+    double time = weights_.launch + weights_.block_launch * static_cast<double>(plan_.blocks()) * launches_;
+    if (launches_ > 1) time += weights_.second_launch;
+    if (plan_.schedule == schedule::grid) time += weights_.grid_block * static_cast<double>(plan_.blocks());
+    if (problem_.column_sums) {
+      const double entries = static_cast<double>(problem_.columns) * plan_.row_parts;
+      time += (plan_.schedule == schedule::grid ? weights_.finish_in_grid : weights_.finish_kernel) + weights_.finish_entry * entries +
+              weights_.finish_depth * entries / static_cast<double>(problem_.sample_columns);
+    }
+    return time;
+  }
+
+  const planner_input& input_;
+  const norm_problem& problem_;
+  const norm_plan& plan_;
+  const cost_weights& weights_;
+  tile_spread spread_;
+  double steps_;
+  double twice_;
+  double launches_;
+};
+
+inline double predict_microseconds(const planner_input& input, const norm_plan& plan, const cost_weights& weights = {}) {
+  return cost_model(input, plan, weights).microseconds();
 }
 
 } // namespace detail

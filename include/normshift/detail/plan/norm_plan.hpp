@@ -41,6 +41,10 @@ inline int64_t step_count(const norm_problem& problem, const norm_plan& plan) {
   return ceil_div(problem.rows, int64_t{plan.lanes} * plan.row_parts);
 }
 
+inline bool keeps_on_chip(const norm_problem& problem, const norm_plan& plan) {
+  return problem.reduces && problem.applies && plan.schedule != schedule::two_kernels;
+}
+
 /// Byte offsets into a block's shared memory.
 struct shared_layout {
   int dy_ring = 0; ///< The ring of x is at 0.

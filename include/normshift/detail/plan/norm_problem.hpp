@@ -46,6 +46,8 @@ struct norm_problem {
   [[nodiscard]] int pack_elements() const { return walker == walker_kind::strided ? 1 : pack_bytes / element_bytes; }
   /// The columns of one thread.
   [[nodiscard]] int unit_columns() const { return walker == walker_kind::columns ? pack_elements() : 1; }
+  /// The tensors that both walks read.
+  [[nodiscard]] int inputs() const { return backward ? 2 + (reads_residual ? 1 : 0) : 1; }
   [[nodiscard]] int64_t domains() const { return columns / domain_columns; }
 };
 

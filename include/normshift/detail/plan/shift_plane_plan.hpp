@@ -27,7 +27,7 @@ struct shift_plane_plan {
   divisor<uint64_t> wide_plane;
   divisor<uint32_t> plane, width;
   int outer_axes[3] = {depth_axis, channel_axis, sample_axis}; ///< Innermost first.
-  divisor<uint64_t> outer_sizes[2];
+  divisor<uint32_t> outer_sizes[2];
   int steps = 1; ///< Packs a thread.
   int shared_bytes = 0;
   bool source_is_dense = false; ///< The line of planes is the source itself.
@@ -48,7 +48,7 @@ inline bool suits_plane_kernel(const shift_request& request, const shift_geometr
   const int64_t width = geometry.sizes[width_axis];
   const int64_t elements = element_count(request.source.desc);
   if (height * width < pack || height * width > int32_limit / 2 || elements % pack != 0) return false;
-  if (elements / pack / shift_plane_plan::threads >= int32_limit) return false;
+  if (std::max(elements / pack / shift_plane_plan::threads, elements / (height * width)) >= int32_limit) return false;
 
   int outer_axes[3] = {depth_axis, channel_axis, sample_axis};
   sort_by_target_stride(geometry, outer_axes);
@@ -72,13 +72,13 @@ inline shift_plane_plan plan_plane_shift(const shift_request& request, const shi
   plan.plane = make_divisor<uint32_t>(plane);
   plan.width = make_divisor<uint32_t>(geometry.sizes[width_axis]);
   sort_by_target_stride(geometry, plan.outer_axes);
-  for (int i = 0; i < 2; ++i) plan.outer_sizes[i] = make_divisor<uint64_t>(geometry.sizes[plan.outer_axes[i]]);
-  plan.source_is_dense = lies_end_to_end(geometry, geometry.source, plan.outer_axes) && shift_tune[1] == 0;
+  for (int i = 0; i < 2; ++i) plan.outer_sizes[i] = make_divisor<uint32_t>(geometry.sizes[plan.outer_axes[i]]);
+  plan.source_is_dense = lies_end_to_end(geometry, geometry.source, plan.outer_axes);
 
   // Longer stretches spread the cost of starting a block, so long as every SM still gets several.
   const int64_t fills_device = ceil_div(plan.elements, step_elements * device.sms * 6);
   const int64_t plane_a_thread = plane * shift_plane_plan::threads / step_elements;
-  plan.steps = static_cast<int>(std::min<int64_t>({4, fills_device, plane_a_thread}));
+  plan.steps = static_cast<int>(std::min<int64_t>({3, fills_device, plane_a_thread}));
   if (shift_tune[0] != 0) plan.steps = shift_tune[0];
   plan.blocks = ceil_div(plan.elements, plan.steps * step_elements);
   plan.shared_bytes = static_cast<int>((plan.steps * step_elements / plane + 2) * int64_t{sizeof(plane_move)});

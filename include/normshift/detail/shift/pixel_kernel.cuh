@@ -2,7 +2,7 @@
 // shared memory in whole packs, and each pack of the target is put together from there.
 #pragma once
 
-#include "pixel_tile.cuh"
+#include "pixel_column.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -14,6 +14,7 @@ struct pack_pieces {
   static constexpr int bytes = sizeof(bits);
   static constexpr int count = pack_bytes / bytes;
   static constexpr int per_word = count / 4;
+  static constexpr uint32_t ones = ~0U >> (32 - 8 * bytes);
 
   NORMSHIFT_DEVICE static void insert(pack_bits& pack, int piece, uint32_t value) {
     pack.words[piece / per_word] |= value << (piece % per_word * 16);
@@ -21,52 +22,41 @@ struct pack_pieces {
   NORMSHIFT_DEVICE static int element_of(int piece) { return piece * bytes / static_cast<int>(sizeof(T)); }
 };
 
-template <class T>
-NORMSHIFT_DEVICE void stage_source(const pixel_tile<T>& tile) {
-  const shift_pixel_plan& plan = tile.plan;
-  const uint32_t own_slot = shared_base_address() + static_cast<uint32_t>(tile.unit()) * pack_bytes;
-  registers<int, max_spatial_axes> origin;
-  unrolled<max_spatial_axes>([&](int axis) { origin[axis] = tile.corner[axis] - plan.halo[axis]; });
-  tile.for_each_pixel(plan.staged, origin, [&](int pixel, const box_place& place) {
-    const char* source = tile.geometry.source.base + tile.bytes_to(tile.geometry.source, origin, place);
-    if (plan.stages) {
-      copy_pack_async(own_slot + (static_cast<uint32_t>(pixel) * pack_bytes << plan.lanes_log2), source,
+/// Without staging, most of what the thread will read still lies where it writes, and can be on its way to L2.
+NORMSHIFT_DEVICE void start_reading(const char* source, const pixel_column& own) {
+  const shift_pixel_plan& plan = own.plan;
+  const uint32_t top_slot = shared_base_address() + static_cast<uint32_t>(own.slot);
+  if (own.reads && plan.stages) {
+    own.for_each_row(plan.rows.halo, [&](int row) {
+      copy_pack_async(top_slot + static_cast<uint32_t>((row - own.top) * own.row_bytes()), source + own.bytes_to(plan.source, row),
                       make_cache_policy(false));
-    } else {
-      prefetch(source);
-    }
-  });
+    });
+  } else if (own.reads) {
+    own.for_each_row(0, [&](int row) { prefetch(source + own.bytes_to(plan.source, row)); });
+  }
   commit_copies();
 }
 
-template <class Operation, class T>
-NORMSHIFT_DEVICE channel_move make_channel_move(const Operation& operation, const pixel_tile<T>& tile, int channel) {
-  const auto offset = operation.offsets(int64_t{tile.first_pack} * pack_elements<T> + channel);
-  channel_move move = {0, {}, 0, tile.plan.stages};
-  registers<int, max_spatial_axes> source_corner;
-  registers<int, max_spatial_axes> staged_steps;
-  unrolled<max_spatial_axes>([&](int axis) {
-    const auto steps = static_cast<int>(offset[axis]);
-    const int halo = tile.plan.halo[axis];
-    source_corner[axis] = tile.corner[axis] + steps;
-    staged_steps[axis] = clamped(steps, -max_box_side, max_box_side) + halo;
-    move.source_bytes += offset[axis] * tile.geometry.source.strides[depth_axis + axis] * int64_t{sizeof(T)};
-    move.staged &= tile.plan.tiles[axis].value == 1 || (steps >= -halo && steps <= halo);
-  });
-  move.kept = make_window(tile.geometry, source_corner);
-  move.staged_bytes = tile.staged_bytes(0, staged_steps);
-  return move;
+template <class Operation>
+NORMSHIFT_DEVICE channel_move make_channel_move(const Operation& operation, const shift_pixel_plan& plan, int64_t channel) {
+  const auto offset = operation.offsets(channel);
+  const auto rows = static_cast<int>(plan.transposed ? offset[2] : offset[1]);
+  const auto columns = static_cast<int>(plan.transposed ? offset[1] : offset[2]);
+  const auto within_halo = [](const pixel_axis& axis, int steps) {
+    return axis.tiles.value == 1 || (steps >= -axis.halo && steps <= axis.halo);
+  };
+  const bool staged = plan.stages && offset[0] == 0 && within_halo(plan.rows, rows) && within_halo(plan.columns, columns);
+  return {static_cast<int>(offset[0]), rows, columns, staged ? 1 : 0};
 }
 
-/// Writes each of the thread's packs as `gather(place, moved, kept)` fills it in.
-template <class Operation, class T, class Gather>
-NORMSHIFT_DEVICE void write_packs(const Operation& operation, const pixel_tile<T>& tile, Gather gather) {
-  tile.for_each_pixel(tile.plan.tile, tile.corner, [&](int /*pixel*/, const box_place& place) {
+/// Writes each of the thread's packs as `gather(row, moved, kept)` fills it in.
+template <class Operation, class Gather>
+NORMSHIFT_DEVICE void write_packs(const Operation& operation, const pixel_column& own, Gather gather) {
+  own.for_each_row(0, [&](int row) {
     pack_bits moved = {};
     pack_bits kept = {};
-    gather(place, moved, kept);
-    operation.store(tile.bytes_to(tile.geometry.target, tile.corner, place),
-                    tile.bytes_to(tile.geometry.x, tile.corner, place), moved, kept);
+    gather(row, moved, kept);
+    operation.store(own.bytes_to(own.plan.target, row), own.bytes_to(own.plan.x, row), moved, kept);
   });
 }
 
@@ -79,57 +69,69 @@ NORMSHIFT_DEVICE pack_bits rotate_words(const pack_bits& pack, int turn) {
   return rotated;
 }
 
-/// Packs lie four banks apart, so each quarter of a warp starts at a different word, and no two meet in a bank.
-template <class Operation, class T>
-NORMSHIFT_DEVICE void shift_from_shared(const Operation& operation, const pixel_tile<T>& tile,
-                                        const channel_move* own) {
-  using pieces = pack_pieces<T>;
-  const int turn = thread_index() / 8 % 4;
-  registers<box_window, pieces::count> windows;
-  registers<const char*, pieces::count> sources;
-  unrolled<pieces::count>([&](int i) {
-    const int piece = (i + turn * pieces::per_word) % pieces::count;
-    const channel_move& move = own[pieces::element_of(piece)];
-    windows[i] = move.kept;
-    sources[i] = shared_memory() + (move.staged_bytes + tile.unit() * pack_bytes + piece * pieces::bytes);
-  });
-  write_packs(operation, tile, [&](const box_place& place, pack_bits& moved, pack_bits& kept) {
-    const int pixel_bytes = tile.staged_bytes(place.sample, place.along);
+/// Where each piece of a thread's packs comes from in the staged tile. Packs lie four banks apart, so each quarter of
+/// a warp starts at a different word, and no two threads meet in a bank.
+template <class T>
+class staged_gather {
+public:
+  NORMSHIFT_DEVICE staged_gather(const pixel_column& own, const channel_move* moves) : own_(own) {
     unrolled<pieces::count>([&](int i) {
-      const bool inside = contains(windows[i], place.packed());
-      pieces::insert(moved, i, inside ? *reinterpret_cast<const typename pieces::bits*>(sources[i] + pixel_bytes) : 0);
-      pieces::insert(kept, i, inside ? typename pieces::bits(~0U) : 0);
+      const int piece = (i + turn() * pieces::per_word) % pieces::count;
+      const channel_move move = moves[pieces::element_of(piece)];
+      const int steps = move.staged != 0 ? move.rows * static_cast<int>(own.plan.staged_columns.value) + move.columns : 0;
+      rows_[i] = own.rows_moved(move);
+      slots_[i] = own.slot + steps * own.pixel_bytes() + piece * pieces::bytes;
+      reaches_ &= move.staged != 0;
     });
-    moved = rotate_words(moved, turn);
-    kept = rotate_words(kept, turn);
-  });
-}
+  }
+
+  NORMSHIFT_DEVICE bool reaches_all() const { return reaches_; }
+
+  NORMSHIFT_DEVICE void operator()(int row, pack_bits& moved, pack_bits& kept) const {
+    const char* const line = shared_memory() + (row - own_.top) * own_.row_bytes();
+    unrolled<pieces::count>([&](int i) {
+      const bool inside = is_index(row + rows_[i], own_.plan.rows.size);
+      pieces::insert(moved, i, inside ? *reinterpret_cast<const typename pieces::bits*>(line + slots_[i]) : 0);
+      pieces::insert(kept, i, inside ? pieces::ones : 0);
+    });
+    moved = rotate_words(moved, turn());
+    kept = rotate_words(kept, turn());
+  }
+
+private:
+  using pieces = pack_pieces<T>;
+  NORMSHIFT_DEVICE static int turn() { return thread_index() >> 3 & 3; }
+
+  const pixel_column& own_;
+  registers<int, pieces::count> rows_;
+  registers<int, pieces::count> slots_;
+  bool reaches_ = true;
+};
 
 /// For a pack whose channels move together, and for channels that the halo does not reach.
-template <class Operation, class T>
-NORMSHIFT_DEVICE void shift_from_global(const Operation& operation, const pixel_tile<T>& tile,
-                                        const channel_move* own) {
-  using pieces = pack_pieces<T>;
-  const channel_move first = own[0];
+template <class Operation>
+NORMSHIFT_DEVICE void shift_from_global(const Operation& operation, const pixel_column& own, const channel_move* moves) {
+  using pieces = pack_pieces<typename Operation::element>;
+  const char* const source = operation.geometry.source.base;
+  const channel_move first = moves[0];
   bool together = true;
-  unrolled<pack_elements<T>>([&](int i) {
-    together &= own[i].source_bytes == first.source_bytes && own[i].kept.above == first.kept.above &&
-                own[i].kept.below == first.kept.below;
+  unrolled<pack_elements<typename Operation::element>>([&](int i) {
+    together &= moves[i].depth == first.depth && moves[i].rows == first.rows && moves[i].columns == first.columns;
   });
-  write_packs(operation, tile, [&](const box_place& place, pack_bits& moved, pack_bits& kept) {
-    const char* source = tile.geometry.source.base + tile.bytes_to(tile.geometry.source, tile.corner, place);
-    if (together) {
-      if (!contains(first.kept, place.packed())) return;
-      moved = load_pack(source + first.source_bytes);
+  if (together) {
+    return write_packs(operation, own, [&](int row, pack_bits& moved, pack_bits& kept) {
+      if (!is_index(row + own.rows_moved(first), own.plan.rows.size)) return;
+      moved = load_pack(source + own.bytes_to(own.plan.source, row, first));
       kept = {{~0U, ~0U, ~0U, ~0U}};
-      return;
-    }
+    });
+  }
+  write_packs(operation, own, [&](int row, pack_bits& moved, pack_bits& kept) {
     unrolled<pieces::count>([&](int i) {
-      const channel_move& move = own[pieces::element_of(i)];
-      const bool inside = contains(move.kept, place.packed());
-      pieces::insert(moved, i,
-                     inside ? reinterpret_cast<const typename pieces::bits*>(source + move.source_bytes)[i] : 0);
-      pieces::insert(kept, i, inside ? typename pieces::bits(~0U) : 0);
+      const channel_move move = moves[pieces::element_of(i)];
+      const bool inside = is_index(row + own.rows_moved(move), own.plan.rows.size);
+      const uint64_t bytes = own.bytes_to(own.plan.source, row, move);
+      pieces::insert(moved, i, inside ? reinterpret_cast<const typename pieces::bits*>(source + bytes)[i] : 0);
+      pieces::insert(kept, i, inside ? pieces::ones : 0);
     });
   });
 }
@@ -141,24 +143,24 @@ NORMSHIFT_KERNEL(2 * max_pixel_threads)
 void shift_pixel_kernel(const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Operation, shift_pixel_plan> arguments) {
   using element = typename Operation::element;
   const Operation& operation = arguments.operation;
-  const pixel_tile<element> tile(operation.geometry, arguments.plan);
-  stage_source(tile);
+  const pixel_column own(arguments.plan);
+  start_reading(operation.geometry.source.base, own);
 
+  // The pattern is asked, and each thread gets ready, while the pixels are on their way.
   auto* const moves = reinterpret_cast<channel_move*>(shared_memory() + arguments.plan.moves_offset);
-  if (thread_index() < tile.packs * pack_elements<element>)
-    moves[thread_index()] = make_channel_move(operation, tile, thread_index());
-  wait_for_copies<0>();
-  sync_block();
-  if (tile.unit() >= tile.packs) return;
-
-  const channel_move* own = moves + tile.unit() * pack_elements<element>;
-  bool staged = true;
-  unrolled<pack_elements<element>>([&](int i) { staged &= own[i].staged; });
-  if (staged) {
-    shift_from_shared(operation, tile, own);
-  } else {
-    shift_from_global(operation, tile, own);
+  NORMSHIFT_NO_UNROLL
+  for (int channel = thread_index(); channel < own.packs * pack_elements<element>; channel += block_threads()) {
+    moves[channel] = make_channel_move(operation, arguments.plan, int64_t{own.first_pack} * pack_elements<element> + channel);
   }
+  sync_block();
+  const channel_move* const own_moves = moves + (own.reads ? own.unit : 0) * pack_elements<element>;
+  if (arguments.plan.stages) {
+    const staged_gather<element> gather(own, own_moves);
+    wait_for_copies<0>();
+    sync_block();
+    if (own.writes && gather.reaches_all()) return write_packs(operation, own, gather);
+  }
+  if (own.writes) shift_from_global(operation, own, own_moves);
 }
 
 NORMSHIFT_END_LAUNCHERS

@@ -51,29 +51,29 @@ NORMSHIFT_DEVICE pack_bits load_unaligned(const char* base, int64_t index, uint3
 }
 
 template <class Operation>
-NORMSHIFT_DEVICE plane_move make_plane_move(const Operation& operation, const shift_plane_plan& plan, int64_t plane) {
+NORMSHIFT_DEVICE plane_move make_plane_move(const Operation& operation, const shift_plane_plan& plan, int plane) {
   using element = typename Operation::element;
   const shift_geometry& geometry = operation.geometry;
-  const division<int64_t> inner = divide(plane, plan.outer_sizes[0]);
-  const division<int64_t> outer = divide(inner.quotient, plan.outer_sizes[1]);
+  const division<int> inner = divide(plane, plan.outer_sizes[0]);
+  const division<int> outer = divide(inner.quotient, plan.outer_sizes[1]);
   const auto along = [&](int axis) {
     if (plan.outer_axes[0] == axis) return inner.remainder;
     return plan.outer_axes[1] == axis ? outer.remainder : outer.quotient;
   };
-  const auto start_in = [&](const shift_tensor& tensor, int64_t depth) {
+  const auto start_in = [&](const shift_tensor& tensor, int depth) {
     return along(sample_axis) * tensor.strides[sample_axis] + along(channel_axis) * tensor.strides[channel_axis] +
            depth * tensor.strides[depth_axis];
   };
 
   const auto offset = operation.offsets(along(channel_axis));
-  const int64_t depth = along(depth_axis);
+  const int depth = along(depth_axis);
   const int64_t source_depth = depth + offset[0];
   const auto width = static_cast<int>(plan.width.value);
   const auto size = static_cast<int>(plan.plane.value);
   const int rows = static_cast<int>(offset[1]) * width;
   const auto columns = static_cast<int>(offset[2]);
   plane_move move;
-  move.source = start_in(geometry.source, source_depth) + rows + columns;
+  move.source = start_in(geometry.source, depth) + offset[0] * geometry.source.strides[depth_axis] + (rows + columns);
   move.target = start_in(geometry.target, depth);
   move.x = Operation::only_moves ? 0 : start_in(geometry.x, depth);
   move.first_kept = larger(0, -rows);
@@ -150,7 +150,7 @@ void shift_plane_kernel(const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Ope
   NORMSHIFT_NO_UNROLL
   for (int plane = thread_index(); plane <= quotient(skipped + length - 1, plan.plane);
        plane += shift_plane_plan::threads) {
-    moves[plane] = make_plane_move(arguments.operation, plan, first.quotient + plane);
+    moves[plane] = make_plane_move(arguments.operation, plan, static_cast<int>(first.quotient) + plane);
   }
   sync_block();
 

@@ -1,0 +1,94 @@
+// What a repeated call costs the host, beside the same number of launches of an empty kernel with no arguments.
+#include "../tests/harness/device.hpp"
+#include "../tests/harness/graph.hpp"
+
+#include <normshift/group_norm.cuh>
+
+#include <benchmark/benchmark.h>
+
+#include <chrono>
+#include <iostream>
+
+namespace {
+
+namespace ns = normshift;
+
+__global__ void empty_kernel() {}
+
+/// Short enough that the launch queue never fills.
+template <class Call>
+double seconds_a_call(cudaStream_t stream, Call call) {
+  constexpr int burst = 100;
+  harness::synchronize(stream);
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < burst; ++i) call();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / burst;
+}
+
+template <class Call>
+std::size_t count_launches(cudaStream_t stream, Call call) {
+  cudaGraph_t graph = nullptr;
+  std::size_t nodes = 0;
+  harness::check_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  call();
+  harness::check_cuda(cudaStreamEndCapture(stream, &graph));
+  harness::check_cuda(cudaGraphGetNodes(graph, nullptr, &nodes));
+  harness::check_cuda(cudaGraphDestroy(graph));
+  return nodes;
+}
+
+void group_norm(benchmark::State& state, bool backward, std::int64_t side) {
+  const ns::tensor_desc desc = ns::make_desc<ns::channels_last>({2, 1280, side, side});
+  constexpr std::size_t part = std::size_t{2} * 1280 * 64 * 64;
+  const harness::device_memory memory = harness::allocate(8 * part * sizeof(__half));
+  harness::fill_bytes(memory.get(), 0, 8 * part * sizeof(__half));
+  const auto array = [&](std::size_t index) { return reinterpret_cast<__half*>(memory.get()) + index * part; };
+  ns::group_norm_forward_args<__half> forward_args;
+  ns::group_norm_backward_args<__half> backward_args;
+  forward_args.x = backward_args.x = backward_args.dy = {array(0), desc};
+  forward_args.y = backward_args.dx = {array(1), desc};
+  forward_args.groups = backward_args.groups = 32;
+  forward_args.gamma = backward_args.gamma = array(2);
+  backward_args.mean = forward_args.mean = reinterpret_cast<float*>(array(3));
+  backward_args.rstd = forward_args.rstd = reinterpret_cast<float*>(array(4));
+  backward_args.dgamma = array(5);
+  const ns::workspace workspace = {array(6), ns::workspace_bytes(backward_args)};
+
+  const harness::owned_stream stream = harness::make_stream();
+  const auto call = [&] {
+    const ns::status result = backward ? ns::group_norm_backward<ns::channels_last>(backward_args, workspace, stream.get())
+                                       : ns::group_norm_forward<ns::channels_last>(forward_args, workspace, stream.get());
+    if (!result.ok()) throw std::runtime_error(result.message());
+  };
+  const std::size_t launches = count_launches(stream.get(), call);
+  const auto bare = [&] {
+    for (std::size_t i = 0; i < launches; ++i) empty_kernel<<<1, 32, 0, stream.get()>>>();
+  };
+  std::vector<double> extra;
+  while (state.KeepRunning()) {
+    const double ours = seconds_a_call(stream.get(), call);
+    extra.push_back(ours - seconds_a_call(stream.get(), bare));
+    state.SetIterationTime(ours);
+  }
+  std::sort(extra.begin(), extra.end());
+  state.counters["launches"] = static_cast<double>(launches);
+  state.counters["median_extra_us"] = 1e6 * extra[extra.size() / 2];
+}
+
+} // namespace
+
+int main(int count, char** arguments) {
+  try {
+    benchmark::Initialize(&count, arguments);
+    for (const bool backward : {false, true}) {
+      for (const int side : {8, 64}) {
+        const std::string name = "group_norm/2x1280x" + std::to_string(side) + 'x' + std::to_string(side) + (backward ? "/backward" : "/forward");
+        benchmark::RegisterBenchmark(name.c_str(), group_norm, backward, side)->UseManualTime()->Iterations(51)->Unit(benchmark::kMicrosecond);
+      }
+    }
+    benchmark::RunSpecifiedBenchmarks();
+  } catch (const std::exception& error) {
+    std::cerr << "normshift_host_overhead: " << error.what() << '\n';
+    return 2;
+  }
+}

@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# Everything that needs a GPU: run_suite.sh FOLDER, where FOLDER holds gpu_tests and its two builds from old PTX.
+# The parts run side by side, and each leaves its log in $LOGS, or in FOLDER.
+set -u
+programs=$1
+logs=${LOGS:-$programs}
+parts=()
+
+start() {
+  local name=$1
+  shift
+  "$@" --reporter compact >"$logs/$name.log" 2>&1 &
+  parts+=("$name:$!")
+}
+
+start first_call_captured "$programs/gpu_tests" "[capture]"
+start cases "$programs/gpu_tests" "~[random]~[large]~[huge]"
+start random "$programs/gpu_tests" "[random]"
+start huge "$programs/gpu_tests" "[huge]"
+start large "$programs/gpu_tests" "[large]"
+for tool in memcheck racecheck initcheck synccheck; do
+  start $tool compute-sanitizer --tool $tool --error-exitcode 1 "$programs/gpu_tests" "[schedules]"
+done
+for ptx in 75 80; do
+  start compute_$ptx env NORMSHIFT_RANDOM_CASES=200 "$programs/gpu_tests_compute_$ptx" "[schedules],[capture],[random]"
+done
+
+failures=0
+for part in "${parts[@]}"; do
+  wait "${part#*:}"
+  case $? in
+    0) verdict=passed ;;
+    4) verdict=skipped ;;
+    *) verdict=FAILED failures=$((failures + 1)) ;;
+  esac
+  printf '%-20s %-8s %s\n' "${part%:*}" $verdict "$(grep -hE '^(All tests|test cases)|SUMMARY' "$logs/${part%:*}.log" | paste -sd' ')"
+done
+exit $((failures > 0))
