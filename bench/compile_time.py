@@ -10,7 +10,7 @@ INCLUDE = Path(__file__).resolve().parents[1] / "include"
 CALLS = """
 #include <normshift/group_norm.cuh>
 namespace ns = normshift;
-bool step(const ns::group_norm_forward_args<__half>& f, const ns::group_norm_backward_args<__half>& b, ns::workspace w) {
+bool step(ns::group_norm_forward_args<__half> f, ns::group_norm_backward_args<__half> b, ns::workspace w) {
   return ns::group_norm_forward<ns::LAYOUT>(f, ns::silu{}, w, nullptr).ok() &&
          ns::group_norm_backward<ns::LAYOUT>(b, ns::silu{}, w, nullptr).ok();
 }
@@ -24,7 +24,9 @@ def cpu_seconds(source: str) -> float:
         Path(folder, "unit.cu").write_text(source)
         for _ in range(3):
             before = resource.getrusage(resource.RUSAGE_CHILDREN)
-            subprocess.run(["nvcc", "-std=c++17", "-O3", "-arch=sm_90", f"-I{INCLUDE}", "-c", "unit.cu"], cwd=folder, check=True)
+            subprocess.run(
+                ["nvcc", "-std=c++17", "-O3", "-arch=sm_90", f"-I{INCLUDE}", "-c", "unit.cu"], cwd=folder, check=True
+            )
             after = resource.getrusage(resource.RUSAGE_CHILDREN)
             times.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
     return min(times)

@@ -13,7 +13,8 @@ namespace bench {
 double time_cudnn(const fixture& workbench, bool backward, int replays) {
   using harness::activation;
   const workload& job = workbench.job();
-  const bool known = job.activation == activation::identity || job.activation == activation::relu || job.activation == activation::silu;
+  const bool known = job.activation == activation::identity || job.activation == activation::relu ||
+                     job.activation == activation::silu;
   if (!job.is_batch_norm() || job.misalignment != 0 || !known) return std::nan("");
 
   const std::vector<buffers>& sets = workbench.sets();
@@ -24,7 +25,8 @@ double time_cudnn(const fixture& workbench, bool backward, int replays) {
     return cudnn.forward(std::get<harness::batch_forward>(call.args), set, stream);
   };
   const launcher run_backward = [&](std::size_t set, cudaStream_t stream) {
-    return cudnn.backward(std::get<harness::batch_backward>(make_norm_call(job, sets[set], true).args), sets[set].y, set, stream);
+    return cudnn.backward(std::get<harness::batch_backward>(make_norm_call(job, sets[set], true).args), sets[set].y,
+                          set, stream);
   };
 
   // cuDNN loads its kernels at their first use, which a capture would not allow.

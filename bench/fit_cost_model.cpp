@@ -30,10 +30,17 @@ struct timed_workload {
 
 norm_plan parse_plan(const std::string& text) {
   constexpr std::array<std::string_view, 5> schedules = {"automatic", "two_kernels", "block", "cluster", "grid"};
-  const auto schedule = std::find(schedules.begin(), schedules.end(), text.substr(0, text.find(' '))) - schedules.begin();
+  const auto schedule =
+      std::find(schedules.begin(), schedules.end(), text.substr(0, text.find(' '))) - schedules.begin();
   const auto field = [&](const char* name) { return plan_field(text, name); };
-  return {static_cast<ns::schedule>(schedule), field("domains"), field("column_parts"), field("row_parts"),
-          field("units"), field("lanes"), field("teams"), field("depth")};
+  return {static_cast<ns::schedule>(schedule),
+          field("domains"),
+          field("column_parts"),
+          field("row_parts"),
+          field("units"),
+          field("lanes"),
+          field("teams"),
+          field("depth")};
 }
 
 std::vector<timed_workload> read_sweep(const std::string& path) {
@@ -43,7 +50,8 @@ std::vector<timed_workload> read_sweep(const std::string& path) {
     if (row.at("variant") == "0") {
       const workload job = parse_workload(row, "");
       const int registers = plan_field(row.at("plan"), "registers");
-      sweep.push_back({job.name + '/' + row.at("pass"), planner_view(job, row.at("pass") == "backward", registers), {}});
+      sweep.push_back(
+          {job.name + '/' + row.at("pass"), planner_view(job, row.at("pass") == "backward", registers), {}});
     }
     sweep.back().plans.push_back({parse_plan(row.at("plan")), std::stod(row.at("normshift_us"))});
     sweep.back().best = std::min(sweep.back().best, sweep.back().plans.back().microseconds);
@@ -67,14 +75,17 @@ std::vector<double> residuals(const std::vector<timed_workload>& sweep, const ve
     const std::size_t first = errors.size();
     double shared_error = 0;
     double total_importance = 0;
-    const auto importance = [&](const timed_plan& timed) { return std::max(0.15, std::pow(job.best / timed.microseconds, 4)); };
+    const auto importance = [&](const timed_plan& timed) {
+      return std::max(0.15, std::pow(job.best / timed.microseconds, 4));
+    };
     for (const timed_plan& timed : job.plans) {
       errors.push_back(std::log(predict_microseconds(job.input, timed.plan, weights) / timed.microseconds));
       shared_error += errors.back() * importance(timed);
       total_importance += importance(timed);
     }
     for (std::size_t i = 0; i < job.plans.size(); ++i) {
-      errors[first + i] = (errors[first + i] - 0.8 * shared_error / total_importance) * std::sqrt(importance(job.plans[i]));
+      errors[first + i] =
+          (errors[first + i] - 0.8 * shared_error / total_importance) * std::sqrt(importance(job.plans[i]));
     }
   }
   // A weight that the data says little about stays near where it was.
@@ -82,14 +93,17 @@ std::vector<double> residuals(const std::vector<timed_workload>& sweep, const ve
   return errors;
 }
 
-double dot(const std::vector<double>& a, const std::vector<double>& b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); }
+double dot(const std::vector<double>& a, const std::vector<double>& b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
 
 /// For a positive definite matrix.
 vector solve(std::array<vector, weight_count> matrix, vector right) {
   for (std::size_t pivot = 0; pivot < weight_count; ++pivot) {
     for (std::size_t row = 0; row < weight_count; ++row) {
       const double factor = row == pivot ? 0 : matrix[row][pivot] / matrix[pivot][pivot];
-      for (std::size_t column = 0; column < weight_count; ++column) matrix[row][column] -= factor * matrix[pivot][column];
+      for (std::size_t column = 0; column < weight_count; ++column)
+        matrix[row][column] -= factor * matrix[pivot][column];
       right[row] -= factor * right[pivot];
     }
   }
@@ -119,7 +133,8 @@ cost_weights fit(const std::vector<timed_workload>& sweep) {
       std::array<vector, weight_count> matrix = {};
       vector gradient = {};
       for (std::size_t i = 0; i < weight_count; ++i) {
-        for (std::size_t j = 0; j < weight_count; ++j) matrix[i][j] = dot(slopes[i], slopes[j]) + (i == j ? damping : 0);
+        for (std::size_t j = 0; j < weight_count; ++j)
+          matrix[i][j] = dot(slopes[i], slopes[j]) + (i == j ? damping : 0);
         gradient[i] = dot(slopes[i], errors);
       }
       vector next = solve(matrix, gradient);
@@ -139,9 +154,10 @@ void judge(const char* title, const std::vector<timed_workload>& sweep, const co
   double total = 0;
   double worst = 1;
   for (const timed_workload& job : sweep) {
-    const auto picked = std::min_element(job.plans.begin(), job.plans.end(), [&](const timed_plan& a, const timed_plan& b) {
-      return predict_microseconds(job.input, a.plan, weights) < predict_microseconds(job.input, b.plan, weights);
-    });
+    const auto picked =
+        std::min_element(job.plans.begin(), job.plans.end(), [&](const timed_plan& a, const timed_plan& b) {
+          return predict_microseconds(job.input, a.plan, weights) < predict_microseconds(job.input, b.plan, weights);
+        });
     const double ratio = picked->microseconds / job.best;
     total += ratio;
     worst = std::max(worst, ratio);
@@ -150,8 +166,8 @@ void judge(const char* title, const std::vector<timed_workload>& sweep, const co
     print_plan(job.input, picked->plan, text.data(), text.size());
     std::printf("  %.2f %s: %s\n", ratio, job.name.c_str(), text.data());
   }
-  std::printf("%s: over %zu workloads the pick is %.1f%% from the best on average, and %.0f%% at worst\n", title, sweep.size(),
-              100 * (total / static_cast<double>(sweep.size()) - 1), 100 * (worst - 1));
+  std::printf("%s: over %zu workloads the pick is %.1f%% from the best on average, and %.0f%% at worst\n", title,
+              sweep.size(), 100 * (total / static_cast<double>(sweep.size()) - 1), 100 * (worst - 1));
 }
 
 } // namespace

@@ -45,8 +45,8 @@ std::vector<array_spec> arrays_of(const workload& job) {
       {&buffers::running_var, job.is_batch_norm(), statistic, job.domains(), 1, 1},
       {&buffers::embedding, embeds, job.element, embedding, 0, 1},
       {&buffers::dembedding, embeds, job.element, embedding, 0, 0},
-      {&buffers::mask, job.uses_mask(), dtype::f32, static_cast<int64_t>(harness::relu_mask_bytes(job.element, job.desc) / 4), 0,
-       0},
+      {&buffers::mask, job.uses_mask(), dtype::f32,
+       static_cast<int64_t>(harness::relu_mask_bytes(job.element, job.desc) / 4), 0, 0},
   };
 }
 

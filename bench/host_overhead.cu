@@ -56,8 +56,9 @@ void group_norm(benchmark::State& state, bool backward, std::int64_t side) {
 
   const harness::owned_stream stream = harness::make_stream();
   const auto call = [&] {
-    const ns::status result = backward ? ns::group_norm_backward<ns::channels_last>(backward_args, workspace, stream.get())
-                                       : ns::group_norm_forward<ns::channels_last>(forward_args, workspace, stream.get());
+    const ns::status result = backward
+                                  ? ns::group_norm_backward<ns::channels_last>(backward_args, workspace, stream.get())
+                                  : ns::group_norm_forward<ns::channels_last>(forward_args, workspace, stream.get());
     if (!result.ok()) throw std::runtime_error(result.message());
   };
   const std::size_t launches = count_launches(stream.get(), call);
@@ -82,8 +83,12 @@ int main(int count, char** arguments) {
     benchmark::Initialize(&count, arguments);
     for (const bool backward : {false, true}) {
       for (const int side : {8, 64}) {
-        const std::string name = "group_norm/2x1280x" + std::to_string(side) + 'x' + std::to_string(side) + (backward ? "/backward" : "/forward");
-        benchmark::RegisterBenchmark(name.c_str(), group_norm, backward, side)->UseManualTime()->Iterations(51)->Unit(benchmark::kMicrosecond);
+        const std::string name = "group_norm/2x1280x" + std::to_string(side) + 'x' + std::to_string(side) +
+                                 (backward ? "/backward" : "/forward");
+        benchmark::RegisterBenchmark(name.c_str(), group_norm, backward, side)
+            ->UseManualTime()
+            ->Iterations(51)
+            ->Unit(benchmark::kMicrosecond);
       }
     }
     benchmark::RunSpecifiedBenchmarks();

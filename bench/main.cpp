@@ -82,6 +82,7 @@ private:
 int run(const flags& chosen) {
   const csv_table table = read_csv(chosen.workloads);
   std::vector<workload> jobs;
+  jobs.reserve(table.rows.size());
   for (std::size_t i = 0; i < table.rows.size(); ++i) jobs.push_back(parse_workload(table.rows[i], table.lines[i]));
   if (!harness::device_present()) throw std::runtime_error("no CUDA GPU was found");
 

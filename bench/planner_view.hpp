@@ -23,8 +23,9 @@ inline ns::detail::planner_input planner_view(const workload& job, bool backward
   if (job.residual) set.residual = set.dresidual = tensor;
   if (job.uses_mask()) set.mask = tensor;
 
-  ns::detail::norm_request request = std::visit(
-      [](const auto& args) { return ns::detail::lower(harness::retype<float, float>(args)); }, make_norm_call(job, set, backward).args);
+  ns::detail::norm_request request =
+      std::visit([](const auto& args) { return ns::detail::lower(harness::retype<float, float>(args)); },
+                 make_norm_call(job, set, backward).args);
   request.element_bytes = static_cast<int>(size_of(job.element));
   request.relu = job.activation == harness::activation::relu;
   request.identity = job.activation == harness::activation::identity;

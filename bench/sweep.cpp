@@ -6,7 +6,13 @@
 #include <algorithm>
 #include <random>
 
-namespace normshift { inline namespace v0_1_0 { namespace detail { extern int shift_tune[8]; } } }
+namespace normshift {
+inline namespace v0_1_0 {
+namespace detail {
+extern int shift_tune[8];
+}
+} // namespace v0_1_0
+} // namespace normshift
 
 namespace bench {
 namespace {
@@ -55,8 +61,29 @@ void sweep_plans(const workload& job, std::size_t most_plans, std::ostream& csv)
       csv << '\n';
     };
     go();
-    if (job.desc.strides[1] != 1) { for (int s : {1, 2, 3, 4}) { t[0] = s; go(); } }
-    else for (int c : {4, 8}) for (int h : {4, 8, 16}) for (int p : {4, 8, 16}) for (int th : {128, 256, 512}) { t[2] = c; t[3] = h; t[4] = p; t[5] = th; go(); }
+    if (job.desc.strides[1] != 1) {
+      for (int s : {1, 2, 3, 4}) {
+        t[0] = s;
+        go();
+      }
+    } else if (job.op == op::temporal_shift) {
+      for (int c : {4, 8, 16, 32})
+        for (int p : {4, 8, 16})
+          for (int th : {128, 512})
+            for (int n : {0, 1}) {
+              t[2] = c;
+              t[4] = p;
+              t[5] = th;
+              t[6] = n;
+              go();
+            }
+    } else
+      for (int c : {2, 4, 8})
+        for (int h : {150, 220, 300, 440}) {
+          t[2] = c;
+          t[3] = h;
+          go();
+        }
     std::fill(t, t + 8, 0);
     return;
   }

@@ -46,7 +46,10 @@ def make_norm(row: Row) -> tuple[Layer, list[Tensor]]:
     is_group = row["op"] == "group_norm"
     dtype = DTYPES[row["dtype"]] if is_group or row["dtype"] == "f64" else torch.float32
     gamma, beta, mean, variance = (torch.rand(int(row["c"]), device="cuda", dtype=dtype) for _ in range(4))
-    activations: dict[str, Layer] = {"identity": lambda z: z, "gelu_tanh": lambda z: functional.gelu(z, approximate="tanh")}
+    activations: dict[str, Layer] = {
+        "identity": lambda z: z,
+        "gelu_tanh": lambda z: functional.gelu(z, approximate="tanh"),
+    }
     activation: Layer = activations.get(row["activation"]) or getattr(functional, row["activation"])
     groups, training = int(row["groups"] or 0), row["op"] == "batch_norm"
 

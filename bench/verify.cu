@@ -133,8 +133,8 @@ public:
     if (job_.is_shift()) {
       launch(backward);
       const bool exact = job_.activation == harness::activation::identity;
-      return require_within("the shifted tensor", sum_planes(quantity::shift_error, backward),
-                            exact ? 0 : allowed(backward));
+      require_within("the shifted tensor", sum_planes(quantity::shift_error, backward), exact ? 0 : allowed(backward));
+      return;
     }
     find_forward_terms();
     launch(false);
@@ -237,6 +237,7 @@ private:
       exact[plane % channels()] += sums[plane].*field * modulation_[plane];
     const std::vector<double> values = download(job_.parameter(), got, job_.channels());
     std::vector<triple> errors;
+    errors.reserve(channels());
     for (std::size_t c = 0; c < channels(); ++c) {
       errors.push_back({std::pow(values[c] - exact[c], 2), std::pow(round_to(job_.parameter(), exact[c]) - exact[c], 2),
                         exact[c] * exact[c]});

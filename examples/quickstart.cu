@@ -35,7 +35,8 @@ exact_results reference(const std::vector<__half>& x, const std::vector<__half>&
     };
     double mean = 0, variance = 0, plain = 0, weighted = 0;
     for_each_element([&](std::size_t, std::size_t, double value) { mean += value / count; });
-    for_each_element([&](std::size_t, std::size_t, double value) { variance += (value - mean) * (value - mean) / count; });
+    for_each_element(
+        [&](std::size_t, std::size_t, double value) { variance += (value - mean) * (value - mean) / count; });
     const double rstd = 1 / std::sqrt(variance + 1e-5);
     for_each_element([&](std::size_t i, std::size_t c, double value) {
       const double normalised = (value - mean) * rstd;
@@ -110,16 +111,22 @@ int main() {
 
   const device_array<char> scratch(std::max(ns::workspace_bytes(forward), ns::workspace_bytes(backward)));
   const ns::workspace workspace = {scratch.data(), scratch.size()};
-  const auto run_forward = [&] { return ns::group_norm_forward<ns::channels_last>(forward, ns::silu{}, workspace, stream); };
-  const auto run_backward = [&] { return ns::group_norm_backward<ns::channels_last>(backward, ns::silu{}, workspace, stream); };
+  const auto run_forward = [&] {
+    return ns::group_norm_forward<ns::channels_last>(forward, ns::silu{}, workspace, stream);
+  };
+  const auto run_backward = [&] {
+    return ns::group_norm_backward<ns::channels_last>(backward, ns::silu{}, workspace, stream);
+  };
   check(run_forward());
   check(run_backward());
   check(cudaStreamSynchronize(stream));
 
   const exact_results exact = reference(x.to_host(), dy.to_host(), gamma.to_host(), beta.to_host());
-  const double errors[] = {example::relative_error(y.to_host(), exact.y), example::relative_error(dx.to_host(), exact.dx),
-                           example::relative_error(dgamma.to_host(), exact.dgamma), example::relative_error(dbeta.to_host(), exact.dbeta)};
-  std::printf("relative error against float64: y %.1e, dx %.1e, dgamma %.1e, dbeta %.1e\n", errors[0], errors[1], errors[2], errors[3]);
+  const double errors[] = {
+      example::relative_error(y.to_host(), exact.y), example::relative_error(dx.to_host(), exact.dx),
+      example::relative_error(dgamma.to_host(), exact.dgamma), example::relative_error(dbeta.to_host(), exact.dbeta)};
+  std::printf("relative error against float64: y %.1e, dx %.1e, dgamma %.1e, dbeta %.1e\n", errors[0], errors[1],
+              errors[2], errors[3]);
   std::puts("(rounding the exact result to fp16 gives 2.1e-04)");
   example::require(errors[0] < 3e-4 && errors[1] < 3e-4 && errors[2] < 1e-5 && errors[3] < 1e-5, "the result is wrong");
   report_speed("forward", 2, stream, run_forward);

@@ -36,7 +36,8 @@ struct shard {
     backward.dx = {dx.data(), desc};
     backward.mean = forward.mean = mean.data();
     backward.rstd = forward.rstd = rstd.data();
-    // Other kernels, here NCCL's, may be waiting for this GPU. A grid that needs all of it should not queue behind them.
+    // Other kernels, here NCCL's, may be waiting for this GPU. A grid that needs all of it should not queue behind
+    // them.
     forward.options.allow_grid_barrier = backward.options.allow_grid_barrier = false;
     scratch = device_array<char>(std::max(ns::workspace_bytes(forward), ns::workspace_bytes(backward)));
   }
@@ -76,10 +77,12 @@ void run_synchronised(const std::vector<shard>& shards) {
     merge.rstd = own.rstd.data();
     check(ns::merge_moments(merge, nullptr));
     check(ns::batch_norm_apply<ns::channels_last>(own.forward, ns::relu{}, nullptr));
-    check(ns::batch_norm_backward_reduce<ns::channels_last>(own.backward, own.sums.data(), ns::relu{}, own.workspace(), nullptr));
+    check(ns::batch_norm_backward_reduce<ns::channels_last>(own.backward, own.sums.data(), ns::relu{}, own.workspace(),
+                                                            nullptr));
   });
   together([](const shard& own, ncclComm_t communicator) {
-    check_nccl(ncclAllReduce(own.sums.data(), own.sums.data(), 2 * channels, ncclFloat, ncclSum, communicator, nullptr));
+    check_nccl(
+        ncclAllReduce(own.sums.data(), own.sums.data(), 2 * channels, ncclFloat, ncclSum, communicator, nullptr));
   });
   on_each_gpu([](const shard& own, ncclComm_t communicator) {
     const ns::shared_sums<float> whole = {own.sums.data(), 1, own.merged.data()};
@@ -89,7 +92,9 @@ void run_synchronised(const std::vector<shard>& shards) {
   });
 }
 
-void append(std::vector<float>& all, const std::vector<float>& part) { all.insert(all.end(), part.begin(), part.end()); }
+void append(std::vector<float>& all, const std::vector<float>& part) {
+  all.insert(all.end(), part.begin(), part.end());
+}
 
 } // namespace
 
@@ -121,6 +126,7 @@ int main() {
   check(ns::batch_norm_backward<ns::channels_last>(backward, ns::relu{}, whole.workspace(), nullptr));
   const double y_difference = example::relative_error(y, whole.y.to_host());
   const double dx_difference = example::relative_error(dx, whole.dx.to_host());
-  std::printf("%u GPU(s) differ from one that has the whole batch by %.1e in y and %.1e in dx\n", gpus, y_difference, dx_difference);
+  std::printf("%u GPU(s) differ from one that has the whole batch by %.1e in y and %.1e in dx\n", gpus, y_difference,
+              dx_difference);
   example::require(y_difference < 1e-6 && dx_difference < 1e-5, "the results do not match");
 }

@@ -10,7 +10,18 @@ namespace normshift_c {
 
 namespace ns = normshift;
 
-enum class norm_call { group_forward, group_backward, forward, inference, backward, moments, merge, apply, backward_reduce, backward_apply };
+enum class norm_call {
+  group_forward,
+  group_backward,
+  forward,
+  inference,
+  backward,
+  moments,
+  merge,
+  apply,
+  backward_reduce,
+  backward_apply
+};
 
 using norm_function = ns::status (*)(norm_call, const normshift_norm&);
 using shift_function = ns::status (*)(bool backward, const normshift_shift&);

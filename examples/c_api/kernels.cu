@@ -11,8 +11,9 @@ namespace normshift_c {
 namespace {
 
 using element = std::tuple_element_t<KERNELS_DTYPE, std::tuple<__half, __nv_bfloat16, float, double>>;
-using activation = std::tuple_element_t<KERNELS_ACTIVATION, std::tuple<ns::identity, ns::relu, ns::leaky_relu, ns::relu6, ns::silu,
-                                                                     ns::gelu, ns::gelu_tanh, ns::hardswish, ns::mish>>;
+using activation =
+    std::tuple_element_t<KERNELS_ACTIVATION, std::tuple<ns::identity, ns::relu, ns::leaky_relu, ns::relu6, ns::silu,
+                                                        ns::gelu, ns::gelu_tanh, ns::hardswish, ns::mish>>;
 using statistic = ns::statistic_t<element>;
 
 /// A void pointer that converts to whatever it is assigned to, as in C.
@@ -91,7 +92,8 @@ ns::status run_norm(norm_call call, const normshift_norm& given) {
     return ns::group_norm_backward(args, activation{}, workspace, stream);
   }
   if (call == norm_call::inference) {
-    return ns::batch_norm_inference(forward_args<ns::batch_norm_inference_args<element, Parameter>>(given), activation{}, stream);
+    return ns::batch_norm_inference(forward_args<ns::batch_norm_inference_args<element, Parameter>>(given),
+                                    activation{}, stream);
   }
 
   auto forward = forward_args<ns::batch_norm_forward_args<element, Parameter>>(given);
@@ -105,14 +107,16 @@ ns::status run_norm(norm_call call, const normshift_norm& given) {
 
   const auto backward = backward_args<ns::batch_norm_backward_args<element, Parameter>>(given);
   if (call == norm_call::backward) return ns::batch_norm_backward(backward, activation{}, workspace, stream);
-  if (call == norm_call::backward_reduce) return ns::batch_norm_backward_reduce(backward, untyped{given.sums}, activation{}, workspace, stream);
+  if (call == norm_call::backward_reduce)
+    return ns::batch_norm_backward_reduce(backward, untyped{given.sums}, activation{}, workspace, stream);
   const ns::shared_sums<statistic> whole = {untyped{given.sums}, 1, untyped{given.moments}};
   return ns::batch_norm_backward_apply(backward, whole, activation{}, workspace, stream);
 }
 
-[[maybe_unused]] const norm_function norm_entry = norm_functions[KERNELS_DTYPE][KERNELS_ACTIVATION] =
-    [](norm_call call, const normshift_norm& given) {
-      return given.float_parameters != 0 ? run_norm<float>(call, given) : run_norm<element>(call, given);
+[[maybe_unused]] const norm_function norm_entry =
+    norm_functions[KERNELS_DTYPE][KERNELS_ACTIVATION] = [](norm_call call, const normshift_norm& given) {
+      if (given.float_parameters != 0) return run_norm<float>(call, given);
+      return run_norm<element>(call, given);
     };
 
 #if KERNELS_ACTIVATION == 0

@@ -15,7 +15,8 @@ int report(const ns::status& result) {
 
 int not_built(int dtype, int activation) {
   char message[ns::status::max_message_bytes];
-  std::snprintf(message, sizeof message, "this library has no kernels for dtype (%d) with activation (%d)", dtype, activation);
+  std::snprintf(message, sizeof message, "this library has no kernels for dtype (%d) with activation (%d)", dtype,
+                activation);
   return report({ns::status_code::unsupported, message});
 }
 
@@ -55,7 +56,8 @@ const char* normshift_last_error(void) { return normshift_c::last_failure.messag
 size_t normshift_workspace_bytes(const normshift_norm* args) {
   if (args == nullptr) return 0;
   if (args->dtype == NORMSHIFT_F64) return normshift_c::workspace_bytes<double>(*args);
-  return args->dtype == NORMSHIFT_F32 ? normshift_c::workspace_bytes<float>(*args) : normshift_c::workspace_bytes<uint16_t>(*args);
+  return args->dtype == NORMSHIFT_F32 ? normshift_c::workspace_bytes<float>(*args)
+                                      : normshift_c::workspace_bytes<uint16_t>(*args);
 }
 
 int normshift_group_norm_forward(const normshift_norm* args) { return run(norm_call::group_forward, args); }

@@ -15,10 +15,20 @@ extern "C" {
 #define NORMSHIFT_C_API __attribute__((visibility("default")))
 
 enum { NORMSHIFT_F16, NORMSHIFT_BF16, NORMSHIFT_F32, NORMSHIFT_F64 };
-enum { NORMSHIFT_IDENTITY, NORMSHIFT_RELU, NORMSHIFT_LEAKY_RELU, NORMSHIFT_RELU6, NORMSHIFT_SILU, NORMSHIFT_GELU,
-       NORMSHIFT_GELU_TANH, NORMSHIFT_HARDSWISH, NORMSHIFT_MISH };
+enum {
+  NORMSHIFT_IDENTITY,
+  NORMSHIFT_RELU,
+  NORMSHIFT_LEAKY_RELU,
+  NORMSHIFT_RELU6,
+  NORMSHIFT_SILU,
+  NORMSHIFT_GELU,
+  NORMSHIFT_GELU_TANH,
+  NORMSHIFT_HARDSWISH,
+  NORMSHIFT_MISH
+};
 enum { NORMSHIFT_SHIFTNET, NORMSHIFT_TEMPORAL, NORMSHIFT_AXIAL, NORMSHIFT_FOUR_WAY };
 
+/* NOLINTBEGIN(modernize-use-using): this is C. */
 /* Axes are N, C, then spatial. The strides, in elements, are the layout. */
 typedef struct {
   void* data;
@@ -56,6 +66,7 @@ typedef struct {
   normshift_tensor source, target; /* x and y, or dy and dx. */
   void* stream;
 } normshift_shift;
+/* NOLINTEND(modernize-use-using) */
 
 /* The message of this thread's last failure. */
 NORMSHIFT_C_API const char* normshift_last_error(void);

@@ -72,12 +72,17 @@ class Attention(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         query, key, value = self.project_in(self.norm(x).flatten(2).mT).unsqueeze(1).chunk(3, dim=-1)
         attended: Tensor = self.project_out(nn.functional.scaled_dot_product_attention(query, key, value).squeeze(1))
-        return x + attended.mT.unflatten(2, x.shape[2:])
+        return x + attended.mT.reshape(x.shape)
 
 
 def vae_decoder(ours: bool) -> nn.Module:
     """The shape of Stable Diffusion's: four latent channels in, and an image eight times as wide out."""
-    layers = [nn.Conv2d(4, 512, 3, padding=1), ResidualBlock(512, 512, ours), Attention(512, ours), ResidualBlock(512, 512, ours)]
+    layers = [
+        nn.Conv2d(4, 512, 3, padding=1),
+        ResidualBlock(512, 512, ours),
+        Attention(512, ours),
+        ResidualBlock(512, 512, ours),
+    ]
     for inputs, outputs in ((512, 512), (512, 512), (512, 256), (256, 128)):
         layers += [ResidualBlock(width, outputs, ours) for width in (inputs, outputs, outputs)]
         if outputs > 128:

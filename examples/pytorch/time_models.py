@@ -33,7 +33,9 @@ def training_step(model: nn.Module, forward: Any) -> Step:
 def decoding_step(model: nn.Module, forward: Any) -> Step:
     """One image of 512x512."""
     model.to(device="cuda", dtype=torch.bfloat16, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    latent = torch.randn(1, 4, 64, 64, device="cuda", dtype=torch.bfloat16).contiguous(memory_format=torch.channels_last)
+    latent = torch.randn(1, 4, 64, 64, device="cuda", dtype=torch.bfloat16).contiguous(
+        memory_format=torch.channels_last
+    )
 
     def step() -> None:
         with torch.no_grad():

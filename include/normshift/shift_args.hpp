@@ -22,8 +22,8 @@ struct shift_offset {
 
 /// What a pattern may tell the host, which cannot call it. A wrong hint costs speed, never correctness.
 struct shift_hint {
-  /// How far channels move on each axis. In channels-last, tiles of the last two axes with a halo this wide go through shared memory.
-  /// Leave it 0 if long runs of channels share an offset, as they then need no halo.
+  /// How far channels move on each axis. In channels-last, tiles of the last two axes with a halo this wide go through
+  /// shared memory. Leave it 0 if long runs of channels share an offset, as they then need no halo.
   shift_offset reach = {};
 };
 

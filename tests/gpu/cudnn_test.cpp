@@ -57,7 +57,8 @@ TEST_CASE("batch norm agrees with cuDNN", "[cudnn]") {
   const harness::cudnn_batch_norm cudnn(element, trial.tensors().x.desc(), function, residual, 1);
   if (test.mode == statistics_mode::batch) {
     REQUIRE(cudnn.forward(std::get<harness::batch_forward>(trial.forward_call().args), 0, nullptr));
-    REQUIRE(cudnn.backward(std::get<harness::batch_backward>(trial.backward_call().args), trial.tensors().y.data(), 0, nullptr));
+    REQUIRE(cudnn.backward(std::get<harness::batch_backward>(trial.backward_call().args), trial.tensors().y.data(), 0,
+                           nullptr));
   } else {
     REQUIRE(cudnn.inference(std::get<harness::batch_inference>(trial.forward_call().args), nullptr));
     ours.resize(5); // cuDNN has no backward for inference.

@@ -15,7 +15,8 @@ TEST_CASE("a captured norm replays with new data and a dirty workspace", "[captu
   NEEDS_DEVICE();
   const harness::owned_stream stream = harness::make_stream();
   norm_case test = group_norm_case({2, 80, 32, 32}, 8, dtype::f16);
-  test.options.schedule = GENERATE(ns::schedule::grid, ns::schedule::automatic, ns::schedule::two_kernels, ns::schedule::block, ns::schedule::cluster);
+  test.options.schedule = GENERATE(ns::schedule::grid, ns::schedule::automatic, ns::schedule::two_kernels,
+                                   ns::schedule::block, ns::schedule::cluster);
   if (test.options.schedule == ns::schedule::cluster && !harness::device_has_clusters()) SKIP("no clusters");
   test.kind = GENERATE(norm_kind::group, norm_kind::batch);
   test.activation = activation::relu;
@@ -53,13 +54,15 @@ TEST_CASE("a captured shift replays with new data", "[capture]") {
 TEST_CASE("eight host threads run full-size grids on their own streams") {
   NEEDS_DEVICE();
   std::vector<std::future<std::string>> threads;
+  threads.reserve(8);
   for (std::uint64_t seed = 0; seed < 8; ++seed) {
     threads.push_back(std::async(std::launch::async, [seed]() -> std::string {
       const harness::owned_stream stream = harness::make_stream();
       norm_case test = group_norm_case({2, 64, 96, 96}, 4, dtype::f16);
       test.seed = seed;
       test.options.schedule = seed % 4 == 3 ? ns::schedule::automatic : ns::schedule::grid;
-      norm_trial trial(test.place_all(seed % 2 == 0 ? channels_last(test.sizes) : channels_first(test.sizes)), stream.get());
+      norm_trial trial(test.place_all(seed % 2 == 0 ? channels_last(test.sizes) : channels_first(test.sizes)),
+                       stream.get());
       for (int repeat = 0; repeat < 250; ++repeat) {
         if (const ns::status result = trial.launch(); !result.ok()) return result.message();
       }

@@ -51,7 +51,9 @@ void check_samples(const Trial& trial, const repeated& y, const repeated& dx) {
   }
 }
 
-placement either_placement() { return GENERATE(false, true) ? channels_last(one_sample()) : channels_first(one_sample()); }
+placement either_placement() {
+  return GENERATE(false, true) ? channels_last(one_sample()) : channels_first(one_sample());
+}
 
 } // namespace
 
@@ -64,7 +66,8 @@ TEST_CASE("both norms take 2.5e9 elements", "[huge]") {
   const norm_trial trial(test);
   const norm_tensors& t = trial.tensors();
   const repeated x(t.x), y(t.y), dy(t.dy), dx(t.dx);
-  const device_tensor mean(dtype::f32, {samples * 64}, {}, role::output), rstd(dtype::f32, {samples * 64}, {}, role::output);
+  const device_tensor mean(dtype::f32, {samples * 64}, {}, role::output),
+      rstd(dtype::f32, {samples * 64}, {}, role::output);
 
   for (harness::norm_call call : {trial.forward_call(), trial.backward_call()}) {
     std::visit(
@@ -73,7 +76,8 @@ TEST_CASE("both norms take 2.5e9 elements", "[huge]") {
           args.mean = static_cast<float*>(mean.data());
           args.rstd = static_cast<float*>(rstd.data());
           using args_type = std::decay_t<decltype(args)>;
-          if constexpr (std::is_same_v<args_type, harness::group_backward> || std::is_same_v<args_type, harness::batch_backward>) {
+          if constexpr (std::is_same_v<args_type, harness::group_backward> ||
+                        std::is_same_v<args_type, harness::batch_backward>) {
             dy.replace(args.dy);
             dx.replace(args.dx);
           } else {

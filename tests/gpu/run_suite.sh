@@ -14,10 +14,13 @@ start() {
 }
 
 start first_call_captured "$programs/gpu_tests" "[capture]"
-start cases "$programs/gpu_tests" "~[random]~[large]~[huge]"
+start cases "$programs/gpu_tests" "~[random]~[large]~[huge]~[repeats]"
+start repeats "$programs/gpu_tests" "[repeats]"
 start random "$programs/gpu_tests" "[random]"
 start huge "$programs/gpu_tests" "[huge]"
-start large "$programs/gpu_tests" "[large]"
+for shard in 0 1 2; do
+  start large_$shard "$programs/gpu_tests" "[large]" --shard-count 3 --shard-index $shard
+done
 for tool in memcheck racecheck initcheck synccheck; do
   start $tool compute-sanitizer --tool $tool --error-exitcode 1 "$programs/gpu_tests" "[schedules]"
 done

@@ -16,7 +16,8 @@ TEST_CASE("a refused norm names the cause and writes nothing") {
     harness::synchronize(nullptr);
     CHECK_FALSE(result.ok());
     CHECK_THAT(result.message(), Catch::Matchers::ContainsSubstring(cause));
-    for (const device_tensor* output : {&trial.tensors().y, &trial.tensors().mean, &trial.tensors().rstd}) CHECK(output->untouched());
+    for (const device_tensor* output : {&trial.tensors().y, &trial.tensors().mean, &trial.tensors().rstd})
+      CHECK(output->untouched());
   };
 
   SECTION("groups") {

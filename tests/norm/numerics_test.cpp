@@ -132,7 +132,8 @@ TEST_CASE("a statistic of one element gives beta, a variance of 0 and no gradien
 TEST_CASE("running statistics take momentum as the weight of the new batch") {
   NEEDS_DEVICE();
   norm_case test = batch_norm_case({2, 1}).with_x({1, 3});
-  const auto [kind, variance] = GENERATE(table<ns::variance_kind, double>({{ns::variance_kind::unbiased, 2}, {ns::variance_kind::population, 1}}));
+  const auto [kind, variance] = GENERATE(
+      table<ns::variance_kind, double>({{ns::variance_kind::unbiased, 2}, {ns::variance_kind::population, 1}}));
   test.running_variance = kind;
   const norm_trial trial = run(test);
   CHECK(largest_gap(trial.tensors().running_mean.read(), {0.9 * trial.inputs().running_mean[0] + 0.2}) < 1e-6);

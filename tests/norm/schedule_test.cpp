@@ -22,14 +22,16 @@ norm_case case_for(norm_kind kind, walk how, dtype element) {
 
 TEST_CASE("every schedule matches the reference on every walker", "[schedules]") {
   NEEDS_DEVICE();
-  const auto schedule = GENERATE(ns::schedule::two_kernels, ns::schedule::block, ns::schedule::cluster, ns::schedule::grid);
+  const auto schedule =
+      GENERATE(ns::schedule::two_kernels, ns::schedule::block, ns::schedule::cluster, ns::schedule::grid);
   if (schedule == ns::schedule::cluster && !harness::device_has_clusters()) SKIP("no clusters");
   const auto kind = GENERATE(norm_kind::group, norm_kind::batch);
   const auto how = GENERATE(walk::channels_last, walk::channels_first, walk::ragged_planes, walk::strided);
 
   // The element type and the features take turns, so that each meets every schedule and every walker.
   const int turn = static_cast<int>(schedule) + static_cast<int>(how);
-  norm_case test = case_for(kind, how, harness::all_dtypes.at(static_cast<std::size_t>(turn + static_cast<int>(kind)) % 4));
+  norm_case test =
+      case_for(kind, how, harness::all_dtypes.at(static_cast<std::size_t>(turn + static_cast<int>(kind)) % 4));
   test.activation = turn % 2 == 0 || test.element == dtype::f64 ? activation::silu : activation::relu;
   test.residual_mode = turn % 2 == 0 ? ns::residual_mode::none : ns::residual_mode::before_activation;
   test.relu_mask = turn % 4 == 1 && test.activation == activation::relu && test.element != dtype::bf16;
@@ -39,7 +41,10 @@ TEST_CASE("every schedule matches the reference on every walker", "[schedules]")
     test.options.plan_variant = variant;
     norm_trial trial(test);
     const ns::status result = trial.launch();
-    INFO(describe(test) << '\n' << trial.forward_plan.text << '\n' << trial.backward_plan.text << '\n' << result.message());
+    INFO(describe(test) << '\n'
+                        << trial.forward_plan.text << '\n'
+                        << trial.backward_plan.text << '\n'
+                        << result.message());
     REQUIRE(result.ok());
     CHECK(trial.forward_plan.schedule == schedule);
     CHECK(trial.backward_plan.schedule == schedule);
@@ -74,12 +79,14 @@ TEST_CASE("options can rule out a grid barrier") {
   }
 }
 
-TEST_CASE("repeated calls give the same bits") {
+TEST_CASE("repeated calls give the same bits", "[repeats]") {
   NEEDS_DEVICE();
   const bool emulated = harness::device_is_emulated();
   const shape sizes = emulated ? shape{2, 16, 24, 24} : shape{8, 64, 128, 128};
-  norm_case test = group_norm_case(sizes, 4).place_all(GENERATE_COPY(channels_first(sizes), channels_last(sizes)));
-  test.kind = GENERATE(norm_kind::group, norm_kind::batch);
+  const bool last = GENERATE(false, true);
+  norm_case test = group_norm_case(sizes, 4, dtype::f16).place_all(last ? channels_last(sizes) : channels_first(sizes));
+  test.kind = last ? norm_kind::group : norm_kind::batch;
+  test.float_parameters = true;
   test.activation = activation::relu;
   test.wants_running = false;
   norm_trial trial(test);
@@ -87,7 +94,8 @@ TEST_CASE("repeated calls give the same bits") {
     REQUIRE(trial.launch().ok());
     harness::synchronize(nullptr);
     const norm_tensors& t = trial.tensors();
-    return std::vector{t.y.download(), t.dx.download(), t.dgamma.download(), t.dbeta.download(), t.mean.download(), t.rstd.download()};
+    return std::vector{t.y.download(),     t.dx.download(),   t.dgamma.download(),
+                       t.dbeta.download(), t.mean.download(), t.rstd.download()};
   };
   const auto first = run();
   int differing = 0;

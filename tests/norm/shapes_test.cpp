@@ -34,7 +34,8 @@ TEST_CASE("norm offsets may pass 2^31 and 2^32", "[large]") {
   if (harness::device_free_bytes() < std::size_t{40} << 30) SKIP("needs 40 GiB of device memory");
   const int64_t far = (int64_t{1} << 31) + 64;
   norm_case test = either_norm({3, 8, 8}, 2, dtype::f16);
-  const shape strides = GENERATE_COPY(shape{far, 8, 1}, shape{far, 1, 8}, shape{far + 1, 8, 1}, shape{64, far / 3, 1}, shape{8, 1, far / 3 / 8 * 8});
+  const shape strides = GENERATE_COPY(shape{far, 8, 1}, shape{far, 1, 8}, shape{far + 1, 8, 1}, shape{64, far / 3, 1},
+                                      shape{8, 1, far / 3 / 8 * 8});
   test.x.strides = test.dx.strides = strides;
   test.y = test.dy = strides[1] == 1 ? channels_last(test.sizes) : channels_first(test.sizes);
   CHECK_CLEAN(check(test));
@@ -48,7 +49,8 @@ TEST_CASE("an extent may pass 65,535") {
 TEST_CASE("a large batch of small planes", "[large]") {
   NEEDS_DEVICE();
   const shape sizes = {harness::device_is_emulated() ? 8 : 1024, 512, 8, 8};
-  CHECK_CLEAN(check(group_norm_case(sizes, 32, dtype::f16).place_all(GENERATE_COPY(channels_first(sizes), channels_last(sizes)))));
+  CHECK_CLEAN(check(
+      group_norm_case(sizes, 32, dtype::f16).place_all(GENERATE_COPY(channels_first(sizes), channels_last(sizes)))));
 }
 
 TEST_CASE("x and dy may have different layouts") {
@@ -83,7 +85,8 @@ TEST_CASE("7x7 and 14x14 planes take a tuned path") {
 TEST_CASE("views leave the bytes around them alone") {
   NEEDS_DEVICE();
   norm_case test = either_norm({2, 16, 6, 16}, 4, dtype::f16);
-  const shape padding = GENERATE(shape{0, 8, 0, 0}, shape{0, 3, 0, 0}, shape{0, 0, 2, 8}, shape{0, 0, 1, 1}, shape{0, 0, 0, 0});
+  const shape padding =
+      GENERATE(shape{0, 8, 0, 0}, shape{0, 3, 0, 0}, shape{0, 0, 2, 8}, shape{0, 0, 1, 1}, shape{0, 0, 0, 0});
   for (placement place : {channels_first(test.sizes, padding), channels_last(test.sizes, padding)}) {
     place.offset = padding == shape{0, 0, 0, 0} ? 1 : 0;
     CHECK_CLEAN(check(test.place_all(place)));
@@ -92,8 +95,12 @@ TEST_CASE("views leave the bytes around them alone") {
 
 TEST_CASE("awkward channel counts and planes") {
   NEEDS_DEVICE();
-  const auto [sizes, groups] = GENERATE(table<shape, int64_t>({{{2, 65, 4, 4}, 5}, {{1, 48, 32, 32}, 16}, {{1, 12, 5, 7}, 3},
-                                                               {{2, 8, 37, 41}, 8}, {{2, 8, 3, 4, 5}, 1}, {{2, 5000}, 1}}));
+  const auto [sizes, groups] = GENERATE(table<shape, int64_t>({{{2, 65, 4, 4}, 5},
+                                                               {{1, 48, 32, 32}, 16},
+                                                               {{1, 12, 5, 7}, 3},
+                                                               {{2, 8, 37, 41}, 8},
+                                                               {{2, 8, 3, 4, 5}, 1},
+                                                               {{2, 5000}, 1}}));
   check_in_both_layouts(either_norm(sizes, groups, dtype::f16));
 }
 
@@ -106,6 +113,13 @@ TEST_CASE("an empty tensor succeeds, leaves running statistics alone and has zer
   CHECK(trial.tensors().running_var.read() == trial.inputs().running_var);
   CHECK(trial.tensors().dgamma.read() == values(5, 0));
   CHECK(trial.tensors().dbeta.read() == values(5, 0));
+}
+
+TEST_CASE("a bias does not move the mean of an empty group") {
+  NEEDS_DEVICE();
+  norm_case test = group_norm_case({2, 6, 0}, 2);
+  test.bias = test.scale = true;
+  CHECK_CLEAN(check(test));
 }
 
 TEST_CASE("every output and parameter is optional") {

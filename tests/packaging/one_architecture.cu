@@ -14,7 +14,8 @@ extern "C" int ENTRY_POINT(bool has_clusters) {
   args.x.desc = args.y.desc = ns::make_desc<ns::channels_last>({1024, 4});
   ns::workspace workspace = {nullptr, ns::workspace_bytes(args)};
   const std::size_t bytes = values.size() * sizeof(float);
-  if (cudaMalloc(&args.y.data, bytes) != cudaSuccess || cudaMalloc(&workspace.data, workspace.bytes) != cudaSuccess) return 1;
+  if (cudaMalloc(&args.y.data, bytes) != cudaSuccess || cudaMalloc(&workspace.data, workspace.bytes) != cudaSuccess)
+    return 1;
   args.x.data = args.y.data;
   cudaMemcpy(args.y.data, values.data(), bytes, cudaMemcpyHostToDevice);
   if (!ns::batch_norm_forward<ns::channels_last>(args, workspace, nullptr).ok()) return 2;

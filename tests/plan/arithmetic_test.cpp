@@ -29,7 +29,8 @@ bool divides_exactly(chooser& choose) {
   const auto divisor = ns::detail::make_divisor<Unsigned>(by);
   const auto exact = [&](int64_t value) {
     const auto high = static_cast<Unsigned>(__uint128_t{divisor.multiplier} * static_cast<Unsigned>(value) >> bits);
-    return static_cast<int64_t>(static_cast<Unsigned>(high + static_cast<Unsigned>(value)) >> divisor.shift) == value / by;
+    return static_cast<int64_t>(static_cast<Unsigned>(high + static_cast<Unsigned>(value)) >> divisor.shift) ==
+           value / by;
   };
   return exact(0) && exact(multiple - 1) && exact(multiple) && exact(largest);
 }
@@ -39,7 +40,8 @@ bool divides_exactly(chooser& choose) {
 TEST_CASE("prepared divisors divide exactly") {
   chooser choose(1);
   int wrong = 0;
-  for (int i = 0; i < 100000; ++i) wrong += divides_exactly<std::uint32_t>(choose) && divides_exactly<std::uint64_t>(choose) ? 0 : 1;
+  for (int i = 0; i < 100000; ++i)
+    wrong += divides_exactly<std::uint32_t>(choose) && divides_exactly<std::uint64_t>(choose) ? 0 : 1;
   CHECK(wrong == 0);
 }
 

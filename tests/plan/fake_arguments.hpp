@@ -10,7 +10,8 @@ namespace ns = normshift;
 /// Aligned addresses that are far apart.
 template <class T>
 T* fake_pointer(int index) {
-  return reinterpret_cast<T*>(std::uintptr_t{static_cast<unsigned>(index) + 1} << 48); // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<T*>(std::uintptr_t{static_cast<unsigned>(index) + 1}
+                              << 48); // NOLINT(performance-no-int-to-ptr)
 }
 
 template <class Args>

@@ -48,7 +48,9 @@ norm_request random_request(chooser& choose, const ns::tensor_desc& desc) {
 planner_input input_for(const norm_request& request, const launch_limits& limits) {
   norm_matrix matrix = canonicalise(request);
   const walker_kind walker = choose_walker(matrix, request, true);
-  const auto with = [&](const norm_problem& problem) { return make_planner_input(problem, limits.device, limits.kernel, request.options); };
+  const auto with = [&](const norm_problem& problem) {
+    return make_planner_input(problem, limits.device, limits.kernel, request.options);
+  };
   const planner_input tuned = with(describe_problem(request, matrix, walker));
   bool feasible = false;
   for_each_candidate(tuned, [&](const norm_plan&) { feasible = true; });
@@ -81,7 +83,8 @@ const char* broken_limit(const planner_input& input, const norm_plan& plan) {
 }
 
 std::string describe(const ns::tensor_desc& desc) {
-  return to_text({desc.sizes, desc.sizes + desc.rank}) + " strides " + to_text({desc.strides, desc.strides + desc.rank});
+  return to_text({desc.sizes, desc.sizes + desc.rank}) + " strides " +
+         to_text({desc.strides, desc.strides + desc.rank});
 }
 
 } // namespace
@@ -91,8 +94,8 @@ TEST_CASE("100,000 norms of up to 2^40 elements each get a plan that holds every
   int faults = 0;
   for (int i = 0; i < 100000 && faults < 10; ++i) {
     const ns::tensor_desc desc = random_desc(choose, 2);
-    norm_request request = choose.among({random_request<std::uint16_t>(choose, desc), random_request<float>(choose, desc),
-                                         random_request<double>(choose, desc)});
+    norm_request request = choose.among({random_request<std::uint16_t>(choose, desc),
+                                         random_request<float>(choose, desc), random_request<double>(choose, desc)});
     request.options.allow_grid_barrier = !choose.one_in(4);
     const planner_input input = input_for(request, emulator::made_up_devices().at(static_cast<std::size_t>(i % 5)));
     const char* fault = validate(request, {fake_pointer<char>(9), workspace_bound(request)}).ok() ? nullptr : "refused";
@@ -119,7 +122,8 @@ TEST_CASE("shifts of up to 2^40 elements each get a plan that holds every limit"
     const shift_geometry geometry = canonicalise(request);
     const device_limits device = emulator::made_up_devices().at(static_cast<std::size_t>(i % 5)).device;
     const auto fits = [&](const auto& plan) {
-      return plan.threads >= 32 && plan.threads <= 512 && plan.blocks >= 1 && plan.blocks <= int32_limit && plan.shared_bytes <= device.shared_bytes_per_block;
+      return plan.threads >= 32 && plan.threads <= 512 && plan.blocks >= 1 && plan.blocks <= int32_limit &&
+             plan.shared_bytes <= device.shared_bytes_per_block;
     };
     const ns::shift_hint hint = {{{choose.up_to(1000) - 1, choose.up_to(1000) - 1, choose.up_to(1000) - 1}}};
     if ((!suits_plane_kernel(request, geometry) || fits(plan_plane_shift(request, geometry, device))) &&
@@ -133,7 +137,8 @@ TEST_CASE("shifts of up to 2^40 elements each get a plan that holds every limit"
 }
 
 TEST_CASE("a batch of one fills the device") {
-  for (const ns::tensor_desc& desc : {ns::make_desc<ns::channels_last>({1, 512, 128, 128}), ns::make_desc<ns::channels_first>({1, 512, 128, 128})}) {
+  for (const ns::tensor_desc& desc :
+       {ns::make_desc<ns::channels_last>({1, 512, 128, 128}), ns::make_desc<ns::channels_first>({1, 512, 128, 128})}) {
     for (const int64_t groups : {1, 32}) {
       auto args = fake_forward<ns::group_norm_forward_args<std::uint16_t>>(desc);
       args.groups = groups;

@@ -35,8 +35,9 @@ TEST_CASE("the reference's backward is the derivative of its forward") {
     return loss;
   };
   const std::pair<values*, const expected*> pairs[] = {
-      {&inputs.x, &exact.dx},       {&inputs.residual, &exact.dresidual}, {&inputs.gamma, &exact.dgamma}, {&inputs.beta, &exact.dbeta},
-      {&inputs.bias, &exact.dbias}, {&inputs.scale, &exact.dscale},       {&inputs.shift, &exact.dshift}};
+      {&inputs.x, &exact.dx},        {&inputs.residual, &exact.dresidual}, {&inputs.gamma, &exact.dgamma},
+      {&inputs.beta, &exact.dbeta},  {&inputs.bias, &exact.dbias},         {&inputs.scale, &exact.dscale},
+      {&inputs.shift, &exact.dshift}};
   double largest_gap = 0;
   for (const auto& [input, gradient] : pairs) {
     for (std::size_t i = 0; i < input->size(); ++i) {

@@ -32,7 +32,9 @@ void check_refusal(Args args, const std::string& cause, Spoil spoil) {
 } // namespace
 
 TEST_CASE("forward's bad arguments are named with their values") {
-  const auto refuses = [](const std::string& cause, auto spoil) { check_refusal(fake_forward<forward_args>(packed), cause, spoil); };
+  const auto refuses = [](const std::string& cause, auto spoil) {
+    check_refusal(fake_forward<forward_args>(packed), cause, spoil);
+  };
   refuses("groups (5) must divide channels (64)", [](auto& args) { args.groups = 5; });
   refuses("groups (0) must be at least 1", [](auto& args) { args.groups = 0; });
   refuses("x is null", [](auto& args) { args.x.data = nullptr; });
@@ -46,7 +48,8 @@ TEST_CASE("forward's bad arguments are named with their values") {
   refuses("overflow", [](auto& args) { args.x.desc.strides[1] = 1LL << 62; });
   refuses("y overlaps itself", [](auto& args) { args.y.desc.strides[2] = 4; });
   refuses("without being the same view", [](auto& args) { args.y.data = fake_pointer<float>(0) + 1; });
-  refuses("must be aligned to 4 bytes", [](auto& args) { args.gamma = reinterpret_cast<float*>(fake_pointer<char>(7) + 2); });
+  refuses("must be aligned to 4 bytes",
+          [](auto& args) { args.gamma = reinterpret_cast<float*>(fake_pointer<char>(7) + 2); });
   refuses("epsilon (-1) must be finite", [](auto& args) { args.epsilon = -1; });
   refuses("epsilon (nan)", [](auto& args) { args.epsilon = std::nan(""); });
   refuses("momentum (1.5)", [](auto& args) { args.momentum = 1.5; });
@@ -60,7 +63,9 @@ TEST_CASE("forward's bad arguments are named with their values") {
 }
 
 TEST_CASE("backward's bad arguments are named with their values") {
-  const auto refuses = [](const std::string& cause, auto spoil) { check_refusal(fake_backward<backward_args>(packed), cause, spoil); };
+  const auto refuses = [](const std::string& cause, auto spoil) {
+    check_refusal(fake_backward<backward_args>(packed), cause, spoil);
+  };
   refuses("dy is null", [](auto& args) { args.dy.data = nullptr; });
   refuses("mean is null", [](auto& args) { args.mean = nullptr; });
   refuses("rstd is null", [](auto& args) { args.rstd = nullptr; });
@@ -72,8 +77,10 @@ TEST_CASE("a short or missing workspace is refused") {
   auto args = fake_forward<forward_args>(packed);
   args.groups = 4;
   const ns::detail::norm_request request = ns::detail::lower(args);
-  CHECK(ns::detail::validate(request, {fake_pointer<char>(9), ns::workspace_bytes(args) - 1}).code() == ns::status_code::workspace_too_small);
-  CHECK(ns::detail::validate(request, {nullptr, ns::workspace_bytes(args)}).code() == ns::status_code::invalid_argument);
+  CHECK(ns::detail::validate(request, {fake_pointer<char>(9), ns::workspace_bytes(args) - 1}).code() ==
+        ns::status_code::workspace_too_small);
+  CHECK(ns::detail::validate(request, {nullptr, ns::workspace_bytes(args)}).code() ==
+        ns::status_code::invalid_argument);
 }
 
 TEST_CASE("in place, and two channel slices of one buffer, are allowed") {

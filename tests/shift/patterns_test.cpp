@@ -32,7 +32,8 @@ shift_trial run_on_counting_planes(const shift_case& test, double first) {
 values planes(const device_tensor& tensor, std::ptrdiff_t size, std::initializer_list<std::ptrdiff_t> channels) {
   const values all = tensor.read();
   values picked;
-  for (const std::ptrdiff_t channel : channels) picked.insert(picked.end(), all.begin() + channel * size, all.begin() + (channel + 1) * size);
+  for (const std::ptrdiff_t channel : channels)
+    picked.insert(picked.end(), all.begin() + channel * size, all.begin() + (channel + 1) * size);
   return picked;
 }
 
@@ -40,7 +41,8 @@ values planes(const device_tensor& tensor, std::ptrdiff_t size, std::initializer
 
 TEST_CASE("ShiftNet's golden values") {
   NEEDS_DEVICE();
-  const shift_trial trial = run_on_counting_planes(in_either_layout({1, 64, 18, 18}, {pattern_kind::shiftnet, 7, 2}), 0);
+  const shift_trial trial =
+      run_on_counting_planes(in_either_layout({1, 64, 18, 18}, {pattern_kind::shiftnet, 7, 2}), 0);
   const values channel = planes(trial.dx, 324, {8});
   CHECK(channel[13] == 89);
   CHECK(channel[13 * 18 + 13] == 323);
@@ -60,7 +62,8 @@ TEST_CASE("AS-MLP cuts channels as torch.chunk does, and rolls the first run tow
   NEEDS_DEVICE();
   const shift_trial across = run_on_counting_planes(in_either_layout({1, 8, 2, 2}, {pattern_kind::axial, 3, 1, 1}), 1);
   CHECK(planes(across.y, 4, {2, 3, 5, 6}) == values{2, 0, 4, 0, 1, 2, 3, 4, 1, 2, 3, 4, 0, 1, 0, 3});
-  const shift_trial down = run_on_counting_planes({{1, 3, 2, 2}, {pattern_kind::axial, 3, 1, 0}, dtype::f32, {}, {}, {}}, 1);
+  const shift_trial down =
+      run_on_counting_planes({{1, 3, 2, 2}, {pattern_kind::axial, 3, 1, 0}, dtype::f32, {}, {}, {}}, 1);
   CHECK(down.y.read() == values{3, 4, 0, 0, 1, 2, 3, 4, 0, 0, 1, 2});
 }
 
@@ -96,17 +99,22 @@ TEST_CASE("shift offsets may pass 2^31 and 2^32", "[large]") {
   if (harness::device_free_bytes() < std::size_t{40} << 30) SKIP("needs 40 GiB of device memory");
   const int64_t far = (int64_t{1} << 31) + 64;
   const shape sizes = {3, 16, 2, 4};
-  const shape strides = GENERATE_COPY(shape{far, 8, 4, 1}, shape{far, 1, 64, 16}, shape{64, 1, 2 * far, 16}, shape{far + 1, 8, 4, 1});
-  CHECK_CLEAN(check({sizes, {}, dtype::f16, {}, {strides}, strides[1] == 1 ? channels_last(sizes) : channels_first(sizes)}));
+  const shape strides =
+      GENERATE_COPY(shape{far, 8, 4, 1}, shape{far, 1, 64, 16}, shape{64, 1, 2 * far, 16}, shape{far + 1, 8, 4, 1});
+  CHECK_CLEAN(
+      check({sizes, {}, dtype::f16, {}, {strides}, strides[1] == 1 ? channels_last(sizes) : channels_first(sizes)}));
 }
 
 TEST_CASE("backward is the adjoint of forward") {
   NEEDS_DEVICE();
-  const auto kind = GENERATE(pattern_kind::shiftnet, pattern_kind::temporal, pattern_kind::axial, pattern_kind::four_way, pattern_kind::table);
+  const auto kind = GENERATE(pattern_kind::shiftnet, pattern_kind::temporal, pattern_kind::axial,
+                             pattern_kind::four_way, pattern_kind::table);
   const shift_trial trial(in_either_layout({2, 24, 9, 10}, {kind, 4}, dtype::f64));
   REQUIRE(trial.launch().ok());
   harness::synchronize(nullptr);
-  const auto dot = [](const values& a, const values& b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); };
+  const auto dot = [](const values& a, const values& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  };
   CHECK(std::fabs(dot(trial.y.read(), trial.dy.read()) - dot(trial.x.read(), trial.dx.read())) < 1e-10);
 }
 

@@ -6,9 +6,9 @@ namespace support {
 namespace {
 
 void choose_sizes(norm_case& test, chooser& choose, int64_t max_elements) {
-  const int64_t rank = choose.among<int64_t>({2, 3, 3, 4, 4, 4, 5});
+  const auto rank = choose.among<int64_t>({2, 3, 3, 4, 4, 4, 5});
   test.groups = choose.among<int64_t>({1, 2, 3, 4, 8, 8, 16, 32});
-  int64_t width = choose.among<int64_t>({1, 1, 2, 3, 4, 8, 10, 16, 30, choose.up_to(700)});
+  auto width = choose.among<int64_t>({1, 1, 2, 3, 4, 8, 10, 16, 30, choose.up_to(700)});
   width = std::min(width, std::max<int64_t>(1, max_elements / test.groups / 4));
   int64_t room = max_elements / (test.groups * width);
   test.sizes = {choose.up_to(std::min<int64_t>(room, rank == 2 || choose.one_in(3) ? room : 4)), test.groups * width};

@@ -4,6 +4,7 @@
 #include "../harness/device.hpp"
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <cstdlib>
 #include <string>
@@ -13,7 +14,7 @@
   if (!harness::device_present()) SKIP("no GPU")
 
 /// Passes if a check from this folder found nothing, and otherwise shows what it found.
-#define CHECK_CLEAN(faults) CHECK((faults) == std::string())
+#define CHECK_CLEAN(faults) CHECK_THAT(faults, Catch::Matchers::Equals(""))
 
 namespace support {
 

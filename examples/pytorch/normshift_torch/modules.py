@@ -61,7 +61,7 @@ class BatchNorm(nn.modules.batchnorm._BatchNorm):
         return y, updated
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, activation={self.activation}"
+        return f"{super().extra_repr()}, activation={self.activation}"  # type: ignore[no-untyped-call]
 
 
 class SyncBatchNorm(BatchNorm):
@@ -79,7 +79,7 @@ class SyncBatchNorm(BatchNorm):
 
 
 class Shift(nn.Module):
-    """`size` is the kernel size of "shiftnet", the shift size of "axial", or the divisor of "temporal" and "four_way"."""
+    """`size` is the kernel size of "shiftnet", the shift size of "axial", and the divisor of the other patterns."""
 
     def __init__(self, size: int = 3, dilation: int = 1, pattern: str = "shiftnet", axis: int = 0) -> None:
         super().__init__()

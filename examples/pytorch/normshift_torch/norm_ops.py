@@ -91,7 +91,15 @@ def norm_backward(
     name = "group_norm_backward" if groups else "batch_norm_backward"
     fields = gradient_fields(outputs, weight, bias, residual)
     run_norm(
-        name, x, activation, dy=laid_out_as(x, dy), mean=mean, rstd=rstd, groups=groups, frozen_statistics=frozen, **fields
+        name,
+        x,
+        activation,
+        dy=laid_out_as(x, dy),
+        mean=mean,
+        rstd=rstd,
+        groups=groups,
+        frozen_statistics=frozen,
+        **fields,
     )
     return outputs
 

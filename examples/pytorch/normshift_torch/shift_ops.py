@@ -12,7 +12,9 @@ from . import native
 @torch.library.custom_op("normshift::shift", mutates_args=())
 def shift(x: Tensor, pattern: str, size: int, dilation: int, axis: int, reverse: bool) -> Tensor:
     y = torch.empty_like(x)
-    args = c.Shift(native.dtype_number(x), c.PATTERNS.index(pattern), size, dilation, axis, native.view(x), native.view(y))
+    args = c.Shift(
+        native.dtype_number(x), c.PATTERNS.index(pattern), size, dilation, axis, native.view(x), native.view(y)
+    )
     native.launch("shift_backward" if reverse else "shift_forward", args, x.device)
     return y
 

@@ -34,7 +34,9 @@ class SynchronisedNorm(torch.autograd.Function):
         dist.all_gather(list(moments), local, group)
         merging = {"moments": moments, "parts": len(moments), "momentum": momentum, **running_fields(running)}
         run_norm("batch_norm_merge", x, mean=mean, rstd=rstd, epsilon=eps, **merging)
-        run_norm("batch_norm_apply", x, activation, y=y, gamma=weight, beta=bias, residual=residual, mean=mean, rstd=rstd)
+        run_norm(
+            "batch_norm_apply", x, activation, y=y, gamma=weight, beta=bias, residual=residual, mean=mean, rstd=rstd
+        )
 
         ctx.save_for_backward(x, weight, bias, residual, mean, rstd, moments)
         ctx.settings = (activation, group)

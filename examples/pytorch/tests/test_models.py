@@ -12,7 +12,9 @@ def losses(model, device):
     for _ in range(50):
         labels = torch.randint(10, (32,), generator=generator)
         images = prototypes[labels] + torch.randn(32, 3, 64, 64, generator=generator)
-        loss = nn.functional.cross_entropy(model(images.to(device, memory_format=torch.channels_last)), labels.to(device))
+        loss = nn.functional.cross_entropy(
+            model(images.to(device, memory_format=torch.channels_last)), labels.to(device)
+        )
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()

@@ -35,7 +35,9 @@ def test_norms_match_torch_and_keep_the_format(device, kind, activation, memory_
     stock, ours = (module.train(training) for module in pair(kind, device, activation))
     x, residual, dy = sample(device, memory_format), sample(device, memory_format), sample(device)
     got = results(ours, ours(x, residual), (x, residual), dy)
-    assert_close(got, results(stock, FUNCTIONS[activation](stock(x) + residual), (x, residual), dy), atol=1e-4, rtol=1e-4)
+    assert_close(
+        got, results(stock, FUNCTIONS[activation](stock(x) + residual), (x, residual), dy), atol=1e-4, rtol=1e-4
+    )
     assert got[0].is_contiguous(memory_format=memory_format)
     assert got[1][0].is_contiguous(memory_format=memory_format)
     stock.load_state_dict(ours.state_dict())

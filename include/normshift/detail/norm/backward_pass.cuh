@@ -24,11 +24,14 @@ public:
   NORMSHIFT_DEVICE backward_pass(const tile<Walker>& share, const Activation& activation)
       : tile_(share), parameters_(share.parameters), memory_{share.parameters.shared}, activation_(activation) {}
 
-  NORMSHIFT_DEVICE void prepare_column(int slot, const column_place& place) const {
-    const channel_values<element> loading(parameters_, place.sample, place.channel);
-    const real mean = read_or_zero<real>(parameters_.statistics.given_mean, place.domain);
-    const real rstd = read_or_zero<real>(parameters_.statistics.given_rstd, place.domain);
-    const column_coefficients<real> channel = loading.coefficients();
+  NORMSHIFT_DEVICE real_pair<real> read_given(const column_place& place) const {
+    return {read_or_zero<real>(parameters_.statistics.given_mean, place.domain),
+            read_or_zero<real>(parameters_.statistics.given_rstd, place.domain)};
+  }
+
+  NORMSHIFT_DEVICE void prepare_column(int slot, const column_inputs<element>& inputs) const {
+    const column_coefficients<real> channel = inputs.channel.coefficients();
+    const auto [mean, rstd] = inputs.given;
     memory_.coefficients()[slot] = {channel.centre + mean, channel.scale * rstd, channel.shift, rstd};
   }
 

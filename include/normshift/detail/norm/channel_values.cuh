@@ -43,11 +43,13 @@ class channel_values {
 public:
   using real = statistic_t<T>;
 
-  NORMSHIFT_DEVICE channel_values(const norm_parameters& parameters, int64_t sample, int64_t channel)
-      : inputs_(parameters.channels) {
+  NORMSHIFT_DEVICE explicit channel_values(const norm_parameters& parameters)
+      : inputs_(parameters.channels), modulated_(parameters.modulated) {}
+
+  NORMSHIFT_DEVICE void load(int64_t sample, int64_t channel) {
     gamma_.load(inputs_.gamma, channel, inputs_.float_parameters);
     beta_.load(inputs_.beta, channel, inputs_.float_parameters);
-    if (!parameters.modulated) return;
+    if (!modulated_) return;
     bias_.load(inputs_.bias, sample, channel);
     scale_.load(inputs_.scale, sample, channel);
     shift_.load(inputs_.shift, sample, channel);
@@ -64,7 +66,15 @@ public:
 
 private:
   const channel_inputs& inputs_;
+  bool modulated_;
   pending_value<T> gamma_, beta_, bias_, scale_, shift_;
+};
+
+/// All that a column reads before its rows.
+template <class T>
+struct column_inputs {
+  channel_values<T> channel;
+  real_pair<statistic_t<T>> given = {}; ///< The domain's statistics: those to use, or the running ones to update.
 };
 
 template <class Real>

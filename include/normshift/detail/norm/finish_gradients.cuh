@@ -6,9 +6,10 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-NORMSHIFT_DEVICE workforce<int64_t> grid_crews(int crew_log2) {
-  return {int64_t{block_index()} * block_threads() + thread_index(), int64_t{grid_blocks()} * block_threads(),
-          crew_log2};
+/// Work goes to the first blocks, or to the last. Two jobs that start at opposite ends run side by side.
+NORMSHIFT_DEVICE workforce<int64_t> grid_crews(int crew_log2, bool from_last_block) {
+  const int64_t block = from_last_block ? grid_blocks() - 1 - block_index() : block_index();
+  return {block * block_threads() + thread_index(), int64_t{grid_blocks()} * block_threads(), crew_log2};
 }
 
 /// dgamma and dbeta: sums over the row parts of every sample.
@@ -18,7 +19,7 @@ NORMSHIFT_DEVICE void finish_parameter_gradients(const norm_parameters& paramete
   const pending_sums& pending = parameters.pending;
   if (parameters.gradients.dgamma == nullptr && parameters.gradients.dbeta == nullptr) return;
   fold_remote(
-      grid_crews(pending.batch_crew), pending.channels, pending.entries,
+      grid_crews(pending.batch_crew, false), pending.channels, pending.entries,
       [&](int64_t channel, int64_t entry) {
         const auto sums = static_cast<const real_pair<real>*>(pending.column_sums)[entry * pending.channels + channel];
         if (parameters.channels.scale.data == nullptr) return gradient_sums<real>{sums.first, sums.second};
@@ -40,7 +41,7 @@ NORMSHIFT_DEVICE void finish_sample_gradients(const norm_parameters& parameters)
   const int64_t columns = parameters.tiling.domains * parameters.tiling.domain_columns;
   const auto sum_parts = [&](auto load, auto store) {
     fold_remote(
-        grid_crews(pending.part_crew), columns, int64_t{pending.row_parts},
+        grid_crews(pending.part_crew, true), columns, int64_t{pending.row_parts},
         [&](int64_t column, int64_t part) { return load(part * columns + column); },
         [&](int64_t column, const gradient_sums<real>& total) {
           const division<int64_t> split = divide(column, parameters.wide_sample_columns);
@@ -51,8 +52,9 @@ NORMSHIFT_DEVICE void finish_sample_gradients(const norm_parameters& parameters)
   if (gradients.dscale.data != nullptr || gradients.dshift.data != nullptr) {
     sum_parts([&](int64_t index) { return static_cast<const gradient_sums<real>*>(pending.column_sums)[index]; },
               [&](int64_t sample, int64_t channel, const gradient_sums<real>& total) {
-                const channel_values<T> values(parameters, sample, channel);
-const real dscale = values.gamma() * total.centred + values.beta() * total.plain;
+                channel_values<T> values(parameters);
+                values.load(sample, channel);
+                const real dscale = values.gamma() * total.centred + values.beta() * total.plain;
                 write_if_wanted<T>(gradients.dscale, sample, channel, dscale);
                 write_if_wanted<T>(gradients.dshift, sample, channel, total.plain);
               });

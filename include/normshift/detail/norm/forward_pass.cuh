@@ -21,7 +21,6 @@ public:
   NORMSHIFT_DEVICE forward_pass(const tile<Walker>& share, const Activation& activation)
       : tile_(share), parameters_(share.parameters), memory_{share.parameters.shared}, activation_(activation) {}
 
-  /// The domain's statistics: those to use, or the running ones to update.
   NORMSHIFT_DEVICE real_pair<real> read_given(const column_place& place) const {
     const domain_statistics& statistics = parameters_.statistics;
     if (statistics.given_mean == nullptr) {
@@ -31,10 +30,9 @@ public:
     return {read_or_zero<real>(statistics.given_mean, place.domain), read_or_zero<real>(spread, place.domain)};
   }
 
-  NORMSHIFT_DEVICE void prepare_column(int slot, const column_place& place) const {
-    const channel_values<element> channel(parameters_, place.sample, place.channel);
-    memory_.pairs()[slot] = read_given(place);
-    memory_.coefficients()[slot] = channel.coefficients();
+  NORMSHIFT_DEVICE void prepare_column(int slot, const column_inputs<element>& inputs) const {
+    memory_.coefficients()[slot] = inputs.channel.coefficients();
+    memory_.pairs()[slot] = inputs.given;
   }
 
   /// Walks down the thread's rows, and deposits its partial for each of its columns.
@@ -58,7 +56,7 @@ public:
 
   /// What a column adds to its domain. A bias only moves its mean.
   NORMSHIFT_DEVICE partial contribution(int slot, partial column) const {
-    column.mean -= memory_.coefficients()[slot].centre;
+    if (column.count > 0) column.mean -= memory_.coefficients()[slot].centre;
     return column;
   }
 

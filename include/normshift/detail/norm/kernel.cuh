@@ -11,13 +11,16 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// Gives each column of the tile to one thread, the same one each time.
-template <class Walker, class Body>
-NORMSHIFT_DEVICE void for_each_column(const tile<Walker>& share, Body body) {
-  NORMSHIFT_NO_UNROLL
-  for (int slot = thread_index(); slot < share.slots(); slot += block_threads()) {
-    if (share.holds(slot)) body(slot, share.place(slot));
+template <class Pass, class Walker>
+NORMSHIFT_DEVICE auto load_column(const Pass& pass, const tile<Walker>& share, int slot) {
+  using element = typename Pass::element;
+  column_inputs<element> inputs{channel_values<element>(share.parameters)};
+  if (share.holds(slot)) {
+    const column_place place = share.place(slot);
+    inputs.channel.load(place.sample, place.channel);
+    inputs.given = pass.read_given(place);
   }
+  return inputs;
 }
 
 /// Merges the lanes of each column, then the columns of each domain. Starts and ends with a barrier.
@@ -54,6 +57,12 @@ NORMSHIFT_DEVICE void run_block(const norm_parameters& parameters, const Activat
   const norm_tiling& tiling = parameters.tiling;
   const auto slices = static_cast<index>(tiling.slices);
   const norm_stages& stages = parameters.stages;
+  if (tiling.warm) {      // TEMP
+    uint32_t touched = 0; // TEMP
+    unrolled<offsetof(norm_parameters, wide_operands) / 64>(
+        [&](int i) { touched |= reinterpret_cast<const uint32_t*>(&parameters)[16 * i + 16] ^ i; }); // TEMP
+    if (touched == 0) return;                                                                        // TEMP
+  } // TEMP
   const thread_role role = find_role(tiling);
   team_exchange<typename pass_type::real, typename pass_type::partial, Walker> exchange(parameters, role);
   [[maybe_unused]] uint32_t finish_ticket = 0;
@@ -66,15 +75,20 @@ NORMSHIFT_DEVICE void run_block(const norm_parameters& parameters, const Activat
     const pass_type pass(share, activation);
     feed_type feed(share);
 
-    // The rows are asked for first, so that all other preparation happens while they are on their way.
+    // The small loads go out ahead of the rows, or they would come back behind them.
+    const auto early_inputs = load_column(pass, share, thread_index());
     if (stages.reduces) {
       feed.start_down();
     } else if (stages.applies) {
       feed.start_up(false);
     }
-    if (!first) sync_block();
-    for_each_column(share, [&](int slot, const column_place& place) { pass.prepare_column(slot, place); });
     if (first) exchange.begin_clearing();
+    if (!first) sync_block();
+    if (share.holds(thread_index())) pass.prepare_column(thread_index(), early_inputs);
+    NORMSHIFT_NO_UNROLL
+    for (int slot = thread_index() + block_threads(); slot < share.slots(); slot += block_threads()) {
+      pass.prepare_column(slot, load_column(pass, share, slot));
+    }
 
     if (stages.reduces) {
       if (Backward) sync_block();
@@ -88,7 +102,10 @@ NORMSHIFT_DEVICE void run_block(const norm_parameters& parameters, const Activat
     if (!stages.settles) continue;
 
     exchange.gather(share);
-    for_each_column(share, [&](int slot, const column_place& place) { pass.settle_column(slot, place); });
+    NORMSHIFT_NO_UNROLL
+    for (int slot = thread_index(); slot < share.slots(); slot += block_threads()) {
+      if (share.holds(slot)) pass.settle_column(slot, share.place(slot));
+    }
     sync_block();
     if (stages.applies) pass.apply(feed);
     exchange.release();

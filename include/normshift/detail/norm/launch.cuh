@@ -23,9 +23,9 @@ template <class T>
 runtime_result launch_finish(norm_parameters& parameters, bool dependent, cudaStream_t stream) {
   const pending_sums& pending = parameters.pending;
   const channel_gradients& gradients = parameters.gradients;
-  int64_t workers = pending.channels << pending.batch_crew;
+  int64_t workers = round_up(pending.channels << pending.batch_crew, finishing_threads);
   if (gradients.dscale.data != nullptr || gradients.dshift.data != nullptr || gradients.dbias.data != nullptr) {
-    workers = std::max(workers, parameters.tiling.domains * parameters.tiling.domain_columns << pending.part_crew);
+    workers += parameters.tiling.domains * parameters.tiling.domain_columns << pending.part_crew;
   }
   launch_shape shape;
   shape.threads = finishing_threads;
@@ -63,6 +63,8 @@ runtime_result launch_plan(void (*kernel)(norm_kernel_arguments<Activation>), co
 
   norm_stages& stages = parameters.stages;
   choose_cache_policies(input, plan, stages);
+  static const bool warm = std::getenv("WARM") != nullptr; // TEMP
+  parameters.tiling.warm = warm;                           // TEMP
   stages.reduces = input.problem.reduces;
   stages.posts = uses_mailbox(plan);
   if (plan.schedule == schedule::two_kernels) {

@@ -78,7 +78,8 @@ public:
         if (index < steps_) step<plain>(*this, index, first_slot_ + index * slot_bytes()).fetch(policy);
         commit_copies();
       };
-      if constexpr (plain) {
+      // Unrolled, the divisions of the planes walker would run side by side and spill registers.
+      if constexpr (plain && Walker::kind == walker_kind::columns) {
         unrolled<lookahead<plain>>(start);
       } else {
         NORMSHIFT_NO_UNROLL

@@ -33,8 +33,7 @@ public:
     auto* const target = reinterpret_cast<element*>(address(which));
     if constexpr (is_packed) {
       if (is_whole())
-        return store_pack(target, narrow_pack<element>(results),
-                          make_cache_policy(parameters_.stages.drops_outputs));
+        return store_pack(target, narrow_pack<element>(results), make_cache_policy(parameters_.stages.drops_outputs));
     }
     unrolled<Walker::elements>([&](int i) {
       if (is_valid(i)) target[i] = narrow<element>(results[i]);

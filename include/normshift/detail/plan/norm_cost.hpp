@@ -26,7 +26,9 @@ inline tile_spread spread_tiles(const planner_input& input, const norm_plan& pla
     // A cluster stays within a group of 16 or so SMs, and on most chips one such group is short of some.
     constexpr int64_t group = 16;
     const int64_t groups = std::max<int64_t>(1, sms / group);
-    const auto clusters_in = [&](int64_t group_sms) { return group_sms < plan.team_size() ? 0 : group_sms * resident / plan.team_size(); };
+    const auto clusters_in = [&](int64_t group_sms) {
+      return group_sms < plan.team_size() ? 0 : group_sms * resident / plan.team_size();
+    };
     places = std::max<int64_t>(1, (groups - 1) * clusters_in(group) + clusters_in(group - 6)) * plan.team_size();
     sms = std::min(sms, places / resident + 1);
   }
@@ -43,7 +45,8 @@ inline double tensor_bytes(const norm_problem& problem) {
 /// The share of the inputs that is read twice.
 inline double share_read_twice(const norm_problem& problem, const norm_plan& plan) {
   if (!problem.reduces || !problem.applies) return 0;
-  return keeps_on_chip(problem, plan) ? 1 - plan.depth / std::max(1.0, static_cast<double>(step_count(problem, plan))) : 1;
+  return keeps_on_chip(problem, plan) ? 1 - plan.depth / std::max(1.0, static_cast<double>(step_count(problem, plan)))
+                                      : 1;
 }
 
 /// What L2 would have to hold for no second read to reach DRAM.
@@ -66,7 +69,8 @@ public:
     const double warps = static_cast<double>(plan_.threads()) / warp_size;
     const double step_bytes = plan_.units * plan_.lanes * problem_.pack_elements() * problem_.element_bytes;
 
-    const double port = tiles_an_sm * steps_ * step_bytes * tensors_moved(twice_) * waste(weights_.port_bytes_a_run) * weights_.port;
+    const double port =
+        tiles_an_sm * steps_ * step_bytes * tensors_moved(twice_) * waste(weights_.port_bytes_a_run) * weights_.port;
     const double issue = tiles_an_sm * warps * (steps_ * step_instructions() + tile_instructions()) * weights_.issue;
     const double stalls = tile_instructions() * weights_.tile_latency + exchange();
     const double chain = waves * (stalls + steps_ * (step_instructions() * weights_.step_latency + load_latency()));
@@ -80,10 +84,13 @@ public:
   }
 
 private:
-  static double rounded_up(double value, double weight) { return value + (std::ceil(value) - value) * std::min(weight, 1.0); }
+  static double rounded_up(double value, double weight) {
+    return value + (std::ceil(value) - value) * std::min(weight, 1.0);
+  }
 
   [[nodiscard]] double tensors_moved(double read_again) const {
-    return problem_.inputs() * (1 + read_again) + problem_.outputs + (!problem_.backward && problem_.reads_residual ? 1 : 0);
+    return problem_.inputs() * (1 + read_again) + problem_.outputs +
+           (!problem_.backward && problem_.reads_residual ? 1 : 0);
   }
 
   /// Each run of neighbouring bytes costs a little extra, and more if it shares its end sectors with other blocks.
@@ -92,7 +99,8 @@ private:
     const bool whole_rows = int64_t{plan_.units} * problem_.unit_columns() >= problem_.sample_columns;
     const double lanes = std::min<double>(plan_.lanes, static_cast<double>(problem_.run_rows));
     const double run = access * (problem_.across ? plan_.units * (whole_rows ? lanes : 1) : lanes);
-    const double split = (std::fmod(run, 32) != 0 ? weights_.split_sector : 0) + (std::fmod(run, 128) != 0 ? weights_.split_line : 0);
+    const double split =
+        (std::fmod(run, 32) != 0 ? weights_.split_sector : 0) + (std::fmod(run, 128) != 0 ? weights_.split_line : 0);
     return 1 + bytes_a_run * (problem_.across ? 1 : weights_.plane_run) * (1 + split + weights_.short_run / run) / run;
   }
 
@@ -106,13 +114,17 @@ private:
   [[nodiscard]] double step_instructions() const {
     const double walks = (problem_.reduces ? 1 : 0) + (problem_.applies ? 1 : 0);
     const double activations = problem_.cheap_activation ? 0 : (problem_.backward ? walks : 1);
-    const double per_element = (problem_.backward ? weights_.backward_element : 4) * walks + weights_.activation * activations;
-    const double extras = problem_.walker == walker_kind::strided ? weights_.strided_step : (problem_.plain ? 0 : weights_.general_step);
-    return per_element * problem_.pack_elements() + walks * (weights_.step + extras + (problem_.ragged ? weights_.ragged_step : 0));
+    const double per_element =
+        (problem_.backward ? weights_.backward_element : 4) * walks + weights_.activation * activations;
+    const double extras =
+        problem_.walker == walker_kind::strided ? weights_.strided_step : (problem_.plain ? 0 : weights_.general_step);
+    return per_element * problem_.pack_elements() +
+           walks * (weights_.step + extras + (problem_.ragged ? weights_.ragged_step : 0));
   }
 
   [[nodiscard]] double tile_instructions() const {
-    const double columns_a_thread = std::ceil(static_cast<double>(plan_.units * problem_.unit_columns()) / plan_.threads());
+    const double columns_a_thread =
+        std::ceil(static_cast<double>(plan_.units * problem_.unit_columns()) / plan_.threads());
     double instructions = launches_ * (weights_.tile + weights_.tile_column * columns_a_thread);
     if (problem_.reduces) {
       const double merge = problem_.backward ? 1 : weights_.moment_merge;
@@ -131,8 +143,10 @@ private:
     const auto team = static_cast<double>(plan_.team_size());
     const double letters = team * std::max(plan_.slice_domains, plan_.threads() / warp_size) / plan_.threads();
     const double merge = problem_.backward ? 1 : weights_.moment_merge;
-    if (plan_.schedule == schedule::cluster) return weights_.cluster + weights_.cluster_block * team + weights_.cluster_letter * letters * merge;
-    return (launches_ == 1 ? weights_.mailbox : 0) + weights_.mailbox_level * std::log2(team) + weights_.mailbox_letter * letters * merge;
+    if (plan_.schedule == schedule::cluster)
+      return weights_.cluster + weights_.cluster_block * team + weights_.cluster_letter * letters * merge;
+    return (launches_ == 1 ? weights_.mailbox : 0) + weights_.mailbox_level * std::log2(team) +
+           weights_.mailbox_letter * letters * merge;
   }
 
   [[nodiscard]] double launches() const {
@@ -141,7 +155,8 @@ private:
     if (plan_.schedule == schedule::grid) time += weights_.grid_block * static_cast<double>(plan_.blocks());
     if (problem_.column_sums) {
       const double entries = static_cast<double>(problem_.columns) * plan_.row_parts;
-      time += (plan_.schedule == schedule::grid ? weights_.finish_in_grid : weights_.finish_kernel) + weights_.finish_entry * entries +
+      time += (plan_.schedule == schedule::grid ? weights_.finish_in_grid : weights_.finish_kernel) +
+              weights_.finish_entry * entries +
               weights_.finish_depth * entries / static_cast<double>(problem_.sample_columns);
     }
     return time;
@@ -157,7 +172,8 @@ private:
   double launches_;
 };
 
-inline double predict_microseconds(const planner_input& input, const norm_plan& plan, const cost_weights& weights = {}) {
+inline double predict_microseconds(const planner_input& input, const norm_plan& plan,
+                                   const cost_weights& weights = {}) {
   return cost_model(input, plan, weights).microseconds();
 }
 

@@ -45,7 +45,7 @@ struct norm_matrix {
 /// Each operand's view, or null if the call does not touch it.
 inline const untyped_view* view_of(const norm_request& request, int which) {
   if (which == residual_operand && !request.reads_residual()) return nullptr;
-  const untyped_view* views[] = {&request.x, &request.dy, &request.result, &request.residual, &request.dresidual};
+  const untyped_view* const views[] = {&request.x, &request.dy, &request.result, &request.residual, &request.dresidual};
   return views[which]->data == nullptr ? nullptr : views[which];
 }
 

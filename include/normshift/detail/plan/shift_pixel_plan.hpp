@@ -41,8 +41,9 @@ struct shift_pixel_plan {
   divisor<uint32_t> chunks, depth, staged_columns, row_lanes;
   pixel_axis rows, columns;
   pixel_strides source, target, x;
-  bool stages = false;     ///< Otherwise all reads go to global memory.
-  bool transposed = false; ///< A plane of one row is walked along its width.
+  bool no_prefetch = shift_tune[6] != 0; // TEMP
+  bool stages = false;                   ///< Otherwise all reads go to global memory.
+  bool transposed = false;               ///< A plane of one row is walked along its width.
 };
 
 inline bool suits_pixel_kernel(const shift_request& request, const shift_geometry& geometry) {
@@ -79,10 +80,12 @@ inline bool tile_planes(shift_pixel_plan& plan, int64_t rows, int64_t columns, i
   if (!tile_axis(columns, column_reach, max_pixel_threads >> plan.lanes_log2, plan.columns)) return false;
 
   const int row_threads = (plan.columns.tile + 2 * plan.columns.halo) << plan.lanes_log2;
-  const int most_row_lanes = std::max(1, (shift_tune[5] != 0 ? shift_tune[5] : 256) / row_threads);
+  const int most_row_lanes = std::max(1, (shift_tune[5] != 0 ? shift_tune[5] : 128) / row_threads);
   const int steps = shift_tune[4] != 0 ? shift_tune[4] : 8; // Enough to spread the cost of starting a thread.
-  const auto rows_that_fit = [&](int blocks_per_sm) { return (shared_budget(device, blocks_per_sm) - 1024) / (row_threads * pack_bytes); };
-  const int64_t wanted_rows = int64_t{steps} * most_row_lanes + (shift_tune[3] != 0 ? shift_tune[3] : 8) * row_reach;
+  const auto rows_that_fit = [&](int blocks_per_sm) {
+    return (shared_budget(device, blocks_per_sm) - 1024) / (row_threads * pack_bytes);
+  };
+  const int64_t wanted_rows = int64_t{steps} * most_row_lanes + 8 * row_reach;
   if (!tile_axis(rows, row_reach, std::min<int64_t>(wanted_rows, rows_that_fit(4)), plan.rows) &&
       !tile_axis(rows, row_reach, std::min<int64_t>(wanted_rows, rows_that_fit(1)), plan.rows)) {
     return false;
@@ -92,8 +95,10 @@ inline bool tile_planes(shift_pixel_plan& plan, int64_t rows, int64_t columns, i
   const int64_t tiles = chunks * plan.columns.tiles.value * plan.rows.tiles.value;
   const int64_t planes_an_sm = std::max<int64_t>(1, tiles * plan.planes / (2 * int64_t{device.sms}));
   const int staged_rows = plan.rows.tile + 2 * plan.rows.halo;
-  const int64_t row_lanes = tiles * plan.planes <= device.sms ? std::min(max_pixel_threads / row_threads, plan.rows.tile)
-                                                              : std::min<int64_t>(most_row_lanes, ceil_div(plan.rows.tile, steps));
+  const int64_t row_lanes =
+      tiles * plan.planes <= device.sms
+          ? std::clamp((shift_tune[3] != 0 ? shift_tune[3] : max_pixel_threads) / row_threads, 1, plan.rows.tile)
+          : std::min<int64_t>(most_row_lanes, ceil_div(plan.rows.tile, steps));
   plan.tile_planes = static_cast<int>(std::max<int64_t>(
       1, std::min<int64_t>({most_row_lanes / row_lanes, planes_an_sm, plan.planes, rows_that_fit(1) / staged_rows})));
   plan.row_lanes = make_divisor<uint32_t>(row_lanes);
@@ -128,7 +133,8 @@ inline shift_pixel_plan plan_pixel_shift(const shift_request& request, const shi
   };
   const int64_t rows = geometry.sizes[row_axis];
   const int64_t columns = geometry.sizes[column_axis];
-  if (!tile_planes(plan, rows, columns, reach(row_axis), reach(column_axis), device)) tile_planes(plan, rows, columns, 0, 0, device);
+  if (!tile_planes(plan, rows, columns, reach(row_axis), reach(column_axis), device))
+    tile_planes(plan, rows, columns, 0, 0, device);
   plan.shared_bytes = plan.moves_offset + plan.chunk_packs * pack * static_cast<int>(sizeof(channel_move));
   return plan;
 }

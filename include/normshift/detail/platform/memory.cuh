@@ -103,7 +103,7 @@ NORMSHIFT_DEVICE void store_pack(void* global, const pack_bits& pack, [[maybe_un
 }
 
 /// Accesses that are visible across the device. Each 8-byte half arrives whole, but the two may arrive apart.
-NORMSHIFT_DEVICE void store_relaxed(uint64_t* global, uint64_t low, uint64_t high) {
+NORMSHIFT_DEVICE void store_relaxed(void* global, uint64_t low, uint64_t high) {
   asm volatile("st.relaxed.gpu.global.v2.u64 [%0], {%1, %2};" ::"l"(global), "l"(low), "l"(high) : "memory");
 }
 

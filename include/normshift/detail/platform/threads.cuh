@@ -51,7 +51,7 @@ NORMSHIFT_DEVICE const T* in_cluster_block(const T* shared, [[maybe_unused]] int
 
 /// The two halves of a cooperative launch's barrier. Each is also a block barrier.
 NORMSHIFT_DEVICE uint32_t grid_arrive() { return cooperative_groups::this_grid().barrier_arrive(); }
-NORMSHIFT_DEVICE void grid_wait(uint32_t ticket) { cooperative_groups::this_grid().barrier_wait(uint32_t{ticket}); }
+NORMSHIFT_DEVICE void grid_wait(uint32_t ticket) { cooperative_groups::this_grid().barrier_wait(+ticket); }
 
 /// Called in each turn of a loop that waits for another block.
 NORMSHIFT_DEVICE void keep_waiting() {}

@@ -49,7 +49,7 @@ NORMSHIFT_DEVICE void shift_element(const Operation& operation, const shift_elem
     from[depth_axis + axis] += offset[axis];
     inside &= from[depth_axis + axis] >= 0 && from[depth_axis + axis] < geometry.sizes[depth_axis + axis];
   });
-  element result = narrow<element>(0);
+  auto result = narrow<element>(0);
   if (inside) {
     const auto* source = reinterpret_cast<const element*>(geometry.source.base);
     result = operation.finish(source[index_in(geometry.source, from)], index_in(geometry.x, at));

@@ -7,7 +7,9 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-NORMSHIFT_DEVICE bool is_index(int index, int size) { return static_cast<uint32_t>(index) < static_cast<uint32_t>(size); }
+NORMSHIFT_DEVICE bool is_index(int index, int size) {
+  return static_cast<uint32_t>(index) < static_cast<uint32_t>(size);
+}
 
 struct pixel_column {
   const shift_pixel_plan& plan;
@@ -50,14 +52,16 @@ struct pixel_column {
   /// From a tensor's start to this thread's pack in a row, of its own column or of the one that `move` reads.
   NORMSHIFT_DEVICE uint64_t bytes_to(const pixel_strides& strides, int row, const channel_move& move = {}) const {
     const auto wrap = [](int index) { return static_cast<uint32_t>(index); };
-    const uint32_t row_zero = wrap(first_pack + unit) + wrap(sample) * strides.sample + wrap(depth + move.depth) * strides.depth +
-                              wrap(move.rows) * strides.row + wrap(column + move.columns) * strides.column;
+    const uint32_t row_zero = wrap(first_pack + unit) + wrap(sample) * strides.sample +
+                              wrap(depth + move.depth) * strides.depth + wrap(move.rows) * strides.row +
+                              wrap(column + move.columns) * strides.column;
     return uint64_t{row_zero + wrap(row) * strides.row} * pack_bytes;
   }
 
   /// The rows that a channel moves, or so many that none is left inside, if this column is all border for it.
   NORMSHIFT_DEVICE int rows_moved(const channel_move& move) const {
-    const bool inside = is_index(column + move.columns, plan.columns.size) && is_index(depth + move.depth, static_cast<int>(plan.depth.value));
+    const bool inside = is_index(column + move.columns, plan.columns.size) &&
+                        is_index(depth + move.depth, static_cast<int>(plan.depth.value));
     return inside ? move.rows : plan.rows.size;
   }
 

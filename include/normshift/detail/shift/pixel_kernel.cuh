@@ -28,24 +28,26 @@ NORMSHIFT_DEVICE void start_reading(const char* source, const pixel_column& own)
   const uint32_t top_slot = shared_base_address() + static_cast<uint32_t>(own.slot);
   if (own.reads && plan.stages) {
     own.for_each_row(plan.rows.halo, [&](int row) {
-      copy_pack_async(top_slot + static_cast<uint32_t>((row - own.top) * own.row_bytes()), source + own.bytes_to(plan.source, row),
-                      make_cache_policy(false));
+      copy_pack_async(top_slot + static_cast<uint32_t>((row - own.top) * own.row_bytes()),
+                      source + own.bytes_to(plan.source, row), make_cache_policy(false));
     });
-  } else if (own.reads) {
+  } else if (own.reads && !plan.no_prefetch) {
     own.for_each_row(0, [&](int row) { prefetch(source + own.bytes_to(plan.source, row)); });
   }
   commit_copies();
 }
 
 template <class Operation>
-NORMSHIFT_DEVICE channel_move make_channel_move(const Operation& operation, const shift_pixel_plan& plan, int64_t channel) {
+NORMSHIFT_DEVICE channel_move make_channel_move(const Operation& operation, const shift_pixel_plan& plan,
+                                                int64_t channel) {
   const auto offset = operation.offsets(channel);
   const auto rows = static_cast<int>(plan.transposed ? offset[2] : offset[1]);
   const auto columns = static_cast<int>(plan.transposed ? offset[1] : offset[2]);
   const auto within_halo = [](const pixel_axis& axis, int steps) {
     return axis.tiles.value == 1 || (steps >= -axis.halo && steps <= axis.halo);
   };
-  const bool staged = plan.stages && offset[0] == 0 && within_halo(plan.rows, rows) && within_halo(plan.columns, columns);
+  const bool staged =
+      plan.stages && offset[0] == 0 && within_halo(plan.rows, rows) && within_halo(plan.columns, columns);
   return {static_cast<int>(offset[0]), rows, columns, staged ? 1 : 0};
 }
 
@@ -78,7 +80,8 @@ public:
     unrolled<pieces::count>([&](int i) {
       const int piece = (i + turn() * pieces::per_word) % pieces::count;
       const channel_move move = moves[pieces::element_of(piece)];
-      const int steps = move.staged != 0 ? move.rows * static_cast<int>(own.plan.staged_columns.value) + move.columns : 0;
+      const int steps =
+          move.staged != 0 ? move.rows * static_cast<int>(own.plan.staged_columns.value) + move.columns : 0;
       rows_[i] = own.rows_moved(move);
       slots_[i] = own.slot + steps * own.pixel_bytes() + piece * pieces::bytes;
       reaches_ &= move.staged != 0;
@@ -108,9 +111,33 @@ private:
   bool reaches_ = true;
 };
 
+template <class Operation>
+NORMSHIFT_DEVICE void shift_whole_packs(const Operation& operation, const pixel_column& own, const channel_move& move) {
+  constexpr int batch = 4; // Loads in flight together.
+  const shift_pixel_plan& plan = own.plan;
+  const int end = smaller(own.top + plan.rows.tile, plan.rows.size);
+  const auto is_kept = [&](int row) { return row < end && is_index(row + own.rows_moved(move), plan.rows.size); };
+  NORMSHIFT_NO_UNROLL
+  for (int first = own.top + own.row_lane; first < end; first += batch * own.row_step()) {
+    registers<pack_bits, batch> moved = {};
+    unrolled<batch>([&](int i) {
+      const int row = first + i * own.row_step();
+      if (is_kept(row)) moved[i] = load_pack(operation.geometry.source.base + own.bytes_to(plan.source, row, move));
+    });
+    unrolled<batch>([&](int i) {
+      const int row = first + i * own.row_step();
+      const uint32_t kept = is_kept(row) ? ~0U : 0U;
+      if (row < end)
+        operation.store(own.bytes_to(plan.target, row), own.bytes_to(plan.x, row), moved[i],
+                        {{kept, kept, kept, kept}});
+    });
+  }
+}
+
 /// For a pack whose channels move together, and for channels that the halo does not reach.
 template <class Operation>
-NORMSHIFT_DEVICE void shift_from_global(const Operation& operation, const pixel_column& own, const channel_move* moves) {
+NORMSHIFT_DEVICE void shift_from_global(const Operation& operation, const pixel_column& own,
+                                        const channel_move* moves) {
   using pieces = pack_pieces<typename Operation::element>;
   const char* const source = operation.geometry.source.base;
   const channel_move first = moves[0];
@@ -118,13 +145,7 @@ NORMSHIFT_DEVICE void shift_from_global(const Operation& operation, const pixel_
   unrolled<pack_elements<typename Operation::element>>([&](int i) {
     together &= moves[i].depth == first.depth && moves[i].rows == first.rows && moves[i].columns == first.columns;
   });
-  if (together) {
-    return write_packs(operation, own, [&](int row, pack_bits& moved, pack_bits& kept) {
-      if (!is_index(row + own.rows_moved(first), own.plan.rows.size)) return;
-      moved = load_pack(source + own.bytes_to(own.plan.source, row, first));
-      kept = {{~0U, ~0U, ~0U, ~0U}};
-    });
-  }
+  if (together) return shift_whole_packs(operation, own, first);
   write_packs(operation, own, [&](int row, pack_bits& moved, pack_bits& kept) {
     unrolled<pieces::count>([&](int i) {
       const channel_move move = moves[pieces::element_of(i)];
@@ -150,7 +171,8 @@ void shift_pixel_kernel(const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Ope
   auto* const moves = reinterpret_cast<channel_move*>(shared_memory() + arguments.plan.moves_offset);
   NORMSHIFT_NO_UNROLL
   for (int channel = thread_index(); channel < own.packs * pack_elements<element>; channel += block_threads()) {
-    moves[channel] = make_channel_move(operation, arguments.plan, int64_t{own.first_pack} * pack_elements<element> + channel);
+    moves[channel] =
+        make_channel_move(operation, arguments.plan, int64_t{own.first_pack} * pack_elements<element> + channel);
   }
   sync_block();
   const channel_move* const own_moves = moves + (own.reads ? own.unit : 0) * pack_elements<element>;
