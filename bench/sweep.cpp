@@ -6,14 +6,6 @@
 #include <algorithm>
 #include <random>
 
-namespace normshift {
-inline namespace v0_1_0 {
-namespace detail {
-extern int shift_tune[8];
-}
-} // namespace v0_1_0
-} // namespace normshift
-
 namespace bench {
 namespace {
 
@@ -51,42 +43,8 @@ void keep_most_telling(std::vector<candidate>& plans, std::size_t count) {
 } // namespace
 
 void sweep_plans(const workload& job, std::size_t most_plans, std::ostream& csv) {
+  if (job.is_shift()) return; // It has one plan.
   const fixture workbench(job);
-  if (job.is_shift()) { // TEMP
-    int* t = ns::detail::shift_tune;
-    const double floor = workbench.time(workbench.floor(false), 5);
-    auto go = [&] {
-      csv << job.line << ",forward," << floor << ',' << workbench.time(workbench.normshift(false), 3) << ",0,tune";
-      for (int i = 0; i < 8; ++i) csv << ' ' << t[i];
-      csv << '\n';
-    };
-    go();
-    if (job.desc.strides[1] != 1) {
-      for (int s : {1, 2, 3, 4}) {
-        t[0] = s;
-        go();
-      }
-    } else if (job.op == op::temporal_shift) {
-      for (int c : {4, 8, 16, 32})
-        for (int p : {4, 8, 16})
-          for (int th : {128, 512})
-            for (int n : {0, 1}) {
-              t[2] = c;
-              t[4] = p;
-              t[5] = th;
-              t[6] = n;
-              go();
-            }
-    } else
-      for (int c : {2, 4, 8})
-        for (int h : {150, 220, 300, 440}) {
-          t[2] = c;
-          t[3] = h;
-          go();
-        }
-    std::fill(t, t + 8, 0);
-    return;
-  }
   for (const bool backward : {false, true}) {
     if (backward && !job.has_backward()) continue;
     std::vector<candidate> plans = list_plans(workbench, backward);

@@ -51,19 +51,9 @@ status plan_and_launch(const norm_request& request, const norm_matrix& matrix, c
 }
 
 template <class Layout, class T, bool Backward, class Activation>
-status run_valid(norm_request request, const Activation& activation, const workspace& scratch, cudaStream_t stream) {
+status run_valid(const norm_request& request, const Activation& activation, const workspace& scratch,
+                 cudaStream_t stream) {
   norm_matrix matrix = canonicalise(request);
-  if constexpr (Backward) {
-    if (matrix.rows == 0) {
-      request.statistics.given_mean = request.statistics.given_rstd = nullptr; // They may be NaN.
-      if (!request.batch_norm && matrix.sample_columns > 0) {
-        if (const runtime_result result = launch_empty_finish<T>(request, stream); result.error != nullptr) {
-          return status_of(result);
-        }
-        request.gradients = {};
-      }
-    }
-  }
   if (matrix.columns == 0) return {};
 
   constexpr bool has_planes_walker = !std::is_same_v<Layout, channels_last>;
@@ -82,6 +72,18 @@ status run_valid(norm_request request, const Activation& activation, const works
   return plan_and_launch<strided_walker<T>, Backward>(request, canonicalise(request), activation, scratch, stream);
 }
 
+/// The gradients of an empty tensor are 0, whatever its statistics are. Group norm's have no columns to come from.
+template <class Layout, class T, class Activation>
+status run_empty_backward(norm_request request, const Activation& activation, const workspace& scratch,
+                          cudaStream_t stream) {
+  request.statistics.given_mean = request.statistics.given_rstd = nullptr;
+  norm_request without_sums = request;
+  if (!request.batch_norm) without_sums.gradients = {};
+  const status result = run_valid<Layout, T, true>(without_sums, activation, scratch, stream);
+  if (!result.ok() || request.batch_norm || request.x.desc.sizes[1] == 0) return result;
+  return status_of(launch_empty_finish<T>(request, stream));
+}
+
 template <class Layout, class T, bool Backward, class Activation>
 status run_norm(norm_request request, const Activation& activation, const workspace& scratch, cudaStream_t stream) {
   if constexpr (check_template_arguments<Layout, T, Activation>()) {
@@ -90,6 +92,10 @@ status run_norm(norm_request request, const Activation& activation, const worksp
     if (request.options.report != nullptr) *request.options.report = {};
     if (status verdict = validate(request, scratch); !verdict.ok()) return verdict;
 
+    if constexpr (Backward) {
+      if (element_count(request.x.desc) == 0)
+        return run_empty_backward<Layout, T>(request, activation, scratch, stream);
+    }
     // Moving statistics take in the batch, and then normalise it as frozen ones would.
     if (request.moving && !request.frozen) {
       status updated = run_valid<Layout, T, Backward>(reduction_of(request), activation, scratch, stream);

@@ -57,12 +57,6 @@ NORMSHIFT_DEVICE void run_block(const norm_parameters& parameters, const Activat
   const norm_tiling& tiling = parameters.tiling;
   const auto slices = static_cast<index>(tiling.slices);
   const norm_stages& stages = parameters.stages;
-  if (tiling.warm) {      // TEMP
-    uint32_t touched = 0; // TEMP
-    unrolled<offsetof(norm_parameters, wide_operands) / 64>(
-        [&](int i) { touched |= reinterpret_cast<const uint32_t*>(&parameters)[16 * i + 16] ^ i; }); // TEMP
-    if (touched == 0) return;                                                                        // TEMP
-  } // TEMP
   const thread_role role = find_role(tiling);
   team_exchange<typename pass_type::real, typename pass_type::partial, Walker> exchange(parameters, role);
   [[maybe_unused]] uint32_t finish_ticket = 0;

@@ -63,8 +63,6 @@ runtime_result launch_plan(void (*kernel)(norm_kernel_arguments<Activation>), co
 
   norm_stages& stages = parameters.stages;
   choose_cache_policies(input, plan, stages);
-  static const bool warm = std::getenv("WARM") != nullptr; // TEMP
-  parameters.tiling.warm = warm;                           // TEMP
   stages.reduces = input.problem.reduces;
   stages.posts = uses_mailbox(plan);
   if (plan.schedule == schedule::two_kernels) {

@@ -8,7 +8,6 @@ namespace detail {
 
 /// A plan in the form that threads need, with every division prepared.
 struct norm_tiling {
-  int64_t warm = 0; // TEMP
   int64_t slices = 0;
   int64_t domains = 0;
   int64_t domain_columns = 0;

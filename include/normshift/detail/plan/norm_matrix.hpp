@@ -9,6 +9,7 @@
 #include "norm_request.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {

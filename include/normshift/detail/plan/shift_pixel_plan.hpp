@@ -41,9 +41,8 @@ struct shift_pixel_plan {
   divisor<uint32_t> chunks, depth, staged_columns, row_lanes;
   pixel_axis rows, columns;
   pixel_strides source, target, x;
-  bool no_prefetch = shift_tune[6] != 0; // TEMP
-  bool stages = false;                   ///< Otherwise all reads go to global memory.
-  bool transposed = false;               ///< A plane of one row is walked along its width.
+  bool stages = false;     ///< Otherwise all reads go to global memory.
+  bool transposed = false; ///< A plane of one row is walked along its width.
 };
 
 inline bool suits_pixel_kernel(const shift_request& request, const shift_geometry& geometry) {
@@ -73,15 +72,16 @@ inline bool tile_planes(shift_pixel_plan& plan, int64_t rows, int64_t columns, i
                         const device_limits& device) {
   plan.stages = row_reach + column_reach > 0;
   // Narrow chunks leave more room for rows, and so less of the tile is halo. 64 bytes still read at full speed.
-  const int64_t chunks = ceil_div(plan.pixel_packs, shift_tune[2] != 0 ? shift_tune[2] : (plan.stages ? 4 : 8));
+  const int64_t chunks = ceil_div(plan.pixel_packs, plan.stages ? 4 : 8);
   plan.chunks = make_divisor<uint32_t>(chunks);
   plan.chunk_packs = static_cast<int>(ceil_div(plan.pixel_packs, chunks));
   plan.lanes_log2 = ceil_log2(plan.chunk_packs);
   if (!tile_axis(columns, column_reach, max_pixel_threads >> plan.lanes_log2, plan.columns)) return false;
 
   const int row_threads = (plan.columns.tile + 2 * plan.columns.halo) << plan.lanes_log2;
-  const int most_row_lanes = std::max(1, (shift_tune[5] != 0 ? shift_tune[5] : 128) / row_threads);
-  const int steps = shift_tune[4] != 0 ? shift_tune[4] : 8; // Enough to spread the cost of starting a thread.
+  // Small blocks, so that an SM has some loading while others store: 128 threads gain up to 9% on 256.
+  const int most_row_lanes = std::max(1, 128 / row_threads);
+  constexpr int steps = 8; // Enough to spread the cost of starting a thread.
   const auto rows_that_fit = [&](int blocks_per_sm) {
     return (shared_budget(device, blocks_per_sm) - 1024) / (row_threads * pack_bytes);
   };
@@ -95,10 +95,9 @@ inline bool tile_planes(shift_pixel_plan& plan, int64_t rows, int64_t columns, i
   const int64_t tiles = chunks * plan.columns.tiles.value * plan.rows.tiles.value;
   const int64_t planes_an_sm = std::max<int64_t>(1, tiles * plan.planes / (2 * int64_t{device.sms}));
   const int staged_rows = plan.rows.tile + 2 * plan.rows.halo;
-  const int64_t row_lanes =
-      tiles * plan.planes <= device.sms
-          ? std::clamp((shift_tune[3] != 0 ? shift_tune[3] : max_pixel_threads) / row_threads, 1, plan.rows.tile)
-          : std::min<int64_t>(most_row_lanes, ceil_div(plan.rows.tile, steps));
+  const int64_t row_lanes = tiles * plan.planes <= device.sms
+                                ? std::clamp(max_pixel_threads / row_threads, 1, plan.rows.tile)
+                                : std::min<int64_t>(most_row_lanes, ceil_div(plan.rows.tile, steps));
   plan.tile_planes = static_cast<int>(std::max<int64_t>(
       1, std::min<int64_t>({most_row_lanes / row_lanes, planes_an_sm, plan.planes, rows_that_fit(1) / staged_rows})));
   plan.row_lanes = make_divisor<uint32_t>(row_lanes);

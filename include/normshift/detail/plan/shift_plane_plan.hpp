@@ -7,8 +7,6 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-inline int shift_tune[8] = {};
-
 /// What a block works out once for each plane that it touches.
 struct plane_move {
   int64_t source; ///< The element that lands on the plane's first. It may lie outside the tensor.
@@ -79,7 +77,6 @@ inline shift_plane_plan plan_plane_shift(const shift_request& request, const shi
   const int64_t fills_device = ceil_div(plan.elements, step_elements * device.sms * 6);
   const int64_t plane_a_thread = plane * shift_plane_plan::threads / step_elements;
   plan.steps = static_cast<int>(std::min<int64_t>({3, fills_device, plane_a_thread}));
-  if (shift_tune[0] != 0) plan.steps = shift_tune[0];
   plan.blocks = ceil_div(plan.elements, plan.steps * step_elements);
   plan.shared_bytes = static_cast<int>((plan.steps * step_elements / plane + 2) * int64_t{sizeof(plane_move)});
   return plan;

@@ -31,7 +31,7 @@ NORMSHIFT_DEVICE void start_reading(const char* source, const pixel_column& own)
       copy_pack_async(top_slot + static_cast<uint32_t>((row - own.top) * own.row_bytes()),
                       source + own.bytes_to(plan.source, row), make_cache_policy(false));
     });
-  } else if (own.reads && !plan.no_prefetch) {
+  } else if (own.reads) {
     own.for_each_row(0, [&](int row) { prefetch(source + own.bytes_to(plan.source, row)); });
   }
   commit_copies();
