@@ -83,7 +83,8 @@ template <class Index, class Load, class Store, class Ready = always_ready>
 NORMSHIFT_DEVICE void fold_remote(workforce<Index> force, Index outputs, Index items, Load load, Store store,
                                   Ready ready = {}) {
   using partial = decltype(load(outputs, items));
-  constexpr int batch = 4;
+  // Forward has the larger partials and the fewer registers.
+  constexpr int batch = sizeof(partial) % 3 == 0 ? 3 : 4;
   const auto share = [&](Index output, Index first, int stride) {
     partial total = {};
     NORMSHIFT_NO_UNROLL
@@ -98,7 +99,7 @@ NORMSHIFT_DEVICE void fold_remote(workforce<Index> force, Index outputs, Index i
         if (complete) break;
         keep_waiting();
       }
-      total = merge(total, merge(merge(loaded[0], loaded[1]), merge(loaded[2], loaded[3])));
+      unrolled<batch>([&](int i) { total = merge(total, loaded[i]); });
     }
     return total;
   };
