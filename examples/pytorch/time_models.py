@@ -1,4 +1,4 @@
-"""Step times of both models, channels-last in bfloat16, with torch's norms and with ours, eager and compiled."""
+"""Step times of both models, channels-last in bfloat16, with torch's norms and with ours, in three modes."""
 
 import argparse
 import statistics
@@ -44,6 +44,19 @@ def decoding_step(model: nn.Module, forward: Any) -> Step:
     return step
 
 
+def graphed(step: Step) -> Step:
+    """The whole eager step as one CUDA graph, which leaves only the GPU's time."""
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        step()
+    return graph.replay
+
+
 def milliseconds(step: Step) -> float:
     """The median of five runs of five steps, after one to warm up."""
     runs = []
@@ -59,7 +72,7 @@ def milliseconds(step: Step) -> float:
 
 def main() -> None:
     models = {"resnet50": (resnet50_pair, training_step), "vae": (vae_decoder_pair, decoding_step)}
-    norms, modes = ["torch", "normshift"], ["eager", "compiled"]
+    norms, modes = ["torch", "normshift"], ["eager", "compiled", "graphed"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=models, default=list(models))
     parser.add_argument("--norms", nargs="+", choices=norms, default=norms)
@@ -73,7 +86,8 @@ def main() -> None:
             model = pair[norms.index(norm)]
             for mode in options.modes:
                 step = make_step(model, torch.compile(model) if mode == "compiled" else model)
-                print(f"{name:9}{norm:10}{mode:9}{milliseconds(step):7.2f} ms", flush=True)
+                time_taken = milliseconds(graphed(step) if mode == "graphed" else step)
+                print(f"{name:9}{norm:10}{mode:9}{time_taken:7.2f} ms", flush=True)
 
 
 if __name__ == "__main__":

@@ -72,11 +72,19 @@ TEST_CASE("eight host threads run full-size grids on their own streams") {
   for (std::future<std::string>& thread : threads) CHECK_CLEAN(thread.get());
 }
 
-TEST_CASE("a call neither reports nor swallows the caller's own error", "[provokes_errors]") {
+TEST_CASE("a call neither reports nor swallows the caller's own error") {
   NEEDS_DEVICE();
-  norm_trial trial(group_norm_case({2, 16, 64}, 4));
-  REQUIRE(cudaSetDevice(1 << 20) == cudaErrorInvalidDevice);
-  CHECK(trial.launch().ok());
-  CHECK(cudaGetLastError() == cudaErrorInvalidDevice);
+  norm_case test = group_norm_case({1, 8, 9000}, 1);
+  test.options.schedule = ns::schedule::block; // With more shared memory than a kernel gets unasked.
+  norm_trial trial(test);
+  // A new thread knows nothing of any kernel, so its first call also sets their attributes.
+  const auto errors_after_calls = [&] {
+    std::vector<cudaError_t> errors;
+    for (int call = 0; call < 2 && cudaSetDevice(1 << 20) == cudaErrorInvalidDevice && trial.launch().ok(); ++call) {
+      errors.push_back(cudaGetLastError());
+    }
+    return errors;
+  };
+  CHECK(std::async(std::launch::async, errors_after_calls).get() == std::vector(2, cudaErrorInvalidDevice));
   CHECK_CLEAN(trial.verify());
 }

@@ -16,6 +16,10 @@ values draw(const device_tensor& tensor, chooser& choose, const generator& make)
   return tensor.write(content);
 }
 
+bool broadcasts_dy(const norm_case& test) {
+  return std::find(test.dy.strides.begin(), test.dy.strides.end(), 0) != test.dy.strides.end();
+}
+
 std::string report(const norm_case& test, const norm_trial& trial, const ns::status& result) {
   const std::string faults = result.ok() ? trial.verify() : std::string(result.message()) + "; ";
   if (faults.empty()) return {};
@@ -125,15 +129,13 @@ void norm_trial::load(std::uint64_t seed) {
 
   // Where rounding decides the derivative, no gradient comes in.
   inputs_.dy = draw(t.dy, choose, test_.make_dy);
-  const shape& dy_strides = test_.dy.strides;
-  const bool broadcast = std::find(dy_strides.begin(), dy_strides.end(), 0) != dy_strides.end();
   bool any_on_kink = false;
   for (std::size_t i = 0; i < inputs_.dy.size(); ++i) {
     if (distance_to_kink(test_.activation, forward_.z[i]) >= 1e-5 * forward_.z_sensitivity[i]) continue;
     any_on_kink = true;
     inputs_.dy[i] = 0;
   }
-  if (any_on_kink) inputs_.dy = t.dy.write(broadcast ? values(inputs_.dy.size()) : inputs_.dy);
+  if (any_on_kink) inputs_.dy = t.dy.write(broadcasts_dy(test_) ? values(inputs_.dy.size()) : inputs_.dy);
   backward_ = reference_backward(test_, inputs_, forward_);
 
   // Backward is given the exact statistics, so that each direction is judged alone.
@@ -162,12 +164,14 @@ std::string norm_trial::verify() const {
   const bool tiny = elements < 256 || elements < 8 * test_.domains();
   const double forward = contract_error(test_.element, false, forward_.condition);
   const double backward = contract_error(test_.element, true, forward_.condition);
+  // A dy that is the same throughout a domain has a dx of exactly 0, and no error is small relative to that.
+  const bool dx_cancels = tiny || broadcasts_dy(test_);
   const tolerance sums = {backward, true};
   return compare("y", t.y, forward_.y, {forward, tiny}) + compare("mean", t.mean, forward_.mean, {forward, true}) +
          compare("rstd", t.rstd, forward_.rstd, {forward, false}) +
          compare("running_mean", t.running_mean, forward_.running_mean, {forward, true}) +
          compare("running_var", t.running_var, forward_.running_var, {2 * forward, false}) +
-         compare("dx", t.dx, backward_.dx, {backward, tiny}) +
+         compare("dx", t.dx, backward_.dx, {backward, dx_cancels}) +
          compare("dresidual", t.dresidual, backward_.dresidual, {backward, tiny}) +
          compare("dgamma", t.dgamma, backward_.dgamma, sums) + compare("dbeta", t.dbeta, backward_.dbeta, sums) +
          compare("dbias", t.dbias, backward_.dbias, sums) + compare("dscale", t.dscale, backward_.dscale, sums) +

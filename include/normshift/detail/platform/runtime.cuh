@@ -38,9 +38,19 @@ inline cudaError_t query_device(device_limits& limits) {
   return error;
 }
 
+/// cudaFuncSetAttribute resets the runtime's last error when it succeeds. If the caller has one, go through the driver.
+inline cudaError_t set_kernel_attribute(const void* kernel, cudaFuncAttribute attribute, int value) {
+  static const auto set = driver_function<CUresult(CUfunction, CUfunction_attribute, int)>("cuFuncSetAttribute", 12000);
+  if (set == nullptr || cudaPeekAtLastError() == cudaSuccess) return cudaFuncSetAttribute(kernel, attribute, value);
+  CUfunction function = nullptr;
+  if (const cudaError_t error = cudaGetFuncBySymbol(&function, kernel); error != cudaSuccess) return error;
+  // The two interfaces number these attributes, and their errors, alike.
+  return static_cast<cudaError_t>(set(function, static_cast<CUfunction_attribute>(attribute), value));
+}
+
 /// The largest cluster that fits even if each of its blocks takes a whole SM.
 inline cudaError_t query_cluster_blocks(const void* kernel, const device_limits& device, int& blocks) {
-  const cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+  const cudaError_t error = set_kernel_attribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
   if (error != cudaSuccess) return error;
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3(16);
@@ -58,7 +68,7 @@ inline cudaError_t prepare_kernel(const void* kernel, const context_key& context
   limits.device.shared_bytes_per_block -= static_cast<int>(attributes.sharedSizeBytes);
   limits.device.reserved_shared_bytes += static_cast<int>(attributes.sharedSizeBytes);
   error =
-      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limits.device.shared_bytes_per_block);
+      set_kernel_attribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limits.device.shared_bytes_per_block);
 
   // Code from older PTX has Hopper's instructions compiled out, whatever it runs on.
   const bool hopper = attributes.ptxVersion >= 90;
