@@ -50,21 +50,22 @@ public:
 
   void measure(benchmark::State& state, const workload& job, bool backward) {
     try {
-      verify(fixture(job), backward);
-      const fixture workbench(job);
-      const double floor = workbench.time(workbench.floor(backward), replays);
+      // Forward and backward follow each other, and share their buffers.
+      if (!workbench_ || workbench_->job().line != job.line) workbench_.emplace(job);
+      verify(*workbench_, backward);
+      const double floor = workbench_->time(workbench_->floor(backward), replays);
       ns::plan_report report;
       ns::options options;
       options.report = &report;
       double ours = 0;
       while (state.KeepRunning()) {
-        ours = workbench.time(workbench.normshift(backward, options), replays);
+        ours = workbench_->time(workbench_->normshift(backward, options), replays);
         state.SetIterationTime(ours * 1e-6);
       }
       state.counters["floors"] = ours / floor;
       state.SetLabel(report.text);
       csv_ << job.line << (backward ? ",backward," : ",forward,") << floor << ',' << ours << ',';
-      if (const double cudnn = time_cudnn(workbench, backward, replays); !std::isnan(cudnn)) csv_ << cudnn;
+      if (const double cudnn = time_cudnn(*workbench_, backward, replays); !std::isnan(cudnn)) csv_ << cudnn;
       csv_ << '\n' << std::flush;
     } catch (const std::exception& error) {
       failed_ = true;
@@ -74,6 +75,7 @@ public:
 
 private:
   std::ostream& csv_;
+  std::optional<fixture> workbench_;
   bool failed_ = false;
 };
 

@@ -10,8 +10,8 @@ namespace ns = normshift;
 /// Aligned addresses that are far apart.
 template <class T>
 T* fake_pointer(int index) {
-  return reinterpret_cast<T*>(std::uintptr_t{static_cast<unsigned>(index) + 1}
-                              << 48); // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): nothing is read through it.
+  return reinterpret_cast<T*>(std::uintptr_t{static_cast<unsigned>(index) + 1} << 48);
 }
 
 template <class Args>
