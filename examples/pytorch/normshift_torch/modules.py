@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from .eager_norm import can_skip_dispatcher, eager_norm
 from .norm_ops import norm
 from .shift_ops import shift
 from .sync_ops import synchronised_norm
@@ -26,8 +27,10 @@ class GroupNorm(nn.GroupNorm):
         self.activation = one_of("activation", activation, c.ACTIVATIONS)
 
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
-        settings = (self.num_groups, False, 0.0, self.eps, self.activation)
-        y: Tensor = norm(input, self.weight, self.bias, residual, None, None, *settings)[0]
+        inputs = (input, self.weight, self.bias, residual, None, None, self.num_groups, False, 0.0, self.eps)
+        y: Tensor = (
+            eager_norm(*inputs, self.activation) if can_skip_dispatcher(input) else norm(*inputs, self.activation)[0]
+        )
         return y
 
     def extra_repr(self) -> str:
@@ -51,14 +54,20 @@ class BatchNorm(nn.modules.batchnorm._BatchNorm):
                 momentum = 1 / float(self.num_batches_tracked)
 
         running = (self.running_mean, self.running_var) if updates or frozen else (None, None)
-        y, updated = self._normalise((input, self.weight, self.bias, residual, *running), frozen, momentum)
-        if updates and self.running_mean is not None and self.running_var is not None:
+        tensors = (input, self.weight, self.bias, residual, *running)
+        y: Tensor
+        if self._is_synchronised():
+            y, updated = synchronised_norm(*tensors, momentum, self.eps, self.activation, self.process_group)
+        elif can_skip_dispatcher(input, *running):
+            y, updated = eager_norm(*tensors, 0, frozen, momentum, self.eps, self.activation), None
+        else:
+            y, _, _, updated = norm(*tensors, 0, frozen, momentum, self.eps, self.activation)
+        if updates and updated is not None and self.running_mean is not None and self.running_var is not None:
             torch._foreach_copy_([self.running_mean, self.running_var], updated.unbind())
         return y
 
-    def _normalise(self, tensors: tuple[Tensor | None, ...], frozen: bool, momentum: float) -> tuple[Tensor, Tensor]:
-        y, _, _, updated = norm(*tensors, 0, frozen, momentum, self.eps, self.activation)
-        return y, updated
+    def _is_synchronised(self) -> bool:
+        return False
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, activation={self.activation}"  # type: ignore[no-untyped-call]
@@ -71,11 +80,8 @@ class SyncBatchNorm(BatchNorm):
         super().__init__(*args, **kwargs)
         self.process_group = process_group
 
-    def _normalise(self, tensors: tuple[Tensor | None, ...], frozen: bool, momentum: float) -> tuple[Tensor, Tensor]:
-        if not (self.training and dist.is_available() and dist.is_initialized()):
-            return super()._normalise(tensors, frozen, momentum)
-        y, updated = synchronised_norm(*tensors, momentum, self.eps, self.activation, self.process_group)
-        return y, updated
+    def _is_synchronised(self) -> bool:
+        return self.training and dist.is_available() and dist.is_initialized()
 
 
 class Shift(nn.Module):

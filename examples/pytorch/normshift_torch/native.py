@@ -1,7 +1,9 @@
 """From tensors to the structs of the C library, and the call."""
 
+import ctypes
 import functools
 from pathlib import Path
+from typing import NamedTuple
 
 import normshift_ctypes as c
 import torch
@@ -9,6 +11,14 @@ from torch import Tensor
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 VIEWS = frozenset(("x", "y", "dy", "dx", "residual", "dresidual"))
+
+# All that a call depends on in a tensor, but for its address: type, device, shape, strides, and if it is contiguous.
+Outline = tuple[torch.dtype, torch.device, torch.Size, tuple[int, ...], bool]
+
+
+class PreparedNorm(NamedTuple):
+    args: c.Norm
+    address_slots: list[int]  # For each tensor, the 8-byte word of the struct that takes its address.
 
 
 @functools.cache
@@ -24,47 +34,65 @@ def view(tensor: Tensor) -> c.Tensor:
     return c.describe(tensor.data_ptr(), tensor.shape, tensor.stride())
 
 
-def dtype_number(tensor: Tensor) -> int:
-    if tensor.dtype not in DTYPES:
-        raise TypeError(f"normshift takes floating-point tensors, not {tensor.dtype}")
-    return DTYPES.index(tensor.dtype)
+def dtype_number(dtype: torch.dtype) -> int:
+    if dtype not in DTYPES:
+        raise TypeError(f"normshift takes floating-point tensors, not {dtype}")
+    return DTYPES.index(dtype)
 
 
 def launch(name: str, args: c.Norm | c.Shift, device: torch.device) -> None:
     if device.type != "cuda":
         raise ValueError(f"normshift takes CUDA tensors, and this one is on {device}")
-    with torch.cuda.device(device):
-        args.stream = torch.cuda.current_stream().cuda_stream
+    with torch.cuda.device(device.index):
+        # As torch.compile does, since making a Stream object takes longer than the call.
+        args.stream = torch._C._cuda_getCurrentRawStream(device.index)
         library().call(name, args)
 
 
-def check_operand(name: str, tensor: Tensor, x: Tensor) -> None:
+def check_operand(name: str, operand: Outline, x: Outline) -> None:
     """What the C library cannot see from a pointer."""
-    if tensor.device != x.device:
-        raise ValueError(f"{name} is on {tensor.device} but x is on {x.device}")
-    if name in VIEWS and tensor.dtype != x.dtype:
-        raise TypeError(f"{name} is {tensor.dtype} but x is {x.dtype}")
-    if name not in VIEWS and not tensor.is_contiguous():
+    dtype, device, shape, _, contiguous = operand
+    x_dtype, x_device, x_shape, _, _ = x
+    if device != x_device:
+        raise ValueError(f"{name} is on {device} but x is on {x_device}")
+    if name in VIEWS and dtype != x_dtype:
+        raise TypeError(f"{name} is {dtype} but x is {x_dtype}")
+    if name not in VIEWS and not contiguous:
         raise ValueError(f"{name} must be contiguous")
-    if name in ("gamma", "beta", "running_mean", "running_var") and x.dim() > 1 and tensor.numel() != x.shape[1]:
-        raise ValueError(f"{name} has {tensor.numel()} values but x has {x.shape[1]} channels")
+    if name in ("gamma", "beta", "running_mean", "running_var") and len(x_shape) > 1 and shape.numel() != x_shape[1]:
+        raise ValueError(f"{name} has {shape.numel()} values but x has {x_shape[1]} channels")
 
 
-def run_norm(name: str, x: Tensor, activation: str = "identity", **fields: Tensor | float | None) -> None:
-    """Calls normshift_<name>. The keywords are fields of `normshift_norm`."""
-    args = c.Norm(dtype=dtype_number(x), activation=c.ACTIVATIONS.index(activation), x=view(x))
-    for field, value in fields.items():
-        if isinstance(value, Tensor):
-            check_operand(field, value, x)
-            setattr(args, field, view(value) if field in VIEWS else value.data_ptr())
-        elif value is not None:
-            setattr(args, field, value)
+@functools.lru_cache(maxsize=1024)
+def prepare_norm(
+    activation: str, outlines: tuple[tuple[str, Outline], ...], numbers: tuple[tuple[str, float], ...]
+) -> PreparedNorm:
+    """Checks a call and fills in all but its addresses. In Python that takes longer than a small norm runs."""
+    tensors = dict(outlines)
+    dtype = tensors["x"][0]
+    args = c.Norm(dtype=dtype_number(dtype), activation=c.ACTIVATIONS.index(activation), **dict(numbers))
+    for field, outline in outlines:
+        check_operand(field, outline, tensors["x"])
+        if field in VIEWS:
+            setattr(args, field, c.describe(0, outline[2], outline[3]))
 
-    parameters = {value.dtype for value in (fields.get("gamma"), fields.get("beta")) if isinstance(value, Tensor)}
-    if len(parameters) > 1 or not parameters <= {x.dtype, torch.float32}:
-        raise TypeError(f"weight and bias must both be {x.dtype} or both be torch.float32")
+    parameters = {tensors[field][0] for field in ("gamma", "beta") if field in tensors}
+    if len(parameters) > 1 or not parameters <= {dtype, torch.float32}:
+        raise TypeError(f"weight and bias must both be {dtype} or both be torch.float32")
     args.float_parameters = torch.float32 in parameters
     args.workspace_bytes = library().workspace_bytes(args)
-    workspace = torch.empty(args.workspace_bytes, dtype=torch.uint8, device=x.device)
+    return PreparedNorm(args, [getattr(c.Norm, field).offset // ctypes.sizeof(ctypes.c_void_p) for field in tensors])
+
+
+def run_norm(name: str, x: Tensor, activation: str, tensors: dict[str, Tensor | None], **numbers: float) -> None:
+    """Calls normshift_<name>. The keys and keywords are fields of `normshift_norm`."""
+    given = [("x", x), *[(field, tensor) for field, tensor in tensors.items() if tensor is not None]]
+    outlines = [(field, (t.dtype, t.device, t.shape, t.stride(), t.is_contiguous())) for field, t in given]
+    prepared = prepare_norm(activation, tuple(outlines), tuple(numbers.items()))
+    args = c.Norm.from_buffer_copy(prepared.args)
+    words = memoryview(args).cast("B").cast("P")
+    for slot, (_, tensor) in zip(prepared.address_slots, given, strict=True):
+        words[slot] = tensor.data_ptr()
+    workspace = x.new_empty(args.workspace_bytes, dtype=torch.uint8)
     args.workspace = workspace.data_ptr()
     launch(name, args, x.device)

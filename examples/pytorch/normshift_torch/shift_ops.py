@@ -13,7 +13,7 @@ from . import native
 def shift(x: Tensor, pattern: str, size: int, dilation: int, axis: int, reverse: bool) -> Tensor:
     y = torch.empty_like(x)
     args = c.Shift(
-        native.dtype_number(x), c.PATTERNS.index(pattern), size, dilation, axis, native.view(x), native.view(y)
+        native.dtype_number(x.dtype), c.PATTERNS.index(pattern), size, dilation, axis, native.view(x), native.view(y)
     )
     native.launch("shift_backward" if reverse else "shift_forward", args, x.device)
     return y

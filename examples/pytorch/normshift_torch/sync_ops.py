@@ -7,7 +7,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .native import run_norm, statistic_dtype
-from .norm_ops import backward_outputs, forward_outputs, gradient_fields, laid_out_as, only_needed, running_fields
+from .norm_calls import backward_outputs, forward_outputs, gradient_fields, laid_out_as
+from .norm_ops import only_needed, stack_running, unstack_running
 
 
 class SynchronisedNorm(torch.autograd.Function):
@@ -27,16 +28,18 @@ class SynchronisedNorm(torch.autograd.Function):
         activation: str,
         group: Any,
     ) -> tuple[Tensor, Tensor]:
-        y, mean, rstd, running = forward_outputs(x, running_mean, running_var, 0)
+        y, mean, rstd = forward_outputs(x, 0)
+        running = stack_running(x, running_mean, running_var)
+        running_mean, running_var = unstack_running(running)
         local = x.new_empty((x.shape[1], 3), dtype=statistic_dtype(x))
         moments = local.new_empty((dist.get_world_size(group), *local.shape))
-        run_norm("batch_norm_moments", x, moments=local)
+        run_norm("batch_norm_moments", x, "identity", {"moments": local})
         dist.all_gather(list(moments), local, group)
-        merging = {"moments": moments, "parts": len(moments), "momentum": momentum, **running_fields(running)}
-        run_norm("batch_norm_merge", x, mean=mean, rstd=rstd, epsilon=eps, **merging)
-        run_norm(
-            "batch_norm_apply", x, activation, y=y, gamma=weight, beta=bias, residual=residual, mean=mean, rstd=rstd
-        )
+        saved = {"mean": mean, "rstd": rstd}
+        merging = {"moments": moments, "running_mean": running_mean, "running_var": running_var, **saved}
+        run_norm("batch_norm_merge", x, "identity", merging, parts=len(moments), momentum=momentum, epsilon=eps)
+        applying = {"y": y, "gamma": weight, "beta": bias, "residual": residual, **saved}
+        run_norm("batch_norm_apply", x, activation, applying)
 
         ctx.save_for_backward(x, weight, bias, residual, mean, rstd, moments)
         ctx.settings = (activation, group)
@@ -51,9 +54,9 @@ class SynchronisedNorm(torch.autograd.Function):
         sums = mean.new_empty((x.shape[1], 2))
         fields = gradient_fields(outputs, weight, bias, residual)
         fields.update(dy=laid_out_as(x, gradients[0]), mean=mean, rstd=rstd, sums=sums, moments=moments)
-        run_norm("batch_norm_backward_reduce", x, activation, **fields)
+        run_norm("batch_norm_backward_reduce", x, activation, fields)
         dist.all_reduce(sums, group=group)
-        run_norm("batch_norm_backward_apply", x, activation, **fields)
+        run_norm("batch_norm_backward_apply", x, activation, fields)
         return only_needed(ctx, outputs)
 
 

@@ -1,8 +1,11 @@
+import copy
+
 import pytest
 import torch
 from normshift_torch import BatchNorm, GroupNorm, Shift
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 FORMATS = [torch.contiguous_format, torch.channels_last]
 FUNCTIONS = {"identity": lambda z: z, "relu": torch.relu, "silu": nn.functional.silu}
@@ -81,6 +84,25 @@ def test_norm_opcheck(device, groups, frozen):
     y, mean, rstd, _ = torch.ops.normshift.norm(*arguments)
     arguments = (*(t.detach() for t in (y, x, weight, bias)), None, mean, rstd, groups, frozen, "silu")
     assert set(torch.library.opcheck(torch.ops.normshift.norm_backward, arguments).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("kind", ["group", "batch"])
+def test_the_operator_gives_the_same_bits_as_the_eager_shortcut(device, kind):
+    _, eager = pair(kind, device, "silu")
+    dispatched = copy.deepcopy(eager)
+    x, residual, dy = (sample(device) for _ in range(3))
+    with FlopCounterMode(display=False):  # Any dispatch mode rules the shortcut out.
+        y = dispatched(x, residual)
+    shortcut = eager(x, residual)
+    assert type(y.grad_fn) is not type(shortcut.grad_fn)
+    assert_close(results(dispatched, y, (x, residual), dy), results(eager, shortcut, (x, residual), dy), atol=0, rtol=0)
+
+
+def test_a_second_derivative_is_refused(device):
+    x = sample(device)
+    (dx,) = torch.autograd.grad(GroupNorm(4, 16).to(device)(x).square().sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        dx.sum().backward()
 
 
 def test_shift_opcheck(device):
