@@ -103,6 +103,10 @@ inline cache_policy make_cache_policy(bool /*evict_first*/) { return {}; }
 
 // Typed accesses, so that UBSan checks their alignment.
 inline pack_bits load_pack(const void* global) { return *static_cast<const pack_bits*>(global); }
+template <int Offset>
+void load_pack_if(uint32_t condition, const void* global, pack_bits& pack) {
+  if (condition != 0) pack = load_pack(static_cast<const char*>(global) + Offset);
+}
 inline void store_pack(void* global, const pack_bits& pack, cache_policy /*policy*/) {
   *static_cast<pack_bits*>(global) = pack;
 }

@@ -89,12 +89,23 @@ TEST_CASE("every shift kernel matches a plain loop", "[schedules]") {
   CHECK_CLEAN(check(test));
 }
 
+TEST_CASE("a batch that shift cuts into parts may end inside the last", "[large]") {
+  NEEDS_DEVICE();
+  const auto [sizes, element, function] = GENERATE(table<shape, dtype, harness::activation>({
+      {{7, 3604, 7, 7}, dtype::f32, harness::activation::identity},
+      {{10, 5048, 7, 7}, dtype::f16, harness::activation::identity},
+      {{5, 90, 40, 36}, dtype::f64, harness::activation::silu},
+  }));
+  const placement place = channels_first(sizes);
+  CHECK_CLEAN(check({sizes, {pattern_kind::shiftnet, 3, 1}, element, function, place, place}));
+}
+
 TEST_CASE("shift takes a large batch of 1x1 planes", "[large]") {
   NEEDS_DEVICE();
   CHECK_CLEAN(check({{harness::device_is_emulated() ? 64 : 8192, 1024, 1, 1}, {}, dtype::f16, {}, {}, {}}));
 }
 
-TEST_CASE("shift offsets may pass 2^31 and 2^32", "[large]") {
+TEST_CASE("shift offsets may pass 2^31 and 2^32", "[huge]") {
   NEEDS_DEVICE();
   if (harness::device_free_bytes() < std::size_t{40} << 30) SKIP("needs 40 GiB of device memory");
   const int64_t far = (int64_t{1} << 31) + 64;

@@ -1,4 +1,5 @@
-// Shift in channels-first. The planes are laid end to end, and each block takes a stretch of that line.
+// Shift in channels-first. The planes are laid end to end, and each block takes a stretch of that line. A batch is cut
+// into parts that all move alike, so the line holds only the first, and a thread repeats each move in the others.
 #pragma once
 
 #include "device_limits.hpp"
@@ -19,14 +20,19 @@ struct plane_move {
 
 struct shift_plane_plan {
   static constexpr int threads = 256;
+  static constexpr int max_parts = 4;
 
-  int64_t elements = 0;
+  int64_t elements = 0; ///< Of the first part.
+  int64_t last_part_elements = 0;
+  int parts = 1;
+  int64_t source_part_bytes = 0;
+  uint64_t target_part_bytes = 0, x_part_bytes = 0;
   int64_t blocks = 0;
   divisor<uint64_t> wide_plane;
   divisor<uint32_t> plane, width;
   int outer_axes[3] = {depth_axis, channel_axis, sample_axis}; ///< Innermost first.
   divisor<uint32_t> outer_sizes[2];
-  int steps = 1; ///< Packs a thread.
+  int steps = 1; ///< Packs a thread along the line. Above 1 only if there is one part.
   int shared_bytes = 0;
   bool source_is_dense = false; ///< The line of planes is the source itself.
 };
@@ -60,6 +66,24 @@ inline bool suits_plane_kernel(const shift_request& request, const shift_geometr
   });
 }
 
+/// Parts need samples that lie one after another, and that each start a pack.
+inline void split_batch(const shift_geometry& geometry, int element_bytes, int64_t wanted, shift_plane_plan& plan) {
+  const int64_t samples = geometry.sizes[sample_axis];
+  const int64_t sample_elements = plan.elements / samples;
+  const bool splits = plan.outer_axes[2] == sample_axis && sample_elements * element_bytes % pack_bytes == 0;
+  const int64_t part_samples = splits ? ceil_div(samples, wanted) : samples;
+  plan.parts = static_cast<int>(ceil_div(samples, part_samples));
+  plan.last_part_elements = plan.elements - (plan.parts - 1) * part_samples * sample_elements;
+  plan.elements = part_samples * sample_elements;
+  if (plan.parts == 1) return;
+  const auto bytes_in = [&](const shift_tensor& tensor) {
+    return part_samples * tensor.strides[sample_axis] * element_bytes;
+  };
+  plan.source_part_bytes = bytes_in(geometry.source);
+  plan.target_part_bytes = static_cast<uint64_t>(bytes_in(geometry.target));
+  plan.x_part_bytes = static_cast<uint64_t>(bytes_in(geometry.x));
+}
+
 inline shift_plane_plan plan_plane_shift(const shift_request& request, const shift_geometry& geometry,
                                          const device_limits& device) {
   const int64_t plane = geometry.sizes[height_axis] * geometry.sizes[width_axis];
@@ -73,10 +97,13 @@ inline shift_plane_plan plan_plane_shift(const shift_request& request, const shi
   for (int i = 0; i < 2; ++i) plan.outer_sizes[i] = make_divisor<uint32_t>(geometry.sizes[plan.outer_axes[i]]);
   plan.source_is_dense = lies_end_to_end(geometry, geometry.source, plan.outer_axes);
 
-  // Longer stretches spread the cost of starting a block, so long as every SM still gets several.
-  const int64_t fills_device = ceil_div(plan.elements, step_elements * device.sms * 6);
+  // More packs a thread spread the cost of working out a move, so long as every SM still gets several blocks. Where
+  // no pack spans two planes that cost is low, and two parts gain 1% on four.
+  const int64_t packs = ceil_div(plan.elements, step_elements * device.sms * 3);
+  const int64_t most_parts = plane * request.element_bytes % pack_bytes == 0 ? 2 : shift_plane_plan::max_parts;
+  split_batch(geometry, request.element_bytes, std::min(packs, most_parts), plan);
   const int64_t plane_a_thread = plane * shift_plane_plan::threads / step_elements;
-  plan.steps = static_cast<int>(std::min<int64_t>({3, fills_device, plane_a_thread}));
+  if (plan.parts == 1) plan.steps = static_cast<int>(std::min<int64_t>({3, packs, plane_a_thread}));
   plan.blocks = ceil_div(plan.elements, plan.steps * step_elements);
   plan.shared_bytes = static_cast<int>((plan.steps * step_elements / plane + 2) * int64_t{sizeof(plane_move)});
   return plan;

@@ -92,6 +92,14 @@ NORMSHIFT_DEVICE pack_bits load_pack(const void* global) {
   return {{bits.x, bits.y, bits.z, bits.w}};
 }
 
+/// Written as an `if` and a sum, each such load would get its whole address worked out again.
+template <int Offset>
+NORMSHIFT_DEVICE void load_pack_if(uint32_t condition, const void* global, pack_bits& pack) {
+  asm("{ .reg .pred wanted; setp.ne.u32 wanted, %4, 0; @wanted ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%5 + %6]; }"
+      : "+r"(pack.words[0]), "+r"(pack.words[1]), "+r"(pack.words[2]), "+r"(pack.words[3])
+      : "r"(condition), "l"(global), "n"(Offset));
+}
+
 NORMSHIFT_DEVICE void store_pack(void* global, const pack_bits& pack, [[maybe_unused]] cache_policy policy) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("st.global.L2::cache_hint.v4.u32 [%0], {%1, %2, %3, %4}, %5;" ::"l"(global), "r"(pack.words[0]),

@@ -29,27 +29,6 @@ NORMSHIFT_DEVICE pack_bits spread_bits(uint32_t bits) {
   return mask;
 }
 
-/// The pack that starts at any element. Reads only the aligned packs that hold an element named in `wanted`.
-template <class T>
-NORMSHIFT_DEVICE pack_bits load_unaligned(const char* base, int64_t index, uint32_t wanted) {
-  const auto lead = static_cast<uint32_t>(index) % pack_elements<T>;
-  const int64_t aligned = (index - lead) * int64_t{sizeof(T)};
-  pack_bits low = {};
-  pack_bits high = {};
-  if ((wanted << lead) % (1U << pack_elements<T>) != 0) low = load_pack(base + aligned);
-  if ((wanted << lead) >> pack_elements<T> != 0) high = load_pack(base + (aligned + pack_bytes));
-
-  const uint32_t lead_bytes = lead * static_cast<uint32_t>(sizeof(T));
-  registers<uint32_t, 8> words;
-  unrolled<4>([&](int i) { words[i] = low.words[i], words[i + 4] = high.words[i]; });
-  unrolled<6>([&](int i) { words[i] = (lead_bytes & 8U) != 0 ? words[i + 2] : words[i]; });
-  unrolled<5>([&](int i) { words[i] = (lead_bytes & 4U) != 0 ? words[i + 1] : words[i]; });
-  pack_bits pack;
-  unrolled<4>(
-      [&](int i) { pack.words[i] = sizeof(T) == 2 ? funnel_right(words[i], words[i + 1], lead_bytes * 8) : words[i]; });
-  return pack;
-}
-
 template <class Operation>
 NORMSHIFT_DEVICE plane_move make_plane_move(const Operation& operation, const shift_plane_plan& plan, int plane) {
   using element = typename Operation::element;
@@ -87,25 +66,58 @@ NORMSHIFT_DEVICE plane_move make_plane_move(const Operation& operation, const sh
   return move;
 }
 
-/// Merges into `moved` the elements of one plane, for a pack that starts at `position` in it. That is negative if the
-/// pack starts in the plane before.
+/// One pack of the target, in each part of the batch that has it.
+template <int MaxParts>
+struct moved_packs {
+  int parts;
+  registers<pack_bits, MaxParts> values = {};
+  pack_bits kept = {};
+};
+
+/// The pack that starts `lead_bytes` into `low`, and runs on into `high`.
 template <class T>
-NORMSHIFT_DEVICE void gather_plane(const char* source, const plane_move& move, int position, uint32_t kept_columns,
-                                   pack_bits& moved, pack_bits& kept) {
+NORMSHIFT_DEVICE pack_bits cut_pack(const pack_bits& low, const pack_bits& high, uint32_t lead_bytes) {
+  registers<uint32_t, 8> words;
+  unrolled<4>([&](int i) { words[i] = low.words[i], words[i + 4] = high.words[i]; });
+  unrolled<6>([&](int i) { words[i] = (lead_bytes & 8U) != 0 ? words[i + 2] : words[i]; });
+  unrolled<5>([&](int i) { words[i] = sizeof(T) <= 4 && (lead_bytes & 4U) != 0 ? words[i + 1] : words[i]; });
+  pack_bits pack;
+  unrolled<4>(
+      [&](int i) { pack.words[i] = sizeof(T) == 2 ? funnel_right(words[i], words[i + 1], lead_bytes * 8) : words[i]; });
+  return pack;
+}
+
+/// Adds the elements of one plane, for a pack that starts at `position` in it. That is negative if the pack starts in
+/// the plane before. Reads only the aligned packs that hold one of those elements.
+template <class T, int MaxParts>
+NORMSHIFT_DEVICE void gather_plane(const char* source, const shift_plane_plan& plan, const plane_move& move,
+                                   int position, uint32_t kept_columns, moved_packs<MaxParts>& moved) {
   const uint32_t wanted = kept_columns & element_range<T>(move.first_kept - position, move.end_kept - position);
-  const pack_bits loaded = load_unaligned<T>(source, move.source + position, wanted);
   const pack_bits mask = spread_bits<T>(wanted);
-  unrolled<4>([&](int word) {
-    moved.words[word] |= loaded.words[word] & mask.words[word];
-    kept.words[word] |= mask.words[word];
+  unrolled<4>([&](int word) { moved.kept.words[word] |= mask.words[word]; });
+  const int64_t first = move.source + position;
+  const auto lead = static_cast<uint32_t>(first) % pack_elements<T>;
+  registers<pack_bits, MaxParts> low = {};
+  registers<pack_bits, MaxParts> high = {};
+  source += (first - lead) * int64_t{sizeof(T)};
+  unrolled<MaxParts>([&](int part) {
+    const uint32_t bits = part < moved.parts ? wanted << lead : 0;
+    load_pack_if<0>(bits % (1U << pack_elements<T>), source, low[part]);
+    load_pack_if<pack_bytes>(bits >> pack_elements<T>, source, high[part]);
+    source += plan.source_part_bytes;
+  });
+  unrolled<MaxParts>([&](int part) {
+    const pack_bits pack = cut_pack<T>(low[part], high[part], lead * static_cast<uint32_t>(sizeof(T)));
+    unrolled<4>([&](int word) { moved.values[part].words[word] |= pack.words[word] & mask.words[word]; });
   });
 }
 
 /// `index` counts elements from the start of the block's first plane.
-template <class Operation>
-NORMSHIFT_DEVICE void shift_plane_pack(const Operation& operation, const shift_plane_plan& plan,
-                                       const plane_move* moves, int index) {
+template <int MaxParts, class Operation>
+NORMSHIFT_DEVICE void shift_plane_packs(const Operation& operation, const shift_plane_plan& plan,
+                                        const plane_move* moves, int index, int parts) {
   using element = typename Operation::element;
+  const char* const source = operation.geometry.source.base;
   const auto [plane, position] = divide(index, plan.plane);
   const plane_move& move = moves[plane];
   const int column = divide(position, plan.width).remainder;
@@ -113,21 +125,25 @@ NORMSHIFT_DEVICE void shift_plane_pack(const Operation& operation, const shift_p
   const uint32_t kept_columns =
       element_range<element>(move.first_column - column, move.end_column - column) | move.from_row_start << left_in_row;
 
-  pack_bits moved = {};
-  pack_bits kept = {};
-  gather_plane<element>(operation.geometry.source.base, move, position, kept_columns, moved, kept);
+  moved_packs<MaxParts> moved{parts};
+  gather_plane<element>(source, plan, move, position, kept_columns, moved);
   if (const int left = static_cast<int>(plan.plane.value) - position; left < pack_elements<element>) {
     const plane_move& next = moves[plane + 1];
-    gather_plane<element>(operation.geometry.source.base, next, -left, next.from_row_start << left, moved, kept);
+    gather_plane<element>(source, plan, next, -left, next.from_row_start << left, moved);
   }
-  operation.store(static_cast<uint64_t>(move.target + position) * sizeof(element),
-                  static_cast<uint64_t>(move.x + position) * sizeof(element), moved, kept);
+  auto target = static_cast<uint64_t>(move.target + position) * sizeof(element);
+  auto x = static_cast<uint64_t>(move.x + position) * sizeof(element);
+  unrolled<MaxParts>([&](int part) {
+    if (part == 0 || part < parts) operation.store(target, x, moved.values[part], moved.kept);
+    target += plan.target_part_bytes;
+    x += plan.x_part_bytes;
+  });
 }
 
 NORMSHIFT_BEGIN_LAUNCHERS
 
 template <class Operation>
-NORMSHIFT_KERNEL(shift_plane_plan::threads)
+NORMSHIFT_KERNEL(4 * shift_plane_plan::threads)
 void shift_plane_kernel(const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Operation, shift_plane_plan> arguments) {
   using element = typename Operation::element;
   constexpr int step_elements = shift_plane_plan::threads * pack_elements<element>;
@@ -135,12 +151,16 @@ void shift_plane_kernel(const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Ope
   const int64_t start = int64_t{block_index()} * (plan.steps * step_elements);
   const auto length = static_cast<int>(smaller<int64_t>(plan.steps * step_elements, plan.elements - start));
   const int own = thread_index() * pack_elements<element>;
+  const auto parts_at = [&](int index) { return plan.parts - (start + index < plan.last_part_elements ? 0 : 1); };
 
   // Most of what the block will read lies where it writes, so that can be on its way while the pattern is asked.
   if (plan.source_is_dense) {
     NORMSHIFT_NO_UNROLL
     for (int index = own; index < length; index += step_elements) {
-      prefetch(reinterpret_cast<const element*>(arguments.operation.geometry.source.base) + start + index);
+      const char* const first = arguments.operation.geometry.source.base + (start + index) * int64_t{sizeof(element)};
+      unrolled<shift_plane_plan::max_parts>([&](int part) {
+        if (part < parts_at(index)) prefetch(first + part * plan.source_part_bytes);
+      });
     }
   }
 
@@ -154,9 +174,14 @@ void shift_plane_kernel(const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Ope
   }
   sync_block();
 
+  if (plan.parts > 1) {
+    if (own >= length) return;
+    return shift_plane_packs<shift_plane_plan::max_parts>(arguments.operation, plan, moves, skipped + own,
+                                                          parts_at(own));
+  }
   NORMSHIFT_NO_UNROLL
   for (int index = own; index < length; index += step_elements) {
-    shift_plane_pack(arguments.operation, plan, moves, skipped + index);
+    shift_plane_packs<1>(arguments.operation, plan, moves, skipped + index, 1);
   }
 }
 
