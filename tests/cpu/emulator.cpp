@@ -186,14 +186,14 @@ const position& here() { return running->place; }
 
 void sync_block() { wait(running->home->meeting, arrive(running->home->meeting)); }
 
-void shuffle_down(void* value, int bytes, int distance) {
+void shuffle(void* value, int bytes, int source_lane) {
   warp& own = running->home->warps[static_cast<std::size_t>(here().thread / warp_size)];
   const int lane = here().thread % warp_size;
   const int round = own.meeting.completions % 2 * warp_size;
   const auto value_of = [&](int other) { return (own.values.begin() + round + other)->data(); };
   std::memcpy(value_of(lane), value, static_cast<std::size_t>(bytes));
   wait(own.meeting, arrive(own.meeting));
-  if (lane + distance < warp_size) std::memcpy(value, value_of(lane + distance), static_cast<std::size_t>(bytes));
+  if (source_lane < warp_size) std::memcpy(value, value_of(source_lane), static_cast<std::size_t>(bytes));
 }
 
 void cluster_arrive() {

@@ -36,7 +36,7 @@ struct position {
 const position& here();
 
 void sync_block();
-void shuffle_down(void* value, int bytes, int distance);
+void shuffle(void* value, int bytes, int source_lane);
 void cluster_arrive();
 void cluster_wait();
 char* cluster_shared(int rank);

@@ -77,7 +77,13 @@ using emulator::sync_block;
 
 template <class T>
 T shuffle_down(T value, int distance) {
-  emulator::shuffle_down(&value, sizeof value, distance);
+  emulator::shuffle(&value, sizeof value, thread_index() % warp_size + distance);
+  return value;
+}
+
+template <class T>
+T shuffle_from_first(T value) {
+  emulator::shuffle(&value, sizeof value, 0);
   return value;
 }
 

@@ -37,25 +37,24 @@ device_memory allocate(std::size_t bytes) {
     check_cuda(cudaDeviceGetDefaultMemPool(&pool, 0));
     return cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes);
   }();
-  check_cuda(cudaMallocAsync(&memory, bytes, cudaStreamPerThread));
-  synchronize(cudaStreamPerThread);
-  return {static_cast<char*>(memory), [](char* freed) { cudaFreeAsync(freed, cudaStreamPerThread); }};
+  check_cuda(cudaMallocAsync(&memory, bytes, copy_stream()));
+  synchronize(copy_stream());
+  return {static_cast<char*>(memory), [](char* freed) { cudaFreeAsync(freed, copy_stream()); }};
 }
 
-// On the thread's own stream, so that threads do not wait for each other.
 void copy_to_device(void* device, const void* host, std::size_t bytes) {
-  check_cuda(cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, cudaStreamPerThread));
-  synchronize(cudaStreamPerThread);
+  check_cuda(cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, copy_stream()));
+  synchronize(copy_stream());
 }
 
 void copy_to_host(void* host, const void* device, std::size_t bytes) {
-  check_cuda(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, cudaStreamPerThread));
-  synchronize(cudaStreamPerThread);
+  check_cuda(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, copy_stream()));
+  synchronize(copy_stream());
 }
 
 void fill_bytes(void* device, int byte, std::size_t bytes) {
-  check_cuda(cudaMemsetAsync(device, byte, bytes, cudaStreamPerThread));
-  synchronize(cudaStreamPerThread);
+  check_cuda(cudaMemsetAsync(device, byte, bytes, copy_stream()));
+  synchronize(copy_stream());
 }
 
 void synchronize(cudaStream_t stream) { check_cuda(cudaStreamSynchronize(stream)); }

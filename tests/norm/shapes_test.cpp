@@ -29,7 +29,7 @@ void check_tuned(const norm_case& test) {
 
 } // namespace
 
-TEST_CASE("norm offsets may pass 2^31 and 2^32", "[large]") {
+TEST_CASE("norm offsets may pass 2^31 and 2^32", "[huge]") {
   NEEDS_DEVICE();
   if (harness::device_free_bytes() < std::size_t{40} << 30) SKIP("needs 40 GiB of device memory");
   const int64_t far = (int64_t{1} << 31) + 64;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "../../activations.cuh"
+#include "column_sums.cuh"
 #include "statistics.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
@@ -20,6 +21,13 @@ public:
   static constexpr bool backward = true;
   static constexpr int columns = Walker::columns;
   static constexpr int elements = Walker::elements;
+  using unit_coefficients = registers<column_coefficients<real>, columns>;
+  using unit_sums = registers<real_pair<real>, columns>;
+
+  struct settled_unit {
+    unit_coefficients coefficients;
+    unit_sums corrections; ///< The factor of (x - mean) in dx, and the constant term.
+  };
 
   NORMSHIFT_DEVICE backward_pass(const tile<Walker>& share, const Activation& activation)
       : tile_(share), parameters_(share.parameters), memory_{share.parameters.shared}, activation_(activation) {}
@@ -35,10 +43,10 @@ public:
     memory_.coefficients()[slot] = {channel.centre + mean, channel.scale * rstd, channel.shift, rstd};
   }
 
-  /// Walks down the thread's rows, and deposits its partial for each of its columns.
+  /// Walks down the thread's rows, for a partial of each of its columns.
   template <class Feed>
-  NORMSHIFT_DEVICE void reduce(Feed& feed) const {
-    const unit_coefficients coefficients = read_coefficients();
+  NORMSHIFT_DEVICE unit_sums reduce(Feed& feed) const {
+    const unit_coefficients coefficients = read_own_coefficients<real>(tile_);
     unit_sums sums = {};
     feed.walk_down([&](const auto& step) {
       const terms term = recompute(step, coefficients);
@@ -47,7 +55,11 @@ public:
         sums[i % columns].second += term.dz[i] * term.centred[i];
       });
     });
-    deposit(sums);
+    return sums;
+  }
+
+  NORMSHIFT_DEVICE void deposit(const unit_sums& sums) const {
+    if (tile_.role.in_tile) unrolled<columns>([&](int i) { memory_.deposits()[own_deposit(i)] = sums[i]; });
   }
 
   NORMSHIFT_DEVICE partial read_deposit(int slot, int lane) const {
@@ -55,17 +67,27 @@ public:
     return {sums.first, sums.second};
   }
 
-  /// What a column adds to its domain. A batch norm domain has one gamma, so it is weighed last, and its plain sums
-  /// give dgamma and dbeta. Group norm's have to wait for the other samples.
+  /// What a column adds to its domain. Group norm's own sums have to wait for the other samples.
   NORMSHIFT_DEVICE partial contribution(int slot, const partial& sums) const {
-    if (parameters_.batch_norm) return sums;
-    const column_coefficients<real> column = memory_.coefficients()[slot];
-    write_if_wanted(parameters_.pending.column_sums, pending_index(slot),
-                    real_pair<real>{sums.plain, sums.centred * column.rstd});
-    return {sums.plain * column.scale, sums.centred * column.scale};
+    write_pending_sums(tile_, slot, sums);
+    const real weight = weight_in_domain(memory_.coefficients()[slot]);
+    return {sums.plain * weight, sums.centred * weight};
   }
 
-  /// Leaves the factor of (x - mean) and the constant term of dx in `pairs`.
+  /// What a thread adds to a domain that all its columns are in. Their own sums wait for `write_column_sums`.
+  NORMSHIFT_DEVICE partial merge_own_columns(const unit_sums& sums) const {
+    if (parameters_.pending.column_sums != nullptr) deposit(sums);
+    if (tile_.steps() == 0) return {};
+    const unit_coefficients coefficients = read_own_coefficients<real>(tile_);
+    partial total = {};
+    unrolled<columns>([&](int i) {
+      total.plain += sums[i].first * weight_in_domain(coefficients[i]);
+      total.centred += sums[i].second * weight_in_domain(coefficients[i]);
+    });
+    return total;
+  }
+
+  /// Leaves the column's correction in `pairs`.
   NORMSHIFT_DEVICE void settle_column(int slot, const column_place& place) const {
     const domain_statistics& statistics = parameters_.statistics;
     column_coefficients<real>& column = memory_.coefficients()[slot];
@@ -73,10 +95,7 @@ public:
     auto count = static_cast<real>(parameters_.domain_size);
     if (parameters_.stages.reduces || parameters_.stages.collects) {
       total = memory_.totals()[place.local_domain];
-      if (place.leads) write_if_wanted(statistics.totals, place.domain, total);
-      if (place.leads && parameters_.batch_norm) {
-        write_parameter_gradients<element>(parameters_, place.channel, total.centred * column.rstd, total.plain);
-      }
+      if (place.leads) record(place.domain, total, column.rstd);
     } else if (!parameters_.frozen && count > 0) {
       count = static_cast<const moments<real>*>(statistics.given_moments)[place.domain].count;
       const auto* given = static_cast<const partial*>(statistics.given_sums) + place.domain;
@@ -85,64 +104,61 @@ public:
         total = merge(total, given[part * parameters_.tiling.domains]);
       }
     }
+    memory_.pairs()[slot] = correction_for(column, total, count);
+    // A lone element is its own mean. Its terms would cancel only up to rounding.
+    if (!parameters_.frozen && count <= 1) column.scale = 0;
+  }
 
-    real_pair<real> correction = {};
-    if (!parameters_.frozen && count > 1) {
-      const real weight = parameters_.batch_norm ? -column.scale : -1;
-      const real normalised = total.centred * column.rstd * variance_weight(count, statistics.variance);
-      correction = {weight * normalised * column.rstd, weight * total.plain * reciprocal(count)};
-    } else if (!parameters_.frozen) {
-      column.scale = 0; // A lone element is its own mean. Its terms would cancel only up to rounding.
-    }
-    memory_.pairs()[slot] = correction;
+  NORMSHIFT_DEVICE settled_unit read_settled() const {
+    settled_unit unit = {read_own_coefficients<real>(tile_), {}};
+    if (tile_.thread_has_columns())
+      unrolled<columns>([&](int i) { unit.corrections[i] = memory_.pairs()[tile_.own_slot(i)]; });
+    return unit;
+  }
+
+  /// In place of `settle_column` and `read_settled`, when the tile has one domain. That is at least a pack.
+  NORMSHIFT_DEVICE settled_unit settle_own_columns(const partial& total) const {
+    settled_unit unit = {read_own_coefficients<real>(tile_), {}};
+    const column_coefficients<real>& first = unit.coefficients[0];
+    if (tile_.thread_leads()) record(tile_.first_domain, total, first.rstd);
+    const real_pair<real> correction = correction_for(first, total, static_cast<real>(parameters_.domain_size));
+    unrolled<columns>([&](int i) { unit.corrections[i] = correction; });
+    return unit;
   }
 
   template <class Feed>
-  NORMSHIFT_DEVICE void apply(Feed& feed) const {
-    const unit_coefficients coefficients = read_coefficients();
-    unit_sums corrections = {};
-    if (tile_.thread_has_columns())
-      unrolled<columns>([&](int i) { corrections[i] = memory_.pairs()[tile_.own_slot(i)]; });
-    const bool wants_dbias = parameters_.gradients.dbias.data != nullptr;
-    unit_sums bias_sums = {};
-
+  NORMSHIFT_DEVICE void apply(Feed& feed, const settled_unit& unit) const {
+    registers<real, columns> bias_sums = {};
     feed.walk_up([&](const auto& step) {
-      const terms term = recompute(step, coefficients);
+      const terms term = recompute(step, unit.coefficients);
       if (step.has(dresidual_operand)) {
         const bool joins_before = parameters_.residual_mode == residual_mode::before_activation;
         step.store(dresidual_operand, joins_before ? term.dz : step.load(dy_operand));
       }
       values dx;
       unrolled<elements>([&](int i) {
-        const real_pair<real>& correction = corrections[i % columns];
-        dx[i] = coefficients[i % columns].scale * term.dz[i] + (correction.first * term.centred[i] + correction.second);
+        const real_pair<real>& correction = unit.corrections[i % columns];
+        dx[i] = unit.coefficients[i % columns].scale * term.dz[i] +
+                (correction.first * term.centred[i] + correction.second);
       });
       if (step.has(result_operand)) step.store(result_operand, dx);
-      if (!wants_dbias) return;
+      if (!parameters_.sums_dx) return;
       unrolled<elements>([&](int i) {
-        if (step.is_valid(i)) bias_sums[i % columns].first += dx[i];
+        if (step.is_valid(i)) bias_sums[i % columns] += dx[i];
       });
     });
-    if (wants_dbias) write_bias_sums(bias_sums);
+    if (!parameters_.sums_dx) return;
+    if (tile_.role.in_tile) unrolled<columns>([&](int i) { memory_.bias_deposits()[own_deposit(i)] = bias_sums[i]; });
+    sync_block();
   }
 
 private:
   using values = registers<real, elements>;
-  using unit_coefficients = registers<column_coefficients<real>, columns>;
-  using unit_sums = registers<real_pair<real>, columns>;
 
   struct terms {
     values centred; ///< x - mean
     values dz;
   };
-
-  NORMSHIFT_DEVICE unit_coefficients read_coefficients() const {
-    unit_coefficients coefficients = {};
-    if (tile_.thread_has_columns()) {
-      unrolled<columns>([&](int i) { coefficients[i] = memory_.coefficients()[tile_.own_slot(i)]; });
-    }
-    return coefficients;
-  }
 
   /// Both terms are 0 for elements that are not the thread's.
   template <class Step>
@@ -170,32 +186,27 @@ private:
     return term;
   }
 
-  NORMSHIFT_DEVICE void deposit(const unit_sums& sums) const {
-    if (!tile_.role.in_tile) return;
-    unrolled<columns>([&](int i) {
-      memory_.deposits()[deposit_index(parameters_.tiling, tile_.own_slot(i), tile_.role.lane)] = sums[i];
-    });
+  NORMSHIFT_DEVICE int own_deposit(int column) const {
+    return deposit_index(parameters_.tiling, tile_.own_slot(column), tile_.role.lane);
   }
 
-  NORMSHIFT_DEVICE int64_t pending_index(int slot) const {
-    const norm_tiling& tiling = parameters_.tiling;
-    return tile_.role.row_part * (tiling.domains * tiling.domain_columns) + tile_.first_column +
-           tile_.local_column(slot);
+  /// A batch norm domain has one gamma, so it is weighed last, and its plain sums give dgamma and dbeta.
+  NORMSHIFT_DEVICE real weight_in_domain(const column_coefficients<real>& column) const {
+    return parameters_.batch_norm ? 1 : column.scale;
   }
 
-  NORMSHIFT_DEVICE void write_bias_sums(const unit_sums& sums) const {
-    deposit(sums);
-    sync_block();
-    fold(
-        block_crews(parameters_.tiling.column_crew), tile_.slots(), parameters_.tiling.lanes,
-        [&](int slot, int lane) { return read_deposit(slot, lane); },
-        [&](int slot, const partial& sum) {
-          if (!tile_.holds(slot)) return;
-          write_if_wanted(parameters_.pending.bias_sums, pending_index(slot), sum.plain);
-          if (parameters_.pending.bias_sums != nullptr) return;
-          const column_place place = tile_.place(slot);
-          write_if_wanted<element>(parameters_.gradients.dbias, place.sample, place.channel, sum.plain);
-        });
+  NORMSHIFT_DEVICE void record(int64_t domain, const partial& total, real rstd) const {
+    write_if_wanted(parameters_.statistics.totals, domain, total);
+    if (parameters_.batch_norm)
+      write_parameter_gradients<element>(parameters_, domain, total.centred * rstd, total.plain);
+  }
+
+  NORMSHIFT_DEVICE real_pair<real> correction_for(const column_coefficients<real>& column, const partial& total,
+                                                  real count) const {
+    if (parameters_.frozen || count <= 1) return {};
+    const real weight = parameters_.batch_norm ? -column.scale : -1;
+    const real normalised = total.centred * column.rstd * variance_weight(count, parameters_.statistics.variance);
+    return {weight * normalised * column.rstd, weight * total.plain * reciprocal(count)};
   }
 
   const tile<Walker>& tile_;

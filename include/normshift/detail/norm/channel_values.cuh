@@ -12,12 +12,14 @@ class pending_value {
 public:
   using real = statistic_t<T>;
 
+  NORMSHIFT_DEVICE void load_from(const T* address) { bits_ = *reinterpret_cast<const element_bits*>(address); }
+
   NORMSHIFT_DEVICE void load(const void* array, int64_t index, bool is_float = false) {
     if (array == nullptr) return;
     if (is_float) {
       bits_ = static_cast<const uint32_t*>(array)[index];
     } else {
-      bits_ = static_cast<const element_bits*>(array)[index];
+      load_from(static_cast<const T*>(array) + index);
     }
   }
 
@@ -46,9 +48,13 @@ public:
   NORMSHIFT_DEVICE explicit channel_values(const norm_parameters& parameters)
       : inputs_(parameters.channels), modulated_(parameters.modulated) {}
 
-  NORMSHIFT_DEVICE void load(int64_t sample, int64_t channel) {
+  NORMSHIFT_DEVICE void load_affine(int64_t channel) {
     gamma_.load(inputs_.gamma, channel, inputs_.float_parameters);
     beta_.load(inputs_.beta, channel, inputs_.float_parameters);
+  }
+
+  NORMSHIFT_DEVICE void load(int64_t sample, int64_t channel) {
+    load_affine(channel);
     if (!modulated_) return;
     bias_.load(inputs_.bias, sample, channel);
     scale_.load(inputs_.scale, sample, channel);

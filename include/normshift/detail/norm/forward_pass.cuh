@@ -17,6 +17,9 @@ public:
   static constexpr bool backward = false;
   static constexpr int columns = Walker::columns;
   static constexpr int elements = Walker::elements;
+  using accumulator =
+      std::conditional_t<columns == elements, column_moments<real, columns>, pack_moments<real, elements>>;
+  using unit_coefficients = registers<column_coefficients<real>, columns>;
 
   NORMSHIFT_DEVICE forward_pass(const tile<Walker>& share, const Activation& activation)
       : tile_(share), parameters_(share.parameters), memory_{share.parameters.shared}, activation_(activation) {}
@@ -35,11 +38,15 @@ public:
     memory_.pairs()[slot] = inputs.given;
   }
 
-  /// Walks down the thread's rows, and deposits its partial for each of its columns.
+  /// Walks down the thread's rows, for a partial of each of its columns.
   template <class Feed>
-  NORMSHIFT_DEVICE void reduce(Feed& feed) const {
-    std::conditional_t<columns == elements, column_moments<real, columns>, pack_moments<real, elements>> gathered;
+  NORMSHIFT_DEVICE accumulator reduce(Feed& feed) const {
+    accumulator gathered;
     feed.walk_down([&](const auto& step) { gathered.add(step.load(x_operand), step); });
+    return gathered;
+  }
+
+  NORMSHIFT_DEVICE void deposit(const accumulator& gathered) const {
     if (!tile_.role.in_tile) return;
     memory_.counts()[deposit_index(parameters_.tiling, tile_.role.unit, tile_.role.lane)] = gathered.column(0).count;
     unrolled<columns>([&](int i) {
@@ -60,6 +67,19 @@ public:
     return column;
   }
 
+  /// What a thread adds to a domain that all its columns are in.
+  NORMSHIFT_DEVICE partial merge_own_columns(const accumulator& gathered) const {
+    const real count = gathered.column(0).count;
+    if (count == 0) return {};
+    registers<real, columns> means;
+    real m2 = 0;
+    unrolled<columns>([&](int i) { means[i] = gathered.column(i).mean, m2 += gathered.column(i).m2; });
+    if (parameters_.channels.bias.data != nullptr)
+      unrolled<columns>([&](int i) { means[i] -= memory_.coefficients()[tile_.own_slot(i)].centre; });
+    const partial of_means = moments_of(means);
+    return {count * columns, of_means.mean, m2 + count * of_means.m2};
+  }
+
   NORMSHIFT_DEVICE void settle_column(int slot, const column_place& place) const {
     const domain_statistics& statistics = parameters_.statistics;
     const real_pair<real> given = memory_.pairs()[slot];
@@ -73,20 +93,27 @@ public:
     } else if (statistics.given_rstd == nullptr) {
       rstd = inverse_deviation(statistics, given.second);
     }
-    memory_.coefficients()[slot].centre += mean;
-    memory_.coefficients()[slot].scale *= rstd;
-    if (place.leads) {
-      write_if_wanted(statistics.mean, place.domain, mean);
-      write_if_wanted(statistics.rstd, place.domain, rstd);
+    settle(memory_.coefficients()[slot], mean, rstd);
+    if (place.leads) record_statistics(statistics, place.domain, mean, rstd);
+  }
+
+  NORMSHIFT_DEVICE unit_coefficients read_settled() const { return read_own_coefficients<real>(tile_); }
+
+  /// In place of `settle_column` and `read_settled`, when the tile has one domain.
+  NORMSHIFT_DEVICE unit_coefficients settle_own_columns(const partial& total) const {
+    const domain_statistics& statistics = parameters_.statistics;
+    const real rstd = inverse_deviation(statistics, total);
+    if (tile_.thread_leads()) {
+      record_moments(statistics, tile_.first_domain, total, memory_.pairs()[0]);
+      record_statistics(statistics, tile_.first_domain, total.mean, rstd);
     }
+    unit_coefficients coefficients = read_own_coefficients<real>(tile_);
+    unrolled<columns>([&](int i) { settle(coefficients[i], total.mean, rstd); });
+    return coefficients;
   }
 
   template <class Feed>
-  NORMSHIFT_DEVICE void apply(Feed& feed) const {
-    if (!tile_.thread_has_columns()) return;
-    registers<column_coefficients<real>, columns> coefficients;
-    unrolled<columns>([&](int i) { coefficients[i] = memory_.coefficients()[tile_.own_slot(i)]; });
-
+  NORMSHIFT_DEVICE void apply(Feed& feed, const unit_coefficients& coefficients) const {
     feed.walk_up([&](const auto& step) {
       const bool extras = !step.is_plain();
       auto values = step.load(x_operand);
@@ -111,6 +138,11 @@ public:
   }
 
 private:
+  NORMSHIFT_DEVICE static void settle(column_coefficients<real>& column, real mean, real rstd) {
+    column.centre += mean;
+    column.scale *= rstd;
+  }
+
   const tile<Walker>& tile_;
   const norm_parameters& parameters_;
   tile_memory<real, partial> memory_;

@@ -1,116 +1,11 @@
 // The one kernel behind both norms, in both directions, on every schedule: prepare, reduce, exchange, settle, apply.
 #pragma once
 
-#include "backward_pass.cuh"
-#include "direct_feed.cuh"
-#include "exchange.cuh"
-#include "finish_gradients.cuh"
-#include "forward_pass.cuh"
-#include "ring_feed.cuh"
+#include "any_plan.cuh"
+#include "one_domain.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
-
-template <class Pass, class Walker>
-NORMSHIFT_DEVICE auto load_column(const Pass& pass, const tile<Walker>& share, int slot) {
-  using element = typename Pass::element;
-  column_inputs<element> inputs{channel_values<element>(share.parameters)};
-  if (share.holds(slot)) {
-    const column_place place = share.place(slot);
-    inputs.channel.load(place.sample, place.channel);
-    inputs.given = pass.read_given(place);
-  }
-  return inputs;
-}
-
-/// Merges the lanes of each column, then the columns of each domain. Starts and ends with a barrier.
-template <class Pass, class Walker>
-NORMSHIFT_DEVICE void fold_tile(const Pass& pass, const tile<Walker>& share) {
-  using partial = typename Pass::partial;
-  const norm_tiling& tiling = share.parameters.tiling;
-  const tile_memory<typename Pass::real, partial> memory{share.parameters.shared};
-  sync_block();
-  fold(
-      block_crews(tiling.column_crew), share.slots(), tiling.lanes,
-      [&](int slot, int lane) { return pass.read_deposit(slot, lane); },
-      [&](int slot, const partial& total) {
-        memory.column_partials()[share.local_column(slot)] =
-            share.holds(slot) ? pass.contribution(slot, total) : partial{};
-      });
-  sync_block();
-
-  const auto width = static_cast<int>(tiling.tile_domain_columns.value);
-  if (width == 1) return;
-  fold(
-      block_crews(tiling.domain_crew), share.domains, width,
-      [&](int domain, int column) { return memory.column_partials()[domain * width + column]; },
-      [&](int domain, const partial& total) { memory.domain_partials()[domain] = total; });
-  sync_block();
-}
-
-template <class Walker, bool Backward, class Activation>
-NORMSHIFT_DEVICE void run_block(const norm_parameters& parameters, const Activation& activation) {
-  using pass_type = std::conditional_t<Backward, backward_pass<Walker, Activation>, forward_pass<Walker, Activation>>;
-  using feed_type = std::conditional_t<Walker::kind == walker_kind::strided, direct_feed<Walker, Backward>,
-                                       ring_feed<Walker, Backward>>;
-  using index = typename Walker::index;
-  const norm_tiling& tiling = parameters.tiling;
-  const auto slices = static_cast<index>(tiling.slices);
-  const norm_stages& stages = parameters.stages;
-  const thread_role role = find_role(tiling);
-  team_exchange<typename pass_type::real, typename pass_type::partial, Walker> exchange(parameters, role);
-  [[maybe_unused]] uint32_t finish_ticket = 0;
-  if (stages.has_dependent) let_next_kernel_start();
-
-  NORMSHIFT_NO_UNROLL
-  for (index slice = role.team; slice < slices; slice += tiling.teams) {
-    const bool first = slice == role.team;
-    const tile<Walker> share(parameters, role, slice);
-    const pass_type pass(share, activation);
-    feed_type feed(share);
-
-    // The small loads go out ahead of the rows, or they would come back behind them.
-    const auto early_inputs = load_column(pass, share, thread_index());
-    if (stages.reduces) {
-      feed.start_down();
-    } else if (stages.applies) {
-      feed.start_up(false);
-    }
-    if (first) exchange.begin_clearing();
-    if (!first) sync_block();
-    if (share.holds(thread_index())) pass.prepare_column(thread_index(), early_inputs);
-    NORMSHIFT_NO_UNROLL
-    for (int slot = thread_index() + block_threads(); slot < share.slots(); slot += block_threads()) {
-      pass.prepare_column(slot, load_column(pass, share, slot));
-    }
-
-    if (stages.reduces) {
-      if (Backward) sync_block();
-      pass.reduce(feed);
-      if (stages.applies) feed.start_up(true);
-      if (first) exchange.end_clearing();
-      fold_tile(pass, share);
-      exchange.publish(share);
-      if (Backward && stages.finishes && slice + tiling.teams >= slices) finish_ticket = grid_arrive();
-    }
-    if (!stages.settles) continue;
-
-    exchange.gather(share);
-    NORMSHIFT_NO_UNROLL
-    for (int slot = thread_index(); slot < share.slots(); slot += block_threads()) {
-      if (share.holds(slot)) pass.settle_column(slot, share.place(slot));
-    }
-    sync_block();
-    if (stages.applies) pass.apply(feed);
-    exchange.release();
-  }
-
-  if constexpr (Backward) {
-    if (!stages.finishes) return;
-    grid_wait(finish_ticket);
-    finish_gradients<typename Walker::element>(parameters);
-  }
-}
 
 template <class Activation>
 struct norm_kernel_arguments {
@@ -129,10 +24,14 @@ inline constexpr int resident_threads = [] {
 
 NORMSHIFT_BEGIN_LAUNCHERS
 
-template <class Walker, bool Backward, class Activation>
+template <class Walker, bool Backward, class Activation, bool OneDomain>
 NORMSHIFT_KERNEL((resident_threads<Walker, Backward>))
 void norm_kernel(const NORMSHIFT_GRID_CONSTANT norm_kernel_arguments<Activation> arguments) {
-  run_block<Walker, Backward>(arguments.parameters, arguments.activation);
+  if constexpr (OneDomain) {
+    run_one_domain<Walker, Backward>(arguments.parameters, arguments.activation);
+  } else {
+    run_any_plan<Walker, Backward>(arguments.parameters, arguments.activation);
+  }
 }
 
 NORMSHIFT_END_LAUNCHERS

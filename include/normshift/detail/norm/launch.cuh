@@ -22,11 +22,8 @@ NORMSHIFT_BEGIN_LAUNCHERS
 template <class T>
 runtime_result launch_finish(norm_parameters& parameters, bool dependent, cudaStream_t stream) {
   const pending_sums& pending = parameters.pending;
-  const channel_gradients& gradients = parameters.gradients;
-  int64_t workers = round_up(pending.channels << pending.batch_crew, finishing_threads);
-  if (gradients.dscale.data != nullptr || gradients.dshift.data != nullptr || gradients.dbias.data != nullptr) {
-    workers += parameters.tiling.domains * parameters.tiling.domain_columns << pending.part_crew;
-  }
+  const int64_t workers = round_up(pending.parameter_workers, finishing_threads) + pending.sample_workers;
+  if (workers == 0) return {};
   launch_shape shape;
   shape.threads = finishing_threads;
   shape.blocks = std::min<int64_t>(ceil_div(workers, finishing_threads), 1 << 16);

@@ -18,7 +18,7 @@ public:
     unrolled<packs>([&](int i) { store_relaxed(place(domain, part) + 2 * i, ~uint64_t{0}, ~uint64_t{0}); });
   }
 
-  NORMSHIFT_DEVICE void post(int64_t domain, int part, const Partial& partial) const {
+  NORMSHIFT_DEVICE void post(int64_t domain, int part, Partial partial) const {
     const auto fields = bit_cast<partial_bits>(partial);
     letter_bits letter = {};
     // All ones is a NaN, and so is its neighbour.

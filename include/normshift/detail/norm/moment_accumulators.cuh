@@ -6,6 +6,23 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
+/// Summed as a tree, which is exact when all are equal.
+template <int First, int Count, class Real, int Size>
+NORMSHIFT_DEVICE Real tree_sum(const registers<Real, Size>& x) {
+  if constexpr (Count == 1) {
+    return x[First];
+  } else {
+    return tree_sum<First, Count / 2>(x) + tree_sum<First + Count / 2, Count / 2>(x);
+  }
+}
+
+template <class Real, int Size>
+NORMSHIFT_DEVICE moments<Real> moments_of(const registers<Real, Size>& x) {
+  moments<Real> all = {Size, tree_sum<0, Size>(x) * (Real{1} / Size), 0};
+  if constexpr (Size > 1) unrolled<Size>([&](int i) { all.m2 += (x[i] - all.mean) * (x[i] - all.mean); });
+  return all;
+}
+
 /// One element for each column a step: Welford's update, whose one reciprocal serves all the columns.
 template <class Real, int Columns>
 class column_moments {
@@ -35,29 +52,13 @@ class pack_moments {
 public:
   template <class Step>
   NORMSHIFT_DEVICE void add(const registers<Real, Elements>& x, const Step& step) {
-    total_ = merge(total_, step.is_whole() ? of_whole(x) : of_part(x, step));
+    total_ = merge(total_, step.is_whole() ? moments_of(x) : of_part(x, step));
   }
 
   NORMSHIFT_DEVICE moments<Real> column(int /*index*/) const { return total_; }
 
 private:
-  /// Summed as a tree, which is exact when all are equal.
-  template <int First, int Count>
-  NORMSHIFT_DEVICE static Real tree_sum(const registers<Real, Elements>& x) {
-    if constexpr (Count == 1) {
-      return x[First];
-    } else {
-      return tree_sum<First, Count / 2>(x) + tree_sum<First + Count / 2, Count / 2>(x);
-    }
-  }
-
-  NORMSHIFT_DEVICE static moments<Real> of_whole(const registers<Real, Elements>& x) {
-    moments<Real> pack = {Elements, tree_sum<0, Elements>(x) * (Real{1} / Elements), 0};
-    unrolled<Elements>([&](int i) { pack.m2 += (x[i] - pack.mean) * (x[i] - pack.mean); });
-    return pack;
-  }
-
-  /// Summed around one of the elements, which likewise keeps equal ones exact. The others may be anything, even NaN.
+  /// Summed around one of the elements, which keeps equal ones exact. The others may be anything, even NaN.
   template <class Step>
   NORMSHIFT_DEVICE static moments<Real> of_part(const registers<Real, Elements>& x, const Step& step) {
     Real pivot = 0;

@@ -13,7 +13,7 @@ struct norm_tiling {
   int64_t domain_columns = 0;
   int64_t longer_lanes = 0; ///< Threads that start above this row take one step more than `fewest_steps`.
   int64_t row_step = 0;
-  divisor<uint32_t> sample_columns;
+  divisor<uint32_t> sample_columns, channel_columns;
   divisor<uint32_t> team_size, column_parts, units;
   divisor<uint32_t> neighbours;          ///< `units` if threads lie across the rows, otherwise `lanes`.
   divisor<uint32_t> tile_domain_columns; ///< The columns of a domain that are in one tile.
@@ -59,6 +59,9 @@ struct pending_sums {
   int row_parts = 0;
   int batch_crew = 0;
   int part_crew = 0;
+  bool finishes_dbias = false;
+  int64_t parameter_workers = 0; ///< The threads that dgamma and dbeta can use.
+  int64_t sample_workers = 0;    ///< And those for dscale, dshift and dbias.
 };
 
 /// An `operand_layout` as the packed walkers want it.
@@ -93,6 +96,7 @@ struct norm_parameters {
   bool batch_norm = false;
   bool frozen = false;
   bool modulated = false; ///< There is a bias, a scale or a shift.
+  bool sums_dx = false;   ///< For dbias.
   double domain_size = 0;
   uint64_t* mailbox = nullptr;
   channel_inputs channels;
@@ -102,7 +106,8 @@ struct norm_parameters {
   divisor<uint64_t> wide_sample_columns;
   operand_layout wide_operands[operand_count];
   int row_axes = 0;
-  divisor<uint64_t> row_sizes[max_row_axes - 1];
+  int64_t run_elements = 0;                      ///< Along the innermost row axis.
+  divisor<uint64_t> row_sizes[max_row_axes - 1]; ///< The innermost in steps.
 };
 
 /// As many threads for each output as there are to spare, up to a warp, while each still has `share` items.
@@ -121,6 +126,7 @@ inline norm_tiling make_tiling(const norm_problem& problem, const norm_plan& pla
   tiling.longer_lanes = problem.rows % tiling.row_step;
   tiling.fewest_steps = static_cast<int>(problem.rows / tiling.row_step);
   if (problem.walker != walker_kind::strided) tiling.sample_columns = make_divisor<uint32_t>(problem.sample_columns);
+  tiling.channel_columns = make_divisor<uint32_t>(matrix.channel_columns);
   tiling.team_size = make_divisor<uint32_t>(plan.team_size());
   tiling.column_parts = make_divisor<uint32_t>(plan.column_parts);
   tiling.units = make_divisor<uint32_t>(plan.units);
@@ -154,6 +160,14 @@ inline pending_sums make_pending_sums(const norm_request& request, int row_parts
   pending.row_parts = row_parts;
   pending.batch_crew = crew_log2(warp_size, 1, pending.entries, 4);
   pending.part_crew = crew_log2(warp_size, 1, row_parts, 4);
+
+  const channel_gradients& gradients = request.gradients;
+  // With one row part, the block that has it writes dbias itself.
+  pending.finishes_dbias = gradients.dbias.data != nullptr && row_parts != 1;
+  if (gradients.dgamma != nullptr || gradients.dbeta != nullptr)
+    pending.parameter_workers = pending.channels << pending.batch_crew;
+  if (gradients.dscale.data != nullptr || gradients.dshift.data != nullptr || pending.finishes_dbias)
+    pending.sample_workers = request.x.desc.sizes[0] * pending.channels << pending.part_crew;
   return pending;
 }
 
@@ -179,11 +193,14 @@ inline norm_parameters make_parameters(const norm_request& request, const norm_m
   parameters.domain_size = static_cast<double>(matrix.rows * matrix.domain_columns);
   parameters.channels = request.channels;
   parameters.modulated = is_modulated(request.channels);
+  parameters.sums_dx = problem.bias_sums;
   parameters.statistics = request.statistics;
   parameters.gradients = request.gradients;
   if (problem.walker == walker_kind::strided) {
     parameters.row_axes = matrix.row_axes;
-    for (int axis = 0; axis + 1 < matrix.row_axes; ++axis) {
+    parameters.run_elements = matrix.row_sizes[0];
+    parameters.row_sizes[0] = make_divisor<uint64_t>(problem.run_rows);
+    for (int axis = 1; axis + 1 < matrix.row_axes; ++axis) {
       parameters.row_sizes[axis] = make_divisor<uint64_t>(matrix.row_sizes[axis]);
     }
   }

@@ -26,6 +26,14 @@ NORMSHIFT_DEVICE gradient_sums<Real> merge(const gradient_sums<Real>& a, const g
   return {a.plain + b.plain, a.centred + b.centred};
 }
 
+/// The warp's first thread gets the total of its first `Members`. The whole warp must call.
+template <int Members, class Partial>
+NORMSHIFT_DEVICE Partial fold_warp(Partial total) {
+  NORMSHIFT_UNROLL
+  for (int distance = 1; distance < Members; distance *= 2) total = merge(total, shuffle_down(total, distance));
+  return total;
+}
+
 /// The threads that share a fold, in crews of 2^crew_log2 neighbours. Whole warps take part.
 template <class Index>
 struct workforce {
@@ -71,21 +79,13 @@ NORMSHIFT_DEVICE void fold(workforce<int> force, int outputs, int items, Load lo
   fold_shares(force, outputs, share, store);
 }
 
-struct always_ready {
-  template <class Partial>
-  NORMSHIFT_DEVICE bool operator()(const Partial& /*partial*/) const {
-    return true;
-  }
-};
-
 /// The same for items that are far away: loads go out in batches, and again until each result is `ready`.
-template <class Index, class Load, class Store, class Ready = always_ready>
-NORMSHIFT_DEVICE void fold_remote(workforce<Index> force, Index outputs, Index items, Load load, Store store,
-                                  Ready ready = {}) {
+template <class Load, class Store, class Ready>
+NORMSHIFT_DEVICE void fold_remote(workforce<int> force, int outputs, int items, Load load, Store store, Ready ready) {
   using partial = decltype(load(outputs, items));
   // Forward has the larger partials and the fewer registers.
   constexpr int batch = sizeof(partial) % 3 == 0 ? 3 : 4;
-  const auto share = [&](Index output, Index first, int stride) {
+  const auto share = [&](int output, int first, int stride) {
     partial total = {};
     NORMSHIFT_NO_UNROLL
     for (; first < items; first += batch * stride) {

@@ -25,7 +25,9 @@ public:
     NORMSHIFT_DEVICE pack_values<element> load(operand which) const {
       return widen_pack<element>(load_shared_pack(pack_slot(which)));
     }
-    NORMSHIFT_DEVICE uint32_t load_mask() const { return load_shared_word(mask_slot()) >> this->mask_shift(); }
+    NORMSHIFT_DEVICE uint32_t load_mask() const {
+      return load_shared_word(mask_slot()) >> this->mask_shift(this->x_offset());
+    }
 
     /// Starts to copy all that both walks read.
     NORMSHIFT_DEVICE void fetch(cache_policy policy) const {
@@ -34,7 +36,8 @@ public:
       if constexpr (Backward) {
         fetch(dy_operand, policy);
         if (this->has(residual_operand)) fetch(residual_operand, policy);
-        if (!Plain && feed_.parameters_.relu_mask != nullptr) copy_word_async(mask_slot(), this->mask_word());
+        if (!Plain && feed_.parameters_.relu_mask != nullptr)
+          copy_word_async(mask_slot(), this->mask_word(this->x_offset()));
       }
     }
 
@@ -70,6 +73,8 @@ public:
       : parameters_(share.parameters), walker_(share), steps_(share.steps()),
         first_slot_(shared_base_address() + thread_index() * pack_bytes), slot_(first_slot_) {}
 
+  /// Unrolled, the planes walker's divisions run side by side, which is faster if there are registers for it.
+  template <bool Unrolled = Walker::kind == walker_kind::columns>
   NORMSHIFT_DEVICE void start_down() {
     with_mode([&](auto mode) {
       constexpr bool plain = decltype(mode)::value;
@@ -78,8 +83,7 @@ public:
         if (index < steps_) step<plain>(*this, index, first_slot_ + index * slot_bytes()).fetch(policy);
         commit_copies();
       };
-      // Unrolled, the divisions of the planes walker would run side by side and spill registers.
-      if constexpr (plain && Walker::kind == walker_kind::columns) {
+      if constexpr (plain && Unrolled) {
         unrolled<lookahead<plain>>(start);
       } else {
         NORMSHIFT_NO_UNROLL

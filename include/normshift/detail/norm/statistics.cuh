@@ -28,12 +28,18 @@ NORMSHIFT_DEVICE real_pair<Real> read_running_statistics(const domain_statistics
   return {read_or_zero<Real>(statistics.running_mean, domain), read_or_zero<Real>(statistics.running_var, domain)};
 }
 
+template <class Real>
+NORMSHIFT_DEVICE void record_statistics(const domain_statistics& statistics, int64_t domain, Real mean, Real rstd) {
+  write_if_wanted(statistics.mean, domain, mean);
+  write_if_wanted(statistics.rstd, domain, rstd);
+}
+
 /// Writes the moments themselves, and moves the running statistics on from `before`.
 template <class Real>
 NORMSHIFT_DEVICE void record_moments(const domain_statistics& statistics, int64_t domain, const moments<Real>& total,
                                      const real_pair<Real>& before) {
   write_if_wanted(statistics.totals, domain, total);
-  if (total.count == 0) return;
+  if (total.count == 0 || (statistics.running_mean == nullptr && statistics.running_var == nullptr)) return;
   const auto fresh = static_cast<Real>(statistics.momentum);
   const auto kept = static_cast<Real>(1 - statistics.momentum);
   const Real variance = total.m2 * variance_weight(total.count, statistics.running_variance);

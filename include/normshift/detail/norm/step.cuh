@@ -29,39 +29,58 @@ public:
     return parameters_.operands[which].base + walker_.offset(which, place_);
   }
 
-  NORMSHIFT_DEVICE void store(operand which, const values& results) const {
-    auto* const target = reinterpret_cast<element*>(address(which));
-    if constexpr (is_packed) {
-      if (is_whole())
-        return store_pack(target, narrow_pack<element>(results), make_cache_policy(parameters_.stages.drops_outputs));
-    }
+  /// Calls `body(i, address)` for each valid element.
+  template <class Body>
+  NORMSHIFT_DEVICE void for_each_element(operand which, Body body) const {
+    char* next = address(which);
+    uint64_t spacing = sizeof(element);
+    if constexpr (!is_packed) spacing = walker_.spacing(which);
     unrolled<Walker::elements>([&](int i) {
-      if (is_valid(i)) target[i] = narrow<element>(results[i]);
+      if (is_valid(i)) body(i, reinterpret_cast<element*>(next));
+      next += spacing;
     });
   }
 
-  // The ReLU mask has a byte for each pack of x, and in that byte a bit for each element.
-  NORMSHIFT_DEVICE uint32_t* mask_word() const {
-    return reinterpret_cast<uint32_t*>(parameters_.relu_mask) + x_offset() / (4 * pack_bytes);
+  NORMSHIFT_DEVICE void store(operand which, const values& results) const {
+    if constexpr (is_packed) {
+      if (is_whole())
+        return store_pack(address(which), narrow_pack<element>(results),
+                          make_cache_policy(parameters_.stages.drops_outputs));
+    }
+    for_each_element(which, [&](int i, element* target) { *target = narrow<element>(results[i]); });
   }
-  NORMSHIFT_DEVICE uint32_t mask_shift() const {
-    const auto low = static_cast<uint32_t>(x_offset());
+
+  // The ReLU mask has a byte for each pack of x, and in that byte a bit for each element.
+  NORMSHIFT_DEVICE uint64_t x_offset() const { return walker_.offset(x_operand, place_); }
+  NORMSHIFT_DEVICE uint64_t offset_of(const element* x) const {
+    return static_cast<uint64_t>(reinterpret_cast<const char*>(x) - parameters_.operands[x_operand].base);
+  }
+  NORMSHIFT_DEVICE uint32_t* mask_word(uint64_t offset) const {
+    return reinterpret_cast<uint32_t*>(parameters_.relu_mask) + offset / (4 * pack_bytes);
+  }
+  NORMSHIFT_DEVICE static uint32_t mask_shift(uint64_t offset) {
+    const auto low = static_cast<uint32_t>(offset);
     return low / pack_bytes % 4 * 8 + low % pack_bytes / static_cast<uint32_t>(sizeof(element));
   }
 
   NORMSHIFT_DEVICE void store_mask(uint32_t bits) const {
-    if (is_packed && is_whole()) {
+    const auto replace = [&](uint64_t offset, uint32_t field, uint32_t value) {
+      replace_bits(mask_word(offset), field << mask_shift(offset), value << mask_shift(offset));
+    };
+    if constexpr (!is_packed) {
+      uint64_t offset = x_offset();
+      NORMSHIFT_NO_UNROLL
+      for (int i = 0; is_valid(i); ++i, offset += walker_.spacing(x_operand)) replace(offset, 1, bits >> i);
+    } else if (is_whole()) {
       parameters_.relu_mask[x_offset() / pack_bytes] = static_cast<std::uint8_t>(bits);
     } else if (valid_ != 0) {
-      replace_bits(mask_word(), valid_ << mask_shift(), bits << mask_shift());
+      replace(x_offset(), valid_, bits);
     }
   }
 
 private:
   static constexpr bool is_packed = Walker::kind != walker_kind::strided;
   static constexpr uint32_t all_valid = (1U << Walker::elements) - 1;
-
-  NORMSHIFT_DEVICE uint64_t x_offset() const { return walker_.offset(x_operand, place_); }
 
   const norm_parameters& parameters_;
   const Walker& walker_;

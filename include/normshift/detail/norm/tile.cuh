@@ -70,6 +70,8 @@ struct tile {
   /// The slot of one of this thread's columns.
   NORMSHIFT_DEVICE int own_slot(int column) const { return column * units() + role.unit; }
   NORMSHIFT_DEVICE bool thread_has_columns() const { return role.in_tile && role.unit * unit_columns < columns; }
+  /// True for one thread of the team.
+  NORMSHIFT_DEVICE bool thread_leads() const { return role.part == 0 && thread_index() == block_threads() - 1; }
 
   NORMSHIFT_DEVICE int unit_of(int slot) const {
     return unit_columns == 1 ? slot : divide(slot, parameters.tiling.units).remainder;
@@ -85,10 +87,12 @@ struct tile {
   NORMSHIFT_DEVICE column_place place(int slot) const {
     const int local = local_column(slot);
     const auto [local_domain, within] = divide(local, parameters.tiling.tile_domain_columns);
-    const index domain = first_domain + local_domain;
     const auto [sample, position] = split(first_column + local);
-    const index channel = parameters.batch_norm ? domain : position;
-    return {local_domain, domain, sample, channel, role.part == 0 && within == 0};
+    if (!parameters.batch_norm || Walker::kind == walker_kind::strided)
+      return {local_domain, first_domain + local_domain, sample, position, role.part == 0 && within == 0};
+    // The packed walkers may have spread a channel over neighbouring columns, or over samples.
+    const auto [channel, spread] = divide(position, parameters.tiling.channel_columns);
+    return {local_domain, channel, sample, channel, role.part == 0 && spread == 0 && sample == 0};
   }
 
   NORMSHIFT_DEVICE index first_row() const { return index{role.row_part} * parameters.tiling.lanes + role.lane; }
@@ -122,14 +126,27 @@ struct tile_memory {
   // By slot.
   NORMSHIFT_DEVICE auto* coefficients() const { return shared_at<column_coefficients<Real>>(layout.coefficients); }
   NORMSHIFT_DEVICE auto* pairs() const { return shared_at<real_pair<Real>>(layout.pairs); }
-  // By slot and lane, and by unit and lane.
+  // By slot and lane.
   NORMSHIFT_DEVICE auto* deposits() const { return shared_at<real_pair<Real>>(layout.deposits); }
+  NORMSHIFT_DEVICE auto* bias_deposits() const { return shared_at<Real>(layout.bias_deposits); }
+  // By unit and lane, and by warp.
   NORMSHIFT_DEVICE auto* counts() const { return shared_at<Real>(layout.counts); }
+  NORMSHIFT_DEVICE auto* warp_partials() const { return shared_at<Partial>(layout.warp_partials); }
   // By column, by domain, and by domain for the whole team.
   NORMSHIFT_DEVICE auto* column_partials() const { return shared_at<Partial>(layout.column_partials); }
   NORMSHIFT_DEVICE auto* domain_partials() const { return shared_at<Partial>(layout.domain_partials); }
   NORMSHIFT_DEVICE auto* totals() const { return shared_at<Partial>(layout.totals); }
 };
+
+/// A thread without columns takes no steps. It gets those of the first unit, which spares a branch.
+template <class Real, class Walker>
+NORMSHIFT_DEVICE auto read_own_coefficients(const tile<Walker>& share) {
+  const auto* const first = shared_at<column_coefficients<Real>>(share.parameters.shared.coefficients) +
+                            (share.thread_has_columns() ? share.role.unit : 0);
+  registers<column_coefficients<Real>, Walker::columns> coefficients;
+  unrolled<Walker::columns>([&](int i) { coefficients[i] = first[i * share.units()]; });
+  return coefficients;
+}
 
 NORMSHIFT_DEVICE int deposit_index(const norm_tiling& tiling, int slot, int lane) {
   return slot * (tiling.lanes | 1) + lane; // As `deposit_pitch`.

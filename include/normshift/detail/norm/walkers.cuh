@@ -1,9 +1,9 @@
 // Walkers say which elements a thread touches at each step. Each has:
 //
-//   elements, columns      how many elements a step takes, and in how many columns they lie
-//   locate(step)           a `place`
-//   offset(operand, place)   in bytes
-//   valid(place)           a bit for each element that belongs to the thread
+//   elements, columns        how many elements a step takes, and in how many columns they lie
+//   locate(step)             a `place`
+//   offset(operand, place)   of the first element, in bytes
+//   valid(place)             a bit for each element that belongs to the thread
 #pragma once
 
 #include "tile.cuh"
@@ -96,6 +96,8 @@ private:
   uint32_t first_row_;
 };
 
+/// Takes single elements wherever they lie. A step has several, evenly spread along the innermost row axis, so that
+/// their loads are in flight together and they share one division.
 template <class T>
 class strided_walker {
 public:
@@ -103,7 +105,7 @@ public:
   using index = int64_t;
   using place = registers<int64_t, max_row_axes>;
   static constexpr walker_kind kind = walker_kind::strided;
-  static constexpr int elements = 1;
+  static constexpr int elements = strided_step_elements(sizeof(T));
   static constexpr int columns = 1;
 
   NORMSHIFT_DEVICE explicit strided_walker(const tile<strided_walker>& share)
@@ -120,7 +122,17 @@ public:
     return at;
   }
 
-  NORMSHIFT_DEVICE uint32_t valid(const place& /*at*/) const { return 1; }
+  NORMSHIFT_DEVICE uint32_t valid(const place& at) const {
+    const divisor<uint64_t>& spacing = parameters_.row_sizes[0];
+    const int64_t left = parameters_.run_elements - at[0];
+    if (left > (elements - 1) * static_cast<int64_t>(spacing.value)) return (1U << elements) - 1;
+    return (2U << quotient(left - 1, spacing)) - 1;
+  }
+
+  /// From one element of a step to the next, in bytes.
+  NORMSHIFT_DEVICE uint64_t spacing(operand which) const {
+    return parameters_.row_sizes[0].value * static_cast<uint64_t>(parameters_.wide_operands[which].row_strides[0]);
+  }
 
   NORMSHIFT_DEVICE uint64_t offset(operand which, const place& at) const {
     const operand_layout& layout = parameters_.wide_operands[which];

@@ -71,7 +71,8 @@ private:
       for (const int row_parts : {1, 2, 3, 4, 6, 8, 12, 16}) {
         const int64_t team = int64_t{row_parts} * tile.column_parts;
         const bool useful = row_parts <= most_row_parts(tile) || (forced() && team == 2);
-        if (team > 1 && team <= input_.kernel.max_cluster_blocks && useful) on_chip(tile, schedule::cluster, row_parts);
+        const bool fits = team <= std::min(input_.kernel.max_cluster_blocks, int{max_cluster_team});
+        if (team > 1 && fits && useful) on_chip(tile, schedule::cluster, row_parts);
       }
     }
     if (allows(schedule::grid)) cooperative(tile);

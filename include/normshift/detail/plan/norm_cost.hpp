@@ -38,7 +38,7 @@ inline tile_spread spread_tiles(const planner_input& input, const norm_plan& pla
 }
 
 inline double tensor_bytes(const norm_problem& problem) {
-  const int row_bytes = problem.element_bytes * (problem.walker == walker_kind::planes ? problem.pack_elements() : 1);
+  const int row_bytes = problem.element_bytes * problem.step_elements() / problem.unit_columns();
   return static_cast<double>(problem.columns) * static_cast<double>(problem.rows) * row_bytes;
 }
 
@@ -67,12 +67,13 @@ public:
     const double waves = rounded_up(spread_.tiles / spread_.together, weights_.wave_rounding);
     const double tiles_an_sm = rounded_up(spread_.tiles / spread_.sms, weights_.sm_rounding);
     const double warps = static_cast<double>(plan_.threads()) / warp_size;
-    const double step_bytes = plan_.units * plan_.lanes * problem_.pack_elements() * problem_.element_bytes;
+    const double step_bytes = plan_.units * plan_.lanes * problem_.step_elements() * problem_.element_bytes;
 
     const double port =
         tiles_an_sm * steps_ * step_bytes * tensors_moved(twice_) * waste(weights_.port_bytes_a_run) * weights_.port;
     const double issue = tiles_an_sm * warps * (steps_ * step_instructions() + tile_instructions()) * weights_.issue;
-    const double stalls = tile_instructions() * weights_.tile_latency + exchange();
+    const double stalls =
+        tile_instructions() * (weights_.tile_latency + weights_.tile_warp_latency * warps) + exchange();
     const double chain = waves * (stalls + steps_ * (step_instructions() * weights_.step_latency + load_latency()));
     double sum = 0;
     for (const double limit : {dram(), port, issue, chain}) sum += limit * limit * limit;
@@ -104,11 +105,26 @@ private:
     return 1 + bytes_a_run * (problem_.across ? 1 : weights_.plane_run) * (1 + split + weights_.short_run / run) / run;
   }
 
+  /// In tensors. A narrow tile has only a few bytes of each sector of the ReLU mask.
+  [[nodiscard]] double mask_waste() const {
+    if (!problem_.across || int64_t{plan_.units} * problem_.unit_columns() >= problem_.sample_columns) return 0;
+    return ((problem_.writes_mask ? weights_.mask_write : 0) + (problem_.reads_mask ? weights_.mask_read : 0)) /
+           plan_.units;
+  }
+
   [[nodiscard]] double dram() const {
     const double pressure = bytes_awaiting_second_read(input_, plan_) / (input_.device.l2_bytes * weights_.useful_l2);
     const double misses = pressure * pressure / (1 + pressure + pressure * pressure);
     const double read_again = twice_ * (weights_.l2_hit + (1 - weights_.l2_hit) * misses);
-    return tensor_bytes(problem_) * tensors_moved(read_again) * waste(weights_.dram_bytes_a_run) * weights_.dram;
+    // Short tiles that the hardware hands out keep all SMs busy to the end, and keep the accesses close together.
+    const double longevity =
+        plan_.schedule == schedule::grid
+            ? 1
+            : steps_ / (steps_ + (problem_.reduces ? weights_.short_tile : weights_.short_applying_tile));
+    const double per_byte =
+        weights_.dram * (1 + (problem_.reduces ? weights_.long_tile : weights_.long_applying_tile) * longevity);
+    return tensor_bytes(problem_) * (tensors_moved(read_again) * waste(weights_.dram_bytes_a_run) + mask_waste()) *
+           per_byte;
   }
 
   [[nodiscard]] double step_instructions() const {
@@ -118,35 +134,43 @@ private:
         (problem_.backward ? weights_.backward_element : 4) * walks + weights_.activation * activations;
     const double extras =
         problem_.walker == walker_kind::strided ? weights_.strided_step : (problem_.plain ? 0 : weights_.general_step);
-    return per_element * problem_.pack_elements() +
+    return per_element * problem_.step_elements() +
            walks * (weights_.step + extras + (problem_.ragged ? weights_.ragged_step : 0));
   }
 
   [[nodiscard]] double tile_instructions() const {
     const double columns_a_thread =
         std::ceil(static_cast<double>(plan_.units * problem_.unit_columns()) / plan_.threads());
-    double instructions = launches_ * (weights_.tile + weights_.tile_column * columns_a_thread);
-    if (problem_.reduces) {
-      const double merge = problem_.backward ? 1 : weights_.moment_merge;
-      const double serial = std::max<double>(problem_.unit_columns(), static_cast<double>(plan_.lanes) / warp_size);
-      instructions += merge * (weights_.fold + weights_.fold_item * serial);
+    if (!problem_.reduces) {
+      const double share = static_cast<double>(plan_.units * problem_.unit_columns()) / plan_.threads();
+      return weights_.applying_tile + weights_.applying_column * share;
     }
-    return instructions;
+    const double serial = std::max<double>(problem_.unit_columns(), static_cast<double>(plan_.lanes) / warp_size);
+    if (has_one_domain(problem_, plan_)) {
+      const double column_sums = problem_.column_sums ? weights_.column_sums + weights_.fold_item * serial : 0;
+      return weights_.one_domain_tile + weights_.one_domain_column * columns_a_thread + column_sums;
+    }
+    const double merge = problem_.backward ? 1 : weights_.moment_merge;
+    return launches_ * (weights_.tile + weights_.tile_column * columns_a_thread) +
+           merge * (weights_.fold + weights_.fold_item * serial);
   }
 
   [[nodiscard]] double load_latency() const {
+    if (problem_.walker == walker_kind::strided) return weights_.strided_latency * (1 + twice_);
     return weights_.load_latency * ((problem_.reduces && problem_.applies ? 1 : 0.5) + twice_) / lookahead(problem_);
   }
 
   [[nodiscard]] double exchange() const {
     if (!problem_.reduces || (plan_.team_size() == 1 && launches_ == 1)) return 0;
     const auto team = static_cast<double>(plan_.team_size());
+    if (has_one_domain(problem_, plan_)) return weights_.one_domain_cluster + weights_.cluster_block * team;
     const double letters = team * std::max(plan_.slice_domains, plan_.threads() / warp_size) / plan_.threads();
     const double merge = problem_.backward ? 1 : weights_.moment_merge;
     if (plan_.schedule == schedule::cluster)
       return weights_.cluster + weights_.cluster_block * team + weights_.cluster_letter * letters * merge;
     return (launches_ == 1 ? weights_.mailbox : 0) + weights_.mailbox_level * std::log2(team) +
-           weights_.mailbox_letter * letters * merge;
+           weights_.mailbox_letter * letters * merge +
+           weights_.mailbox_traffic * team * plan_.slice_domains * spread_.together;
   }
 
   [[nodiscard]] double launches() const {

@@ -4,12 +4,16 @@
 //   group norm     N * C      the plane         C / G
 //   batch norm     C          N and the plane   1
 //   ... flattened  C * plane  N                 the plane
+//
+// A batch norm forward with given statistics merges nothing, so there each column counts as a domain, and the columns
+// may be those of group norm.
 #pragma once
 
 #include "norm_request.hpp"
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -31,6 +35,7 @@ struct norm_matrix {
   int64_t columns = 0;
   int64_t sample_columns = 0; ///< After this many columns the next sample starts.
   int64_t domain_columns = 1;
+  int64_t channel_columns = 1;
   int64_t rows = 1;
   int row_axes = 0;
   int64_t row_sizes[max_row_axes] = {1, 1, 1, 1}; ///< Innermost first.
@@ -112,7 +117,7 @@ inline norm_matrix flatten_planes(norm_matrix matrix) {
   const int64_t plane = matrix.row_sizes[0];
   matrix.columns *= plane;
   matrix.sample_columns *= plane;
-  matrix.domain_columns = plane;
+  matrix.domain_columns = matrix.channel_columns = plane;
   matrix.rows /= plane;
   --matrix.row_axes;
   std::copy(matrix.row_sizes + 1, matrix.row_sizes + max_row_axes, matrix.row_sizes);
@@ -120,6 +125,16 @@ inline norm_matrix flatten_planes(norm_matrix matrix) {
     layout.column_stride = layout.row_strides[0];
     std::copy(layout.row_strides + 1, layout.row_strides + max_row_axes, layout.row_strides);
   }
+  return matrix;
+}
+
+/// Turns the outer of a batch norm's two row axes into samples, so that tiles follow each other in memory.
+inline norm_matrix separate_planes(norm_matrix matrix) {
+  matrix.columns *= matrix.row_sizes[1];
+  matrix.rows = matrix.row_sizes[0];
+  matrix.row_axes = 1;
+  matrix.row_sizes[1] = 1;
+  for (operand_layout& layout : matrix.operands) layout.sample_stride = std::exchange(layout.row_strides[1], 0);
   return matrix;
 }
 

@@ -45,6 +45,12 @@ inline bool keeps_on_chip(const norm_problem& problem, const norm_plan& plan) {
   return problem.reduces && problem.applies && plan.schedule != schedule::two_kernels;
 }
 
+/// Whether each block or cluster has a single domain from start to end, which lets it take a shorter way to its total.
+inline bool has_one_domain(const norm_problem& problem, const norm_plan& plan) {
+  return keeps_on_chip(problem, plan) && plan.schedule != schedule::grid && plan.teams == problem.domains() &&
+         plan.slice_domains == 1 && problem.walker != walker_kind::strided;
+}
+
 /// Byte offsets into a block's shared memory.
 struct shared_layout {
   int dy_ring = 0; ///< The ring of x is at 0.
@@ -52,7 +58,9 @@ struct shared_layout {
   int coefficients = 0;
   int pairs = 0;
   int deposits = 0;
+  int bias_deposits = 0;
   int counts = 0;
+  int warp_partials = 0;
   int column_partials = 0;
   int domain_partials = 0;
   int totals = 0;
@@ -68,7 +76,9 @@ inline shared_layout lay_out_shared(const norm_problem& problem, const norm_plan
   const int partial = (problem.backward ? 2 : 3) * real;
   const int slots = plan.depth * plan.threads();
   const int late_slots = std::min(plan.depth, short_lookahead) * plan.threads();
-  const int deposits = problem.reduces || problem.bias_sums ? deposit_pitch(plan.lanes) : 0;
+  const int pitch = deposit_pitch(plan.lanes);
+  const bool one_domain = has_one_domain(problem, plan);
+  const bool folds_columns = problem.reduces && !one_domain;
 
   shared_layout layout;
   const auto take = [&layout](int bytes) {
@@ -82,10 +92,16 @@ inline shared_layout lay_out_shared(const norm_problem& problem, const norm_plan
   layout.side_ring = take(problem.reads_residual ? residual_bytes : (problem.reads_mask ? slots * 4 : 0));
   layout.coefficients = take(columns * 4 * real);
   layout.pairs = take(columns * 2 * real);
-  layout.deposits = take(columns * deposits * 2 * real);
-  layout.counts = take(problem.backward ? 0 : plan.units * deposits * real);
+  layout.deposits = take(folds_columns || problem.column_sums ? columns * pitch * 2 * real : 0);
+  layout.bias_deposits = take(problem.bias_sums ? columns * pitch * real : 0);
+  if (one_domain) {
+    layout.warp_partials = take(max_block_warps * partial);
+    layout.domain_partials = take(partial);
+    return layout;
+  }
+  layout.counts = take(folds_columns && !problem.backward ? plan.units * pitch * real : 0);
   // A stage that has nothing to merge is skipped, and its result is the stage before's.
-  layout.column_partials = take(problem.reduces ? columns * partial : 0);
+  layout.column_partials = take(folds_columns ? columns * partial : 0);
   const bool merges_columns = problem.domain_columns > 1 && columns > 1;
   layout.domain_partials = merges_columns ? take(plan.slice_domains * partial) : layout.column_partials;
   const bool exchanges = plan.team_size() > 1 || plan.schedule == schedule::two_kernels;

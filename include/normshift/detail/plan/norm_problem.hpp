@@ -10,12 +10,16 @@ NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
 inline constexpr int max_block_threads = 512;
+inline constexpr int max_block_warps = max_block_threads / warp_size;
+inline constexpr int max_cluster_team = 16;
 inline constexpr int64_t max_packed_count = int32_limit / 2; // Leaves room to step past the end.
+
+constexpr int strided_step_elements(int element_bytes) { return element_bytes == 8 ? 4 : 8; }
 
 enum class walker_kind : int {
   columns, ///< A thread owns one pack of neighbouring columns: channels-last.
   planes,  ///< A thread owns one column, and takes a pack of its rows at a time: channels-first.
-  strided, ///< One element at a time, wherever it lies.
+  strided, ///< Single elements, wherever they lie.
 };
 
 /// Free of pointers and padding, so that its bytes can key a cache of plans.
@@ -23,7 +27,7 @@ struct norm_problem {
   int64_t columns = 0;
   int64_t sample_columns = 0;
   int64_t domain_columns = 1;
-  int64_t rows = 0;     ///< In packs, for the planes walker.
+  int64_t rows = 0;     ///< A row is what a thread takes of a column in one step.
   int64_t run_rows = 1; ///< How many rows follow each other in memory.
   int64_t workspace_bytes = 0;
   walker_kind walker = walker_kind::strided;
@@ -37,13 +41,16 @@ struct norm_problem {
   bool ragged = false; ///< Planes start or end inside a pack.
   bool reads_residual = false;
   bool reads_mask = false;
+  bool writes_mask = false;
   bool column_sums = false; ///< Group norm's parameter gradients, which need a sum over the batch.
   bool bias_sums = false;
   bool cheap_activation = false;
   bool plain = false; ///< Whole packs of x and dy in, whole packs of the result out, and nothing else.
-  bool unused = false;
 
   [[nodiscard]] int pack_elements() const { return walker == walker_kind::strided ? 1 : pack_bytes / element_bytes; }
+  [[nodiscard]] int step_elements() const {
+    return walker == walker_kind::strided ? strided_step_elements(element_bytes) : pack_elements();
+  }
   /// The columns of one thread.
   [[nodiscard]] int unit_columns() const { return walker == walker_kind::columns ? pack_elements() : 1; }
   /// The tensors that both walks read.
@@ -118,18 +125,25 @@ inline bool suits_planes_walker(const norm_matrix& matrix, const norm_request& r
   });
 }
 
-/// May flatten the matrix. The columns walker is always compiled; the planes walker only if the layout tag allows.
+/// May reshape the matrix. The columns walker is always compiled; the planes walker only if the layout tag allows.
 inline walker_kind choose_walker(norm_matrix& matrix, const norm_request& request, bool has_planes_walker) {
   const int element_bytes = request.element_bytes;
   if (matrix.rows == 0 || !fits_packed_indices(matrix, request)) return walker_kind::strided;
   if (suits_columns_walker(matrix, element_bytes)) return walker_kind::columns;
+  const bool merges_nothing = request.batch_norm && !request.backward && !request.reduces();
   if (request.batch_norm && gains_from_flattening(matrix, element_bytes)) {
-    if (const norm_matrix flat = flatten_planes(matrix); suits_columns_walker(flat, element_bytes)) {
+    norm_matrix flat = flatten_planes(matrix);
+    if (merges_nothing) flat.domain_columns = 1;
+    if (suits_columns_walker(flat, element_bytes)) {
       matrix = flat;
       return walker_kind::columns;
     }
   }
-  return has_planes_walker && suits_planes_walker(matrix, request) ? walker_kind::planes : walker_kind::strided;
+  if (!has_planes_walker || !suits_planes_walker(matrix, request)) return walker_kind::strided;
+  if (merges_nothing && matrix.row_axes == 2) {
+    if (const norm_matrix apart = separate_planes(matrix); fits_packed_indices(apart, request)) matrix = apart;
+  }
+  return walker_kind::planes;
 }
 
 inline norm_problem describe_problem(const norm_request& request, const norm_matrix& matrix, walker_kind walker) {
@@ -148,6 +162,10 @@ inline norm_problem describe_problem(const norm_request& request, const norm_mat
     problem.ragged = has_ragged_planes(matrix, request.element_bytes);
     problem.across = false;
   }
+  if (walker == walker_kind::strided) {
+    problem.run_rows = ceil_div(matrix.row_sizes[0], strided_step_elements(request.element_bytes));
+    problem.rows = matrix.rows / matrix.row_sizes[0] * problem.run_rows;
+  }
   problem.workspace_bytes = static_cast<int64_t>(workspace_bound(request));
   problem.walker = walker;
   problem.element_bytes = request.element_bytes;
@@ -157,6 +175,7 @@ inline norm_problem describe_problem(const norm_request& request, const norm_mat
   problem.applies = request.applies();
   problem.reads_residual = request.reads_residual();
   problem.reads_mask = request.backward && request.relu_mask != nullptr;
+  problem.writes_mask = !request.backward && request.relu_mask != nullptr;
   problem.column_sums = !request.batch_norm && request.wants_channel_sums() && matrix.rows > 0;
   problem.bias_sums = request.gradients.dbias.data != nullptr && matrix.rows > 0;
   problem.cheap_activation = request.relu || request.identity;

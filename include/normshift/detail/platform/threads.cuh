@@ -22,6 +22,11 @@ NORMSHIFT_DEVICE T shuffle_down(const T& value, int distance) {
   return cub::ShuffleDown<warp_size>(value, distance, warp_size - 1, 0xffffffffU);
 }
 
+template <class T>
+NORMSHIFT_DEVICE T shuffle_from_first(const T& value) {
+  return cub::ShuffleIndex<warp_size>(value, 0, 0xffffffffU);
+}
+
 /// Publishes this block's shared memory to its cluster. A full release would also wait for global stores to land.
 NORMSHIFT_DEVICE void cluster_arrive() {
 #if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
