@@ -67,10 +67,25 @@ cost_weights weights_of(vector logarithms) {
   return weights;
 }
 
+/// What the planner would lose against the best plan, if it picked with a little chance in it. That makes it smooth.
+double expected_loss(const timed_workload& job, const std::vector<double>& predicted) {
+  constexpr double blur = 0.015;
+  const double lowest = *std::min_element(predicted.begin(), predicted.end());
+  double chances = 0;
+  double loss = 0;
+  for (std::size_t i = 0; i < predicted.size(); ++i) {
+    const double chance = std::pow(lowest / predicted[i], 1 / blur);
+    chances += chance;
+    loss += chance * std::log(job.plans[i].microseconds / job.best);
+  }
+  return loss / chances;
+}
+
 /// Errors in the logarithm of time. What counts most is the order within a workload, and there of the good plans.
 std::vector<double> residuals(const std::vector<timed_workload>& sweep, const vector& logarithms, const vector& start) {
   const cost_weights weights = weights_of(logarithms);
   std::vector<double> errors;
+  std::vector<double> predicted;
   for (const timed_workload& job : sweep) {
     const std::size_t first = errors.size();
     double shared_error = 0;
@@ -78,8 +93,10 @@ std::vector<double> residuals(const std::vector<timed_workload>& sweep, const ve
     const auto importance = [&](const timed_plan& timed) {
       return std::max(0.15, std::pow(job.best / timed.microseconds, 4));
     };
+    predicted.clear();
     for (const timed_plan& timed : job.plans) {
-      errors.push_back(std::log(predict_microseconds(job.input, timed.plan, weights) / timed.microseconds));
+      predicted.push_back(predict_microseconds(job.input, timed.plan, weights));
+      errors.push_back(std::log(predicted.back() / timed.microseconds));
       shared_error += errors.back() * importance(timed);
       total_importance += importance(timed);
     }
@@ -87,6 +104,8 @@ std::vector<double> residuals(const std::vector<timed_workload>& sweep, const ve
       errors[first + i] =
           (errors[first + i] - 0.8 * shared_error / total_importance) * std::sqrt(importance(job.plans[i]));
     }
+    // Fitted on half the workloads, 50 did best on the other half.
+    errors.push_back(std::sqrt(50 * (expected_loss(job, predicted) + 0.01)));
   }
   // A weight that the data says little about stays near where it was.
   for (std::size_t i = 0; i < weight_count; ++i) errors.push_back(0.1 * (logarithms.at(i) - start.at(i)));

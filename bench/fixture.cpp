@@ -57,6 +57,18 @@ std::size_t padded_bytes(const array_spec& array) {
   return array.wanted ? (bytes + 32 + alignment - 1) / alignment * alignment : 0;
 }
 
+/// The driver wipes freed memory in the background, which would take bandwidth from the next timing.
+char* reused_memory(std::size_t bytes) {
+  static harness::device_memory memory;
+  static std::size_t capacity = 0;
+  if (bytes > capacity) {
+    memory = nullptr;
+    capacity = std::max(bytes, std::min(harness::device_free_bytes() / 2, std::size_t{4} << 30));
+    memory = harness::allocate(capacity);
+  }
+  return memory.get();
+}
+
 } // namespace
 
 fixture::fixture(const workload& job) : job_(job) {
@@ -68,9 +80,8 @@ fixture::fixture(const workload& job) : job_(job) {
   const std::vector<array_spec> arrays = arrays_of(job);
   std::size_t bytes = workspace_.bytes;
   for (const array_spec& array : arrays) bytes += padded_bytes(array) * sets_.size();
-  memory_ = harness::allocate(bytes);
 
-  char* next = memory_.get();
+  char* next = reused_memory(bytes);
   for (const array_spec& array : arrays) {
     if (!array.wanted) continue;
     const std::size_t count = padded_bytes(array) * sets_.size() / size_of(array.type);

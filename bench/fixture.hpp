@@ -11,6 +11,7 @@ namespace bench {
 /// Queues one call on `stream`, for the set with this index. False if it cannot.
 using launcher = std::function<bool(std::size_t set, cudaStream_t stream)>;
 
+/// All share one piece of device memory, so only the newest is valid.
 class fixture {
 public:
   /// Forward has run on every set when this returns, so backward has its statistics and its mask.
@@ -29,7 +30,6 @@ public:
 
 private:
   workload job_;
-  harness::device_memory memory_;
   std::vector<buffers> sets_;
   ns::workspace workspace_;
 };

@@ -85,6 +85,8 @@ int run(const flags& chosen) {
   jobs.reserve(table.rows.size());
   for (std::size_t i = 0; i < table.rows.size(); ++i) jobs.push_back(parse_workload(table.rows[i], table.lines[i]));
   if (!harness::device_present()) throw std::runtime_error("no CUDA GPU was found");
+  // Once a process has used the per-thread stream, each kernel of a graph can take 0.35 us longer, the floor's too.
+  harness::copy_stream() = nullptr;
 
   std::ofstream csv(chosen.csv.empty() ? "/dev/null" : chosen.csv);
   if (!csv) throw std::runtime_error("cannot write " + chosen.csv);
