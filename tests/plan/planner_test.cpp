@@ -72,7 +72,7 @@ const char* broken_limit(const planner_input& input, const norm_plan& plan) {
   if (plan.schedule == ns::schedule::block && problem.reduces && plan.team_size() > 1) return "no exchange";
   if (plan.schedule == ns::schedule::cluster && plan.team_size() > input.kernel.max_cluster_blocks) return "cluster";
   if (plan.schedule == ns::schedule::grid) {
-    const int64_t per_sm = ceil_div(plan.blocks(), input.device.sms);
+    const int64_t per_sm = ceil_div(plan.blocks() + finishing_blocks(input, plan), input.device.sms);
     if (input.device.cooperative_launch == 0 || per_sm * plan.threads() > input.device.threads_per_sm ||
         per_sm * plan.threads() * input.kernel.registers > input.device.registers_per_sm ||
         per_sm * (shared + input.device.reserved_shared_bytes) > input.device.shared_bytes_per_sm) {

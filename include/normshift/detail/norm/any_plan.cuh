@@ -49,8 +49,13 @@ NORMSHIFT_DEVICE void run_any_plan(const norm_parameters& parameters, const Acti
   [[maybe_unused]] uint32_t finish_ticket = 0;
   if (stages.has_dependent) let_next_kernel_start();
 
+  // Blocks past the last team are there to finish the gradients.
+  const bool only_finishes = Backward && role.team >= tiling.teams;
+  const index first_slice = only_finishes ? slices : role.team;
+  exchange.begin_clearing(first_slice);
+
   NORMSHIFT_NO_UNROLL
-  for (index slice = role.team; slice < slices; slice += tiling.teams) {
+  for (index slice = first_slice; slice < slices; slice += tiling.teams) {
     const bool first = slice == role.team;
     const tile<Walker> share(parameters, role, slice);
     const pass_type pass(share, activation);
@@ -62,7 +67,6 @@ NORMSHIFT_DEVICE void run_any_plan(const norm_parameters& parameters, const Acti
     } else if (stages.applies) {
       feed.start_up(false);
     }
-    if (first) exchange.begin_clearing();
     if (!first) sync_block();
     prepare_columns(pass, share, early_inputs);
 
@@ -70,9 +74,9 @@ NORMSHIFT_DEVICE void run_any_plan(const norm_parameters& parameters, const Acti
       if (Backward) sync_block();
       pass.deposit(pass.reduce(feed));
       if (stages.applies) feed.start_up(true);
-      if (first) exchange.end_clearing();
       fold_tile(pass, share);
       exchange.publish(share);
+      if (first) exchange.end_clearing();
       if (Backward && stages.finishes && slice + tiling.teams >= slices) finish_ticket = grid_arrive();
     }
     if (!stages.settles) continue;
@@ -90,7 +94,11 @@ NORMSHIFT_DEVICE void run_any_plan(const norm_parameters& parameters, const Acti
   }
 
   if constexpr (Backward) {
-    if (!stages.finishes) return;
+    if (!stages.finishes || block_index() < parameters.pending.first_block) return;
+    if (only_finishes) {
+      exchange.end_clearing();
+      finish_ticket = grid_arrive();
+    }
     grid_wait(finish_ticket);
     finish_gradients<typename Walker::element>(parameters);
   }

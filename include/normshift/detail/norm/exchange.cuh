@@ -15,12 +15,12 @@ public:
       : parameters_(parameters), stages_(parameters.stages), role_(role), memory_{parameters.shared},
         mailbox_(parameters) {}
 
-  /// The workspace may hold anything, so a grid first blanks its letters, and nobody peeks until all have. The two
-  /// halves of that barrier lie either side of the first walk, which hides it.
-  NORMSHIFT_DEVICE void begin_clearing() {
+  /// The workspace may hold anything, so a grid first blanks its letters, and nobody peeks until all have. The
+  /// first half of that barrier comes before any load, which it would wait for, and the second after the first post.
+  NORMSHIFT_DEVICE void begin_clearing(index first_slice) {
     if (!stages_.posts || !stages_.collects) return;
     NORMSHIFT_NO_UNROLL
-    for (index slice = role_.team; slice < static_cast<index>(parameters_.tiling.slices);
+    for (index slice = first_slice; slice < static_cast<index>(parameters_.tiling.slices);
          slice += parameters_.tiling.teams) {
       const tile<Walker> share(parameters_, role_, slice);
       for_each_domain(share, [&](int domain) { mailbox_.clear(share.first_domain + domain, role_.part); });
@@ -46,8 +46,11 @@ public:
     if (!stages_.clustered && !stages_.collects) return;
     if (stages_.clustered) cluster_wait();
     if (!stages_.reduces) wait_for_previous_kernel();
+    // The first warp comes last, since it may still be busy with a grid barrier.
+    workforce<int> force = block_crews(parameters_.tiling.team_crew);
+    force.worker += (force.worker < warp_size ? force.workers : 0) - warp_size;
     fold_remote(
-        block_crews(parameters_.tiling.team_crew), share.domains, static_cast<int>(parameters_.tiling.team_size.value),
+        force, share.domains, static_cast<int>(parameters_.tiling.team_size.value),
         [&](int domain, int part) {
           if (stages_.clustered) return *in_cluster_block(memory_.domain_partials() + domain, part);
           return mailbox_.peek(share.first_domain + domain, part);

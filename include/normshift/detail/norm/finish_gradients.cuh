@@ -7,9 +7,14 @@ NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
 /// Work goes to the first blocks, or to the last. Two jobs that start at opposite ends run side by side.
-NORMSHIFT_DEVICE workforce<int64_t> grid_crews(int crew_log2, bool from_last_block) {
-  const int64_t block = from_last_block ? grid_blocks() - 1 - block_index() : block_index();
-  return {block * block_threads() + thread_index(), int64_t{grid_blocks()} * block_threads(), crew_log2};
+NORMSHIFT_DEVICE int64_t first_worker(const pending_sums& pending, bool from_last_block) {
+  return int64_t{from_last_block ? grid_blocks() - 1 - block_index() : block_index() - pending.first_block} *
+         block_threads();
+}
+
+NORMSHIFT_DEVICE workforce<int64_t> grid_crews(const pending_sums& pending, int crew_log2, bool from_last_block) {
+  const int64_t workers = int64_t{grid_blocks() - pending.first_block} * block_threads();
+  return {first_worker(pending, from_last_block) + thread_index(), workers, crew_log2};
 }
 
 /// Where the sums of one column of one tile wait, and the scale that still has to weigh them. Null stands for 0.
@@ -63,7 +68,7 @@ NORMSHIFT_DEVICE void finish_parameter_gradients(const norm_parameters& paramete
     };
     return sum_terms<T>(first, stride, pending.entries, locate).gradient;
   };
-  fold_shares(grid_crews(pending.batch_crew, false), pending.channels, share,
+  fold_shares(grid_crews(pending, pending.batch_crew, false), pending.channels, share,
               [&](int64_t channel, const gradient_sums<real>& total) {
                 write_parameter_gradients<T>(parameters, channel, total.centred, total.plain);
               });
@@ -91,21 +96,21 @@ NORMSHIFT_DEVICE void finish_sample_gradients(const norm_parameters& parameters)
       return term;
     });
   };
-  fold_shares(grid_crews(pending.part_crew, true), columns, share, [&](int64_t, const column_sums<real>& total) {
-    const auto [sample, channel] = place;
-    const real dscale = values.gamma() * total.gradient.centred + values.beta() * total.gradient.plain;
-    write_if_wanted<T>(gradients.dscale, sample, channel, dscale);
-    write_if_wanted<T>(gradients.dshift, sample, channel, total.gradient.plain);
-    if (biases) write_if_wanted<T>(gradients.dbias, sample, channel, total.dx);
-  });
+  fold_shares(grid_crews(pending, pending.part_crew, true), columns, share,
+              [&](int64_t, const column_sums<real>& total) {
+                const auto [sample, channel] = place;
+                const real dscale = values.gamma() * total.gradient.centred + values.beta() * total.gradient.plain;
+                write_if_wanted<T>(gradients.dscale, sample, channel, dscale);
+                write_if_wanted<T>(gradients.dshift, sample, channel, total.gradient.plain);
+                if (biases) write_if_wanted<T>(gradients.dbias, sample, channel, total.dx);
+              });
 }
 
 template <class T>
 NORMSHIFT_DEVICE void finish_gradients(const norm_parameters& parameters) {
   const pending_sums& pending = parameters.pending;
-  const auto first_worker = [](int block) { return int64_t{block} * block_threads(); };
-  if (first_worker(block_index()) < pending.parameter_workers) finish_parameter_gradients<T>(parameters);
-  if (first_worker(grid_blocks() - 1 - block_index()) < pending.sample_workers) finish_sample_gradients<T>(parameters);
+  if (first_worker(pending, false) < pending.parameter_workers) finish_parameter_gradients<T>(parameters);
+  if (first_worker(pending, true) < pending.sample_workers) finish_sample_gradients<T>(parameters);
 }
 
 inline constexpr int finishing_threads = 128;

@@ -72,7 +72,11 @@ runtime_result launch_plan(void (*kernel)(norm_kernel_arguments<Activation>), co
   stages.clustered = plan.schedule == schedule::cluster;
   stages.settles = true;
   stages.applies = input.problem.applies;
-  stages.finishes = unfinished && shape.cooperative && parameters.pending.bias_sums == nullptr;
+  stages.finishes = finishes_in_grid(input.problem, plan);
+  if (const int extra = finishing_blocks(input, plan); extra > 0) {
+    parameters.pending.first_block = static_cast<int>(shape.blocks);
+    shape.blocks += extra;
+  }
   stages.has_dependent = overlaps && unfinished && !stages.finishes;
   const runtime_result result = launch(kernel, shape, stream, arguments);
   if constexpr (Backward) {

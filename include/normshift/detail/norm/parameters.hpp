@@ -59,6 +59,7 @@ struct pending_sums {
   int row_parts = 0;
   int batch_crew = 0;
   int part_crew = 0;
+  int first_block = 0; ///< Of those that finish the sums.
   bool finishes_dbias = false;
   int64_t parameter_workers = 0; ///< The threads that dgamma and dbeta can use.
   int64_t sample_workers = 0;    ///< And those for dscale, dshift and dbias.
@@ -105,6 +106,7 @@ struct norm_parameters {
   pending_sums pending;
   divisor<uint64_t> wide_sample_columns;
   operand_layout wide_operands[operand_count];
+  uint64_t element_spacings[operand_count] = {};
   int row_axes = 0;
   int64_t run_elements = 0;                      ///< Along the innermost row axis.
   divisor<uint64_t> row_sizes[max_row_axes - 1]; ///< The innermost in steps.
@@ -197,6 +199,9 @@ inline norm_parameters make_parameters(const norm_request& request, const norm_m
   parameters.statistics = request.statistics;
   parameters.gradients = request.gradients;
   if (problem.walker == walker_kind::strided) {
+    for (int which = 0; which < operand_count; ++which)
+      parameters.element_spacings[which] =
+          static_cast<uint64_t>(problem.run_rows * matrix.operands[which].row_strides[0]);
     parameters.row_axes = matrix.row_axes;
     parameters.run_elements = matrix.row_sizes[0];
     parameters.row_sizes[0] = make_divisor<uint64_t>(problem.run_rows);

@@ -37,7 +37,7 @@ public:
     if constexpr (!is_packed) spacing = walker_.spacing(which);
     unrolled<Walker::elements>([&](int i) {
       if (is_valid(i)) body(i, reinterpret_cast<element*>(next));
-      next += spacing;
+      if (is_packed || is_valid(i + 1)) next += spacing;
     });
   }
 

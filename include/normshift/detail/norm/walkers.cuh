@@ -130,9 +130,7 @@ public:
   }
 
   /// From one element of a step to the next, in bytes.
-  NORMSHIFT_DEVICE uint64_t spacing(operand which) const {
-    return parameters_.row_sizes[0].value * static_cast<uint64_t>(parameters_.wide_operands[which].row_strides[0]);
-  }
+  NORMSHIFT_DEVICE uint64_t spacing(operand which) const { return parameters_.element_spacings[which]; }
 
   NORMSHIFT_DEVICE uint64_t offset(operand which, const place& at) const {
     const operand_layout& layout = parameters_.wide_operands[which];

@@ -19,6 +19,19 @@ struct planner_input {
 /// A thread adds its rows one after another, so more than this would cost accuracy.
 inline constexpr int64_t max_steps = int64_t{1} << 14;
 
+/// Blocks that a grid adds to sum the gradients over the batch while the others write dx. If there is no room for
+/// enough of them, there are none, and all blocks share that work at their end.
+inline int finishing_blocks(const planner_input& input, const norm_plan& plan) {
+  const norm_problem& problem = input.problem;
+  if (!finishes_in_grid(problem, plan)) return 0;
+  // Only where some SMs have a block fewer than the others. Anywhere else they cost more than they save.
+  const int64_t room = round_up(plan.blocks(), input.grid_sms) - plan.blocks();
+  // A thread takes four sums in one round, which lasts about as long as four steps of a tile.
+  const int64_t wanted = ceil_div(problem.columns * plan.row_parts, int64_t{4} * plan.threads());
+  const int64_t rounds = ceil_div(step_count(problem, plan), 4);
+  return room * rounds >= wanted ? static_cast<int>(std::min(room, wanted)) : 0;
+}
+
 template <class Visitor>
 class candidate_generator {
 public:

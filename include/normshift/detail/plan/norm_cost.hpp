@@ -64,8 +64,8 @@ public:
         launches_(plan.schedule == schedule::two_kernels ? 2 : 1) {}
 
   [[nodiscard]] double microseconds() const {
-    const double waves = rounded_up(spread_.tiles / spread_.together, weights_.wave_rounding);
-    const double tiles_an_sm = rounded_up(spread_.tiles / spread_.sms, weights_.sm_rounding);
+    const double waves = std::ceil(spread_.tiles / spread_.together);
+    const double tiles_an_sm = std::ceil(spread_.tiles / spread_.sms);
     const double warps = static_cast<double>(plan_.threads()) / warp_size;
     const double step_bytes = plan_.units * plan_.lanes * problem_.step_elements() * problem_.element_bytes;
 
@@ -81,12 +81,16 @@ public:
     // Other blocks on the SM cover a part of a tile's stalls, less so when a grid keeps them all in step.
     const double cover = plan_.schedule == schedule::grid ? weights_.grid_cover : weights_.cover;
     const double exposed = stalls * (1 + (waves - 1) / (1 + cover * (spread_.together / spread_.sms - 1)));
-    return std::cbrt(sum) + weights_.exposed_stall * exposed + weights_.exposed_issue * issue / waves + launches();
+    const double exposure = problem_.reduces ? weights_.exposed_stall : weights_.exposed_applying_stall;
+    return std::cbrt(sum) * idleness() + exposure * exposed + weights_.exposed_issue * issue / waves + launches();
   }
 
 private:
-  static double rounded_up(double value, double weight) {
-    return value + (std::ceil(value) - value) * std::min(weight, 1.0);
+  /// Three SMs in four just saturate an H100's memory, but need not on a device with more bandwidth for each. So a
+  /// tensor that has plenty for every SM is steered to plans that use them.
+  [[nodiscard]] double idleness() const {
+    const bool plenty = tensor_bytes(problem_) >= 65536.0 * input_.device.sms;
+    return plenty && spread_.sms < 0.8 * input_.device.sms ? 1.2 : 1;
   }
 
   [[nodiscard]] double tensors_moved(double read_again) const {
@@ -94,12 +98,15 @@ private:
            (!problem_.backward && problem_.reads_residual ? 1 : 0);
   }
 
+  [[nodiscard]] bool has_whole_rows() const {
+    return int64_t{plan_.units} * problem_.unit_columns() >= problem_.sample_columns;
+  }
+
   /// Each run of neighbouring bytes costs a little extra, and more if it shares its end sectors with other blocks.
   [[nodiscard]] double waste(double bytes_a_run) const {
     const double access = problem_.pack_elements() * problem_.element_bytes;
-    const bool whole_rows = int64_t{plan_.units} * problem_.unit_columns() >= problem_.sample_columns;
     const double lanes = std::min<double>(plan_.lanes, static_cast<double>(problem_.run_rows));
-    const double run = access * (problem_.across ? plan_.units * (whole_rows ? lanes : 1) : lanes);
+    const double run = access * (problem_.across ? plan_.units * (has_whole_rows() ? lanes : 1) : lanes);
     const double split =
         (std::fmod(run, 32) != 0 ? weights_.split_sector : 0) + (std::fmod(run, 128) != 0 ? weights_.split_line : 0);
     return 1 + bytes_a_run * (problem_.across ? 1 : weights_.plane_run) * (1 + split + weights_.short_run / run) / run;
@@ -107,24 +114,24 @@ private:
 
   /// In tensors. A narrow tile has only a few bytes of each sector of the ReLU mask.
   [[nodiscard]] double mask_waste() const {
-    if (!problem_.across || int64_t{plan_.units} * problem_.unit_columns() >= problem_.sample_columns) return 0;
+    if (!problem_.across || has_whole_rows()) return 0;
     return ((problem_.writes_mask ? weights_.mask_write : 0) + (problem_.reads_mask ? weights_.mask_read : 0)) /
            plan_.units;
+  }
+
+  /// Short tiles that the hardware hands out keep all SMs busy to the end, and keep the accesses close together.
+  [[nodiscard]] double drift() const {
+    const double short_steps = problem_.reduces ? weights_.short_tile : weights_.short_applying_tile;
+    const double length = plan_.schedule == schedule::grid ? 1 : steps_ / (steps_ + short_steps);
+    return 1 + length * (problem_.reduces ? weights_.long_tile : weights_.long_applying_tile);
   }
 
   [[nodiscard]] double dram() const {
     const double pressure = bytes_awaiting_second_read(input_, plan_) / (input_.device.l2_bytes * weights_.useful_l2);
     const double misses = pressure * pressure / (1 + pressure + pressure * pressure);
     const double read_again = twice_ * (weights_.l2_hit + (1 - weights_.l2_hit) * misses);
-    // Short tiles that the hardware hands out keep all SMs busy to the end, and keep the accesses close together.
-    const double longevity =
-        plan_.schedule == schedule::grid
-            ? 1
-            : steps_ / (steps_ + (problem_.reduces ? weights_.short_tile : weights_.short_applying_tile));
-    const double per_byte =
-        weights_.dram * (1 + (problem_.reduces ? weights_.long_tile : weights_.long_applying_tile) * longevity);
-    return tensor_bytes(problem_) * (tensors_moved(read_again) * waste(weights_.dram_bytes_a_run) + mask_waste()) *
-           per_byte;
+    const double tensors = tensors_moved(read_again) * waste(weights_.dram_bytes_a_run) + mask_waste();
+    return tensor_bytes(problem_) * tensors * weights_.dram * drift();
   }
 
   [[nodiscard]] double step_instructions() const {
@@ -139,12 +146,9 @@ private:
   }
 
   [[nodiscard]] double tile_instructions() const {
-    const double columns_a_thread =
-        std::ceil(static_cast<double>(plan_.units * problem_.unit_columns()) / plan_.threads());
-    if (!problem_.reduces) {
-      const double share = static_cast<double>(plan_.units * problem_.unit_columns()) / plan_.threads();
-      return weights_.applying_tile + weights_.applying_column * share;
-    }
+    const double column_share = static_cast<double>(plan_.units * problem_.unit_columns()) / plan_.threads();
+    if (!problem_.reduces) return weights_.applying_tile + weights_.applying_column * column_share;
+    const double columns_a_thread = std::ceil(column_share);
     const double serial = std::max<double>(problem_.unit_columns(), static_cast<double>(plan_.lanes) / warp_size);
     if (has_one_domain(problem_, plan_)) {
       const double column_sums = problem_.column_sums ? weights_.column_sums + weights_.fold_item * serial : 0;
@@ -174,12 +178,14 @@ private:
   }
 
   [[nodiscard]] double launches() const {
-    double time = weights_.launch + weights_.block_launch * static_cast<double>(plan_.blocks()) * launches_;
+    double time = weights_.launch + weights_.block_launch * spread_.together * launches_;
     if (launches_ > 1) time += weights_.second_launch;
     if (plan_.schedule == schedule::grid) time += weights_.grid_block * static_cast<double>(plan_.blocks());
-    if (problem_.column_sums) {
+    if (finishing_blocks(input_, plan_) > 0) {
+      time += weights_.finish_beside;
+    } else if (problem_.column_sums) {
       const double entries = static_cast<double>(problem_.columns) * plan_.row_parts;
-      time += (plan_.schedule == schedule::grid ? weights_.finish_in_grid : weights_.finish_kernel) +
+      time += (finishes_in_grid(problem_, plan_) ? weights_.finish_in_grid : weights_.finish_kernel) +
               weights_.finish_entry * entries +
               weights_.finish_depth * entries / static_cast<double>(problem_.sample_columns);
     }

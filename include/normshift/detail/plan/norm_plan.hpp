@@ -51,6 +51,11 @@ inline bool has_one_domain(const norm_problem& problem, const norm_plan& plan) {
          plan.slice_domains == 1 && problem.walker != walker_kind::strided;
 }
 
+/// Whether gradients are summed over the batch without another launch. The parts of dbias come too late for that.
+inline bool finishes_in_grid(const norm_problem& problem, const norm_plan& plan) {
+  return plan.schedule == schedule::grid && problem.column_sums && !(problem.bias_sums && plan.row_parts > 1);
+}
+
 /// Byte offsets into a block's shared memory.
 struct shared_layout {
   int dy_ring = 0; ///< The ring of x is at 0.
