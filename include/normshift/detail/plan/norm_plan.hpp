@@ -53,7 +53,7 @@ inline bool has_one_domain(const norm_problem& problem, const norm_plan& plan) {
 
 /// Whether gradients are summed over the batch without another launch. The parts of dbias come too late for that.
 inline bool finishes_in_grid(const norm_problem& problem, const norm_plan& plan) {
-  return plan.schedule == schedule::grid && problem.column_sums && !(problem.bias_sums && plan.row_parts > 1);
+  return plan.schedule == schedule::grid && problem.column_sums && (!problem.bias_sums || plan.row_parts == 1);
 }
 
 /// Byte offsets into a block's shared memory.
