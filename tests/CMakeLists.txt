@@ -17,10 +17,11 @@ set(instances
     norm:f16:any_layout:relu norm:f32:any_layout:relu norm:f64:channels_last:relu
     shift:f16:any_layout:any shift:bf16:any_layout:any shift:f32:any_layout:any shift:f64:any_layout:any)
 
-# One CTest test for each group of test cases. Catch2 returns 4 when all that it ran were skipped.
+# One CTest test for each group of test cases. Catch2 returns 4 when all were skipped, but also when four assertions
+# failed, so only its summary can tell.
 function(add_catch_test name program)
   add_test(NAME ${name} COMMAND ${program} ${ARGN})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 4 TIMEOUT 900)
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "test cases: +[0-9]+ \\| +[0-9]+ skipped\n" TIMEOUT 900)
 endfunction()
 
 file(GLOB host_sources CONFIGURE_DEPENDS plan/*.cpp)

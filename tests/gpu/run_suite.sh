@@ -30,12 +30,14 @@ done
 
 failures=0
 for part in "${parts[@]}"; do
-  wait "${part#*:}"
-  case $? in
-    0) verdict=passed ;;
-    4) verdict=skipped ;;
-    *) verdict=FAILED failures=$((failures + 1)) ;;
-  esac
-  printf '%-20s %-8s %s\n' "${part%:*}" $verdict "$(grep -hE '^(All tests|test cases)|SUMMARY' "$logs/${part%:*}.log" | paste -sd' ')"
+  log=$logs/${part%:*}.log
+  if wait "${part#*:}"; then
+    verdict=passed
+  elif grep -qE '^test cases: +[0-9]+ \| +[0-9]+ skipped$' "$log"; then
+    verdict=skipped # Its exit code would be the same for four failures.
+  else
+    verdict=FAILED failures=$((failures + 1))
+  fi
+  printf '%-20s %-8s %s\n' "${part%:*}" $verdict "$(grep -hE '^(All tests|test cases)|SUMMARY' "$log" | paste -sd' ')"
 done
 exit $((failures > 0))
