@@ -13,9 +13,6 @@ bool device_is_emulated();
 bool device_has_clusters();
 std::size_t device_free_bytes();
 
-/// Aligned to 256 bytes, and no longer than asked, so that a sanitizer sees any access past the end. Work
-/// that uses it must have finished before it is dropped.
-using device_memory = std::shared_ptr<char>;
 /// Where copies and small allocations go. By default the thread's own stream, so that threads do not wait for each
 /// other.
 inline cudaStream_t& copy_stream() {
@@ -23,6 +20,9 @@ inline cudaStream_t& copy_stream() {
   return stream;
 }
 
+/// Aligned to 256 bytes, and no longer than asked, so that a sanitizer sees any access past the end. Work
+/// that uses it must have finished before it is dropped.
+using device_memory = std::shared_ptr<char>;
 device_memory allocate(std::size_t bytes);
 
 /// These have finished when they return.

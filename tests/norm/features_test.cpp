@@ -1,28 +1,15 @@
 // Residuals, fusions, moving statistics and split phases, each on its own.
 #include "../support/norm_trial.hpp"
 #include "../support/suite.hpp"
+#include "../support/variants.hpp"
 
 #include <catch2/generators/catch_generators.hpp>
 
 using namespace support;
 
-namespace {
-
-norm_case in_either_layout(norm_case test) {
-  return test.place_all(GENERATE(false, true) ? channels_last(test.sizes) : channels_first(test.sizes));
-}
-
-norm_case either_norm(const shape& sizes, dtype element) {
-  norm_case test = in_either_layout(group_norm_case(sizes, 4, element));
-  test.kind = GENERATE(norm_kind::group, norm_kind::batch);
-  return test;
-}
-
-} // namespace
-
 TEST_CASE("a residual joins before or after the activation") {
   NEEDS_DEVICE();
-  norm_case test = either_norm({3, 16, 7, 7}, dtype::f16);
+  norm_case test = in_either_layout(either_norm({3, 16, 7, 7}, 4, dtype::f16));
   test.activation = activation::relu;
   test.residual_mode = GENERATE(ns::residual_mode::before_activation, ns::residual_mode::after_activation);
   test.relu_mask = GENERATE(false, true);
@@ -31,7 +18,7 @@ TEST_CASE("a residual joins before or after the activation") {
 
 TEST_CASE("a mask written on one path can be read on another") {
   NEEDS_DEVICE();
-  norm_case test = either_norm({3, 16, 7, 7}, dtype::f16);
+  norm_case test = in_either_layout(either_norm({3, 16, 7, 7}, 4, dtype::f16));
   test.activation = activation::relu;
   test.residual_mode = ns::residual_mode::before_activation;
   test.relu_mask = true;
@@ -41,7 +28,7 @@ TEST_CASE("a mask written on one path can be read on another") {
 
 TEST_CASE("parameter gradients can be scaled and added to what is there") {
   NEEDS_DEVICE();
-  norm_case test = either_norm({3, 16, 24}, dtype::f32);
+  norm_case test = in_either_layout(either_norm({3, 16, 24}, 4, dtype::f32));
   test.accumulate = GENERATE(false, true);
   test.gradient_scale = 0.25;
   CHECK_CLEAN(check(test));
@@ -68,7 +55,7 @@ TEST_CASE("moving statistics normalise in training and in evaluation") {
 
 TEST_CASE("split phases agree with the fused call, on one part or on four with one empty") {
   NEEDS_DEVICE();
-  norm_case test = either_norm({11, 16, 11, 8}, GENERATE(dtype::f16, dtype::f32));
+  norm_case test = in_either_layout(either_norm({11, 16, 11, 8}, 4, GENERATE(dtype::f16, dtype::f32)));
   test.activation = activation::silu;
   test.parts = GENERATE(shape{11}, shape{5, 0, 1, 5}, shape{0, 2, 6, 3});
   CHECK_CLEAN(check(test));

@@ -1,6 +1,7 @@
 // Sizes and strides that have broken other libraries.
 #include "../support/norm_trial.hpp"
 #include "../support/suite.hpp"
+#include "../support/variants.hpp"
 
 #include <catch2/generators/catch_generators.hpp>
 
@@ -11,12 +12,6 @@ namespace {
 void check_in_both_layouts(norm_case test) {
   CHECK_CLEAN(check(test.place_all(channels_first(test.sizes))));
   CHECK_CLEAN(check(test.place_all(channels_last(test.sizes))));
-}
-
-norm_case either_norm(const shape& sizes, int64_t groups, dtype element = dtype::f32) {
-  norm_case test = group_norm_case(sizes, groups, element);
-  test.kind = GENERATE(norm_kind::group, norm_kind::batch);
-  return test;
 }
 
 void check_tuned(const norm_case& test) {

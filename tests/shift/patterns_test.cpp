@@ -1,6 +1,7 @@
 // The built-in patterns against their published definitions, and the properties that any shift has.
 #include "../support/shift_trial.hpp"
 #include "../support/suite.hpp"
+#include "../support/variants.hpp"
 
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
@@ -13,7 +14,7 @@ using harness::pattern_kind;
 namespace {
 
 shift_case in_either_layout(const shape& sizes, const harness::pattern& pattern, dtype element = dtype::f32) {
-  const placement place = GENERATE(false, true) ? channels_last(sizes) : channels_first(sizes);
+  const placement place = either_layout(sizes);
   return {sizes, pattern, element, harness::activation::identity, place, place};
 }
 
