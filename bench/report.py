@@ -13,7 +13,7 @@ NOISE = 1.03
 
 @dataclass
 class Comparison:
-    """Times in floors, each against the floor of its own run."""
+    """Times in floors: the peer's against its recorded floor, ours against the faster of that and our own."""
 
     row: Row
     ours: float

@@ -99,7 +99,7 @@ def time_passes(row: Row, layer: Layer, parameters: Sequence[Tensor]) -> dict[st
 def time_workload(row: Row, modes: Sequence[str]) -> list[Row]:
     layer, parameters = make_shift(row) if row["op"] == "shift" else make_norm(row)
     results: dict[str, Row] = {}
-    # cuDNN's batch norm faults on a misaligned pointer, so there PyTorch gets its own kernels.
+    # With cuDNN on, a misaligned pointer ends in a CUDA error, so there PyTorch gets its own kernels.
     torch.backends.cudnn.enabled = not row["layout"].startswith("strided")
     for mode in modes:
         torch.compiler.reset()
