@@ -206,7 +206,7 @@ void cluster_wait() { wait(resident->meeting, running->team_ticket); }
 char* cluster_shared(int rank) {
   const thread& other =
       resident->threads.at(static_cast<std::size_t>(rank) * static_cast<std::size_t>(here().shape->threads));
-  if (other.home->running == 0) fail("a read from the shared memory of a block that has ended");
+  if (other.home->running == 0) fail("an access to the shared memory of a block that has ended");
   return other.place.shared;
 }
 
@@ -221,8 +221,8 @@ void grid_wait() {
   sync_block();
 }
 
-void wait_for_global_store() { sleep_in(resident->polling); }
-void note_global_store() { wake(resident->polling); }
+void wait_for_remote_store() { sleep_in(resident->polling); }
+void note_remote_store() { wake(resident->polling); }
 
 void copy_async(void* shared, const void* global, int bytes) {
   std::memset(shared, garbage, static_cast<std::size_t>(bytes));

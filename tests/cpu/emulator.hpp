@@ -42,8 +42,8 @@ void cluster_wait();
 char* cluster_shared(int rank);
 void grid_arrive();
 void grid_wait();
-void wait_for_global_store();
-void note_global_store();
+void wait_for_remote_store();
+void note_remote_store();
 
 void copy_async(void* shared, const void* global, int bytes);
 void commit_copies();

@@ -68,6 +68,8 @@ inline int thread_index() { return emulator::here().thread; }
 inline int block_threads() { return emulator::here().shape->threads; }
 inline int block_index() { return emulator::here().block; }
 inline int grid_blocks() { return static_cast<int>(emulator::here().shape->blocks); }
+inline int same_in_warp(int value) { return value; }
+inline int hidden_from_optimiser(int value) { return value; }
 inline char* shared_memory() { return emulator::here().shared; }
 
 using emulator::cluster_arrive;
@@ -82,15 +84,19 @@ T shuffle_down(T value, int distance) {
 }
 
 template <class T>
-T shuffle_from_first(T value) {
-  emulator::shuffle(&value, sizeof value, 0);
-  return value;
+T* in_cluster_block(T* shared, int rank) {
+  return reinterpret_cast<T*>(emulator::cluster_shared(rank) + (reinterpret_cast<char*>(shared) - shared_memory()));
 }
 
-template <class T>
-const T* in_cluster_block(const T* shared, int rank) {
-  return reinterpret_cast<const T*>(emulator::cluster_shared(rank) +
-                                    (reinterpret_cast<const char*>(shared) - shared_memory()));
+inline void open_inbox(uint64_t* inbox, int bytes) { *inbox = static_cast<uint64_t>(bytes); }
+inline void send_to_inbox(uint64_t* inbox, int rank, uint64_t* place, uint64_t low, uint64_t high) {
+  in_cluster_block(place, rank)[0] = low;
+  in_cluster_block(place, rank)[1] = high;
+  *in_cluster_block(inbox, rank) -= pack_bytes;
+  emulator::note_remote_store();
+}
+inline void wait_for_inbox(const uint64_t* inbox) {
+  while (*inbox != 0) emulator::wait_for_remote_store();
 }
 
 inline uint32_t grid_arrive() {
@@ -98,7 +104,7 @@ inline uint32_t grid_arrive() {
   return 0;
 }
 inline void grid_wait(uint32_t /*ticket*/) { emulator::grid_wait(); }
-inline void keep_waiting() { emulator::wait_for_global_store(); }
+inline void keep_waiting(unsigned /*nanoseconds*/) { emulator::wait_for_remote_store(); }
 
 // Kernels run one after another.
 inline void let_next_kernel_start() {}
@@ -122,8 +128,8 @@ inline uint32_t shared_base_address() { return 0; }
 inline pack_bits load_shared_pack(uint32_t address) { return load_pack(shared_memory() + address); }
 inline uint32_t load_shared_word(uint32_t address) { return *reinterpret_cast<uint32_t*>(shared_memory() + address); }
 
-inline void copy_pack_async(uint32_t address, const void* global, cache_policy /*policy*/) {
-  emulator::copy_async(shared_memory() + address, static_cast<const pack_bits*>(global)->words, pack_bytes);
+inline void copy_pack_async(uint32_t address, const void* global, cache_policy /*policy*/, bool wanted = true) {
+  if (wanted) emulator::copy_async(shared_memory() + address, static_cast<const pack_bits*>(global)->words, pack_bytes);
 }
 inline void copy_word_async(uint32_t address, const void* global) {
   emulator::copy_async(shared_memory() + address, global, 4);
@@ -134,20 +140,28 @@ void wait_for_copies() {
   emulator::wait_for_copies(Pending);
 }
 
+inline void store_relaxed(uint64_t* global, uint64_t word) {
+  *global = word;
+  emulator::note_remote_store();
+}
 inline void store_relaxed(uint64_t* global, uint64_t low, uint64_t high) {
-  global[0] = low;
-  global[1] = high;
-  emulator::note_global_store();
+  store_relaxed(global, low);
+  store_relaxed(global + 1, high);
 }
-inline void load_relaxed(const uint64_t* global, uint64_t& low, uint64_t& high) {
-  low = global[0];
-  high = global[1];
+inline void load_relaxed_if(bool wanted, const uint64_t* global, uint64_t& word) {
+  if (wanted) word = *global;
 }
+inline void load_relaxed_if(bool wanted, const uint64_t* global, uint64_t& low, uint64_t& high) {
+  load_relaxed_if(wanted, global, low);
+  load_relaxed_if(wanted, global + 1, high);
+}
+template <int First, int End, class Parameters>
+void warm_parameters(const Parameters& /*parameters*/) {}
 inline void replace_bits(uint32_t* global, uint32_t field, uint32_t bits) {
   *global = (*global & ~field) | (bits & field);
 }
 
-template <class Parameters, void (*Kernel)(Parameters)>
+template <class Parameters, void (*... Kernels)(Parameters)>
 runtime_result query_limits(cudaStream_t /*stream*/, launch_limits& limits) {
   limits = emulator::current().limits;
   return {};

@@ -22,134 +22,101 @@ public:
   static constexpr int columns = Walker::columns;
   static constexpr int elements = Walker::elements;
   using unit_coefficients = registers<column_coefficients<real>, columns>;
-  using unit_sums = registers<real_pair<real>, columns>;
-
-  struct settled_unit {
-    unit_coefficients coefficients;
-    unit_sums corrections; ///< The factor of (x - mean) in dx, and the constant term.
-  };
+  using accumulator = registers<column_sums<real>, columns>;
 
   NORMSHIFT_DEVICE backward_pass(const tile<Walker>& share, const Activation& activation)
       : tile_(share), parameters_(share.parameters), memory_{share.parameters.shared}, activation_(activation) {}
 
-  NORMSHIFT_DEVICE real_pair<real> read_given(const column_place& place) const {
-    return {read_or_zero<real>(parameters_.statistics.given_mean, place.domain),
-            read_or_zero<real>(parameters_.statistics.given_rstd, place.domain)};
-  }
-
-  NORMSHIFT_DEVICE void prepare_column(int slot, const column_inputs<element>& inputs) const {
-    const column_coefficients<real> channel = inputs.channel.coefficients();
+  NORMSHIFT_DEVICE void prepare_column(int column, const column_inputs<Walker>& inputs) const {
     const auto [mean, rstd] = inputs.given;
-    memory_.coefficients()[slot] = {channel.centre + mean, channel.scale * rstd, channel.shift, rstd};
+    const channel_values<element>& channel = inputs.channel;
+    column_coefficients<real> coefficients = channel.coefficients(parameters_, memory_.padded(inputs.place.domain));
+    coefficients.centre += mean;
+    coefficients.scale *= rstd;
+    const real_pair<real> given = {rstd, tile_.stages.batch_norm ? coefficients.scale : 1};
+
+    bool lone = tile_.stages.lone_elements;
+    if (!tile_.stages.own_totals) {
+      const real count = given_count(inputs.place.statistic);
+      lone = count == 1;
+      if (inputs.place.opens)
+        memory_.results()[coefficients.result] =
+            count <= 1 ? real_pair<real>{}
+                       : correction_for(given, given_total(inputs.place.statistic), reciprocal(count),
+                                        variance_weight(count, parameters_.statistics.variance));
+    }
+    // A lone element is its own mean. Its terms would cancel only up to rounding.
+    if (lone) coefficients.scale = 0;
+
+    memory_.coefficients()[memory_.padded(column)] = coefficients;
+    if (inputs.place.opens && (tile_.stages.reduces || tile_.stages.collects))
+      memory_.given()[inputs.place.domain] = given;
+    if (sums_columns(tile_.stages))
+      memory_.factors()[column] = {rstd, channel.modulation(), channel.gamma(parameters_), channel.beta(parameters_)};
   }
 
   /// Walks down the thread's rows, for a partial of each of its columns.
   template <class Feed>
-  NORMSHIFT_DEVICE unit_sums reduce(Feed& feed) const {
-    const unit_coefficients coefficients = read_own_coefficients<real>(tile_);
-    unit_sums sums = {};
+  NORMSHIFT_DEVICE accumulator reduce(Feed& feed) const {
+    const unit_coefficients coefficients = memory_.coefficients_of(tile_.own_unit());
+    accumulator sums = {};
     feed.walk_down([&](const auto& step) {
       const terms term = recompute(step, coefficients);
       unrolled<elements>([&](int i) {
-        sums[i % columns].first += term.dz[i];
-        sums[i % columns].second += term.dz[i] * term.centred[i];
+        sums[i % columns].gradient.plain += term.dz[i];
+        sums[i % columns].gradient.centred += term.dz[i] * term.centred[i];
       });
+      if (tile_.stages.sums_bias) unrolled<elements>([&](int i) { sums[i % columns].centred += term.centred[i]; });
     });
     return sums;
   }
 
-  NORMSHIFT_DEVICE void deposit(const unit_sums& sums) const {
-    if (tile_.role.in_tile) unrolled<columns>([&](int i) { memory_.deposits()[own_deposit(i)] = sums[i]; });
-  }
-
-  NORMSHIFT_DEVICE partial read_deposit(int slot, int lane) const {
-    const real_pair<real> sums = memory_.deposits()[deposit_index(parameters_.tiling, slot, lane)];
-    return {sums.first, sums.second};
-  }
-
-  /// What a column adds to its domain. Group norm's own sums have to wait for the other samples.
-  NORMSHIFT_DEVICE partial contribution(int slot, const partial& sums) const {
-    write_pending_sums(tile_, slot, sums);
-    const real weight = weight_in_domain(memory_.coefficients()[slot]);
-    return {sums.plain * weight, sums.centred * weight};
-  }
-
-  /// What a thread adds to a domain that all its columns are in. Their own sums wait for `write_column_sums`.
-  NORMSHIFT_DEVICE partial merge_own_columns(const unit_sums& sums) const {
-    if (parameters_.pending.column_sums != nullptr) deposit(sums);
-    if (tile_.steps() == 0) return {};
-    const unit_coefficients coefficients = read_own_coefficients<real>(tile_);
-    partial total = {};
+  /// A batch norm domain has one gamma, so it is weighed last, and its plain sums give dgamma and dbeta.
+  NORMSHIFT_DEVICE auto column_partials(const accumulator& sums) const {
+    const unit_coefficients coefficients = memory_.coefficients_of(tile_.own_unit());
+    registers<partial, columns> own;
     unrolled<columns>([&](int i) {
-      total.plain += sums[i].first * weight_in_domain(coefficients[i]);
-      total.centred += sums[i].second * weight_in_domain(coefficients[i]);
+      const real weight = tile_.stages.batch_norm ? 1 : coefficients[i].scale;
+      own[i] = {sums[i].gradient.plain * weight, sums[i].gradient.centred * weight};
     });
-    return total;
+    return own;
   }
 
-  /// Leaves the column's correction in `pairs`.
-  NORMSHIFT_DEVICE void settle_column(int slot, const column_place& place) const {
-    const domain_statistics& statistics = parameters_.statistics;
-    column_coefficients<real>& column = memory_.coefficients()[slot];
-    partial total = {};
-    auto count = static_cast<real>(parameters_.domain_size);
-    if (parameters_.stages.reduces || parameters_.stages.collects) {
-      total = memory_.totals()[place.local_domain];
-      if (place.leads) record(place.domain, total, column.rstd);
-    } else if (!parameters_.frozen && count > 0) {
-      count = static_cast<const moments<real>*>(statistics.given_moments)[place.domain].count;
-      const auto* given = static_cast<const partial*>(statistics.given_sums) + place.domain;
-      NORMSHIFT_NO_UNROLL
-      for (int part = 0; part < statistics.given_parts; ++part) {
-        total = merge(total, given[part * parameters_.tiling.domains]);
-      }
-    }
-    memory_.pairs()[slot] = correction_for(column, total, count);
-    // A lone element is its own mean. Its terms would cancel only up to rounding.
-    if (!parameters_.frozen && count <= 1) column.scale = 0;
+  NORMSHIFT_DEVICE real_pair<real> result_of(int domain, const partial& total) const {
+    const domain_constants& constants = parameters_.constants;
+    if (tile_.stages.lone_elements) return {};
+    return correction_for(memory_.given()[domain], total, value_of<real>(constants.mean_weight),
+                          value_of<real>(constants.variance_weight));
   }
 
-  NORMSHIFT_DEVICE settled_unit read_settled() const {
-    settled_unit unit = {read_own_coefficients<real>(tile_), {}};
-    if (tile_.thread_has_columns())
-      unrolled<columns>([&](int i) { unit.corrections[i] = memory_.pairs()[tile_.own_slot(i)]; });
-    return unit;
-  }
-
-  /// In place of `settle_column` and `read_settled`, when the tile has one domain. That is at least a pack.
-  NORMSHIFT_DEVICE settled_unit settle_own_columns(const partial& total) const {
-    settled_unit unit = {read_own_coefficients<real>(tile_), {}};
-    const column_coefficients<real>& first = unit.coefficients[0];
-    if (tile_.thread_leads()) record(tile_.first_domain, total, first.rstd);
-    const real_pair<real> correction = correction_for(first, total, static_cast<real>(parameters_.domain_size));
-    unrolled<columns>([&](int i) { unit.corrections[i] = correction; });
-    return unit;
+  NORMSHIFT_DEVICE void record(int domain) const {
+    const partial total = memory_.totals()[domain];
+    const int64_t index = tile_.first_domain + domain;
+    if (tile_.stages.records_totals) write_if_wanted(parameters_.statistics.totals, index, total);
+    if (!tile_.stages.batch_norm) return;
+    const channel_gradients& gradients = parameters_.gradients;
+    gradient_target<element>(parameters_, gradients.dgamma, index).write(total.centred * memory_.given()[domain].first);
+    gradient_target<element>(parameters_, gradients.dbeta, index).write(total.plain);
   }
 
   template <class Feed>
-  NORMSHIFT_DEVICE void apply(Feed& feed, const settled_unit& unit) const {
-    registers<real, columns> bias_sums = {};
+  NORMSHIFT_DEVICE void apply(Feed& feed) const {
+    const unit_coefficients coefficients = memory_.coefficients_of(tile_.own_unit());
+    registers<real_pair<real>, columns> corrections;
+    unrolled<columns>([&](int i) { corrections[i] = memory_.results()[coefficients[i].result]; });
     feed.walk_up([&](const auto& step) {
-      const terms term = recompute(step, unit.coefficients);
+      const terms term = recompute(step, coefficients);
       if (step.has(dresidual_operand)) {
         const bool joins_before = parameters_.residual_mode == residual_mode::before_activation;
         step.store(dresidual_operand, joins_before ? term.dz : step.load(dy_operand));
       }
       values dx;
       unrolled<elements>([&](int i) {
-        const real_pair<real>& correction = unit.corrections[i % columns];
-        dx[i] = unit.coefficients[i % columns].scale * term.dz[i] +
-                (correction.first * term.centred[i] + correction.second);
+        const real_pair<real>& correction = corrections[i % columns];
+        dx[i] = coefficients[i % columns].scale * term.dz[i] + (correction.first * term.centred[i] + correction.second);
       });
       if (step.has(result_operand)) step.store(result_operand, dx);
-      if (!parameters_.sums_dx) return;
-      unrolled<elements>([&](int i) {
-        if (step.is_valid(i)) bias_sums[i % columns] += dx[i];
-      });
     });
-    if (!parameters_.sums_dx) return;
-    if (tile_.role.in_tile) unrolled<columns>([&](int i) { memory_.bias_deposits()[own_deposit(i)] = bias_sums[i]; });
-    sync_block();
   }
 
 private:
@@ -186,32 +153,32 @@ private:
     return term;
   }
 
-  NORMSHIFT_DEVICE int own_deposit(int column) const {
-    return deposit_index(parameters_.tiling, tile_.own_slot(column), tile_.role.lane);
+  /// The elements of a domain in all the parts of a split call. 0 if the statistics do not depend on any.
+  NORMSHIFT_DEVICE real given_count(int64_t statistic) const {
+    if (!parameters_.has_given_sums) return 0;
+    return static_cast<const moments<real>*>(parameters_.statistics.given_moments)[statistic].count;
   }
 
-  /// A batch norm domain has one gamma, so it is weighed last, and its plain sums give dgamma and dbeta.
-  NORMSHIFT_DEVICE real weight_in_domain(const column_coefficients<real>& column) const {
-    return parameters_.batch_norm ? 1 : column.scale;
+  NORMSHIFT_DEVICE partial given_total(int64_t statistic) const {
+    const auto* const sums = static_cast<const partial*>(parameters_.statistics.given_sums) + statistic;
+    partial total = {};
+    NORMSHIFT_NO_UNROLL
+    for (int part = 0; part < parameters_.statistics.given_parts; ++part) {
+      total = merge(total, sums[part * slicing_of<Walker>(parameters_).domains]);
+    }
+    return total;
   }
 
-  NORMSHIFT_DEVICE void record(int64_t domain, const partial& total, real rstd) const {
-    write_if_wanted(parameters_.statistics.totals, domain, total);
-    if (parameters_.batch_norm)
-      write_parameter_gradients<element>(parameters_, domain, total.centred * rstd, total.plain);
-  }
-
-  NORMSHIFT_DEVICE real_pair<real> correction_for(const column_coefficients<real>& column, const partial& total,
-                                                  real count) const {
-    if (parameters_.frozen || count <= 1) return {};
-    const real weight = parameters_.batch_norm ? -column.scale : -1;
-    const real normalised = total.centred * column.rstd * variance_weight(count, parameters_.statistics.variance);
-    return {weight * normalised * column.rstd, weight * total.plain * reciprocal(count)};
+  /// The factor of (x - mean) in dx, and the constant term. `given` is rstd, and the weight that the total still lacks.
+  NORMSHIFT_DEVICE static real_pair<real> correction_for(const real_pair<real>& given, const partial& total,
+                                                         real mean_weight, real variance_weight) {
+    const auto [rstd, weight] = given;
+    return {-weight * (total.centred * rstd * variance_weight) * rstd, -weight * total.plain * mean_weight};
   }
 
   const tile<Walker>& tile_;
   const norm_parameters& parameters_;
-  tile_memory<real, partial> memory_;
+  tile_memory<Walker, partial> memory_;
   const Activation& activation_;
 };
 

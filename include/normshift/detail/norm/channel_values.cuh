@@ -1,7 +1,7 @@
 // Reads and writes the small arrays: gamma, beta, the [N, C] matrices and their gradients.
 #pragma once
 
-#include "tile.cuh"
+#include "tile_memory.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -45,42 +45,41 @@ class channel_values {
 public:
   using real = statistic_t<T>;
 
-  NORMSHIFT_DEVICE explicit channel_values(const norm_parameters& parameters)
-      : inputs_(parameters.channels), modulated_(parameters.modulated) {}
-
-  NORMSHIFT_DEVICE void load_affine(int64_t channel) {
-    gamma_.load(inputs_.gamma, channel, inputs_.float_parameters);
-    beta_.load(inputs_.beta, channel, inputs_.float_parameters);
+  NORMSHIFT_DEVICE void load(const norm_parameters& parameters, int64_t sample, int64_t channel) {
+    gamma_.load(parameters.sources.gamma, channel, parameters.stages.float_parameters);
+    beta_.load(parameters.sources.beta, channel, parameters.stages.float_parameters);
+    if (!parameters.stages.modulated) return;
+    bias_.load(parameters.bias, sample, channel);
+    scale_.load(parameters.scale, sample, channel);
+    shift_.load(parameters.shift, sample, channel);
   }
 
-  NORMSHIFT_DEVICE void load(int64_t sample, int64_t channel) {
-    load_affine(channel);
-    if (!modulated_) return;
-    bias_.load(inputs_.bias, sample, channel);
-    scale_.load(inputs_.scale, sample, channel);
-    shift_.load(inputs_.shift, sample, channel);
+  NORMSHIFT_DEVICE real gamma(const norm_parameters& parameters) const {
+    const real loaded = gamma_.get(parameters.stages.float_parameters);
+    return parameters.sources.gamma == nullptr ? 1 : loaded;
   }
-
-  NORMSHIFT_DEVICE real gamma() const { return inputs_.gamma == nullptr ? 1 : gamma_.get(inputs_.float_parameters); }
-  NORMSHIFT_DEVICE real beta() const { return beta_.get(inputs_.float_parameters); }
+  NORMSHIFT_DEVICE real beta(const norm_parameters& parameters) const {
+    return beta_.get(parameters.stages.float_parameters);
+  }
+  NORMSHIFT_DEVICE real modulation() const { return 1 + scale_.get(); }
 
   /// With the modulation folded in, and without the statistics.
-  NORMSHIFT_DEVICE column_coefficients<real> coefficients() const {
-    const real modulation = 1 + scale_.get();
-    return {-bias_.get(), gamma() * modulation, beta() * modulation + shift_.get(), 1};
+  NORMSHIFT_DEVICE column_coefficients<real> coefficients(const norm_parameters& parameters, int result) const {
+    return {-bias_.get(), gamma(parameters) * modulation(), beta(parameters) * modulation() + shift_.get(), result};
   }
 
 private:
-  const channel_inputs& inputs_;
-  bool modulated_;
   pending_value<T> gamma_, beta_, bias_, scale_, shift_;
 };
 
-/// All that a column reads before its rows.
-template <class T>
+/// All that a column reads besides its rows.
+template <class Walker>
 struct column_inputs {
-  channel_values<T> channel;
-  real_pair<statistic_t<T>> given = {}; ///< The domain's statistics: those to use, or the running ones to update.
+  using element = typename Walker::element;
+
+  channel_values<element> channel;
+  column_place<typename Walker::index> place = {};
+  real_pair<statistic_t<element>> given = {}; ///< Its domain's statistics: those to use, or the running ones to update.
 };
 
 template <class Real>
@@ -93,30 +92,42 @@ NORMSHIFT_DEVICE void write_if_wanted(void* array, int64_t index, const Real& va
   if (array != nullptr) static_cast<Real*>(array)[index] = value;
 }
 
+/// One element of a gradient. All but its value is worked out ahead, while a thread would be waiting anyway.
 template <class T>
-NORMSHIFT_DEVICE void write_if_wanted(const sample_channel_view<void>& matrix, int64_t sample, int64_t channel,
-                                      statistic_t<T> value) {
-  write_if_wanted(matrix.data, sample * matrix.row_stride + channel, narrow<T>(value));
-}
+class gradient_target {
+public:
+  using real = statistic_t<T>;
 
-template <class T>
-NORMSHIFT_DEVICE void write_parameter_gradients(const norm_parameters& parameters, int64_t channel,
-                                                statistic_t<T> dgamma, statistic_t<T> dbeta) {
-  const channel_gradients& gradients = parameters.gradients;
-  const bool is_float = parameters.channels.float_parameters;
-  const auto write = [&](void* array, statistic_t<T> gradient) {
-    pending_value<T> before;
-    if (gradients.accumulate) before.load(array, channel, is_float);
-    const auto value = before.get(is_float) + static_cast<statistic_t<T>>(gradients.gradient_scale) * gradient;
-    if (is_float) {
-      write_if_wanted(array, channel, static_cast<float>(value));
+  gradient_target() = default;
+
+  /// Of dscale, dshift or dbias.
+  NORMSHIFT_DEVICE gradient_target(const sample_channel_view<void>& matrix, int64_t sample, int64_t channel) {
+    if (matrix.data != nullptr) address_ = static_cast<T*>(matrix.data) + (sample * matrix.row_stride + channel);
+  }
+
+  /// Of dgamma or dbeta.
+  NORMSHIFT_DEVICE gradient_target(const norm_parameters& parameters, void* array, int64_t channel)
+      : factor_(static_cast<real>(parameters.gradients.gradient_scale)), is_float_(parameters.stages.float_parameters) {
+    if (array != nullptr)
+      address_ = static_cast<char*>(array) + channel * static_cast<int64_t>(is_float_ ? sizeof(float) : sizeof(T));
+    if (parameters.gradients.accumulate) before_.load(address_, 0, is_float_);
+  }
+
+  NORMSHIFT_DEVICE void write(real gradient) const {
+    const real value = before_.get(is_float_) + factor_ * gradient;
+    if (is_float_) {
+      write_if_wanted(address_, 0, static_cast<float>(value));
     } else {
-      write_if_wanted(array, channel, narrow<T>(value));
+      write_if_wanted(address_, 0, narrow<T>(value));
     }
-  };
-  write(gradients.dgamma, dgamma);
-  write(gradients.dbeta, dbeta);
-}
+  }
+
+private:
+  void* address_ = nullptr;
+  pending_value<T> before_;
+  real factor_ = 1;
+  bool is_float_ = false;
+};
 
 } // namespace detail
 NORMSHIFT_END_NAMESPACE

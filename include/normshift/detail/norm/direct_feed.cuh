@@ -50,8 +50,8 @@ public:
   NORMSHIFT_DEVICE explicit direct_feed(const tile<Walker>& share)
       : parameters_(share.parameters), walker_(share), steps_(share.steps()) {}
 
-  NORMSHIFT_DEVICE void start_down() {}
-  NORMSHIFT_DEVICE void start_up(bool /*walked_down*/) {}
+  NORMSHIFT_DEVICE void start(const norm_stages& /*stages*/) const {}
+  NORMSHIFT_DEVICE void turn_round() const {}
 
   template <class Visit>
   NORMSHIFT_DEVICE void walk_down(Visit visit) {

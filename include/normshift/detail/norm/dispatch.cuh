@@ -23,30 +23,11 @@ inline void report_plan(plan_report* report, const planner_input& input, const p
 }
 
 template <class Walker, bool Backward, class Activation>
-runtime_result launch_kernel_for(const planner_input& input, const norm_plan& plan,
-                                 norm_kernel_arguments<Activation>& arguments, cudaStream_t stream) {
-  using arguments_type = norm_kernel_arguments<Activation>;
-  void (*kernel)(arguments_type) = norm_kernel<Walker, Backward, Activation, false>;
-  if constexpr (Walker::kind != walker_kind::strided) {
-    if (has_one_domain(input.problem, plan)) {
-      // The limits that the plan was made for hold for both kernels. Asking is what lets this one reach them.
-      launch_limits limits;
-      const runtime_result result =
-          query_limits<arguments_type, norm_kernel<Walker, Backward, Activation, true>>(stream, limits);
-      if (result.error != nullptr) return result;
-      kernel = norm_kernel<Walker, Backward, Activation, true>;
-    }
-  }
-  return launch_plan<typename Walker::element, Backward>(kernel, input, plan, arguments, stream);
-}
-
-template <class Walker, bool Backward, class Activation>
 status plan_and_launch(const norm_request& request, const norm_matrix& matrix, const Activation& activation,
                        const workspace& scratch, cudaStream_t stream) {
   using arguments_type = norm_kernel_arguments<Activation>;
   launch_limits limits;
-  runtime_result result =
-      query_limits<arguments_type, norm_kernel<Walker, Backward, Activation, false>>(stream, limits);
+  runtime_result result = norm_kernels<Walker, Backward, Activation>::query(stream, limits);
   if (result.error != nullptr) return status_of(result);
 
   const norm_problem problem = describe_problem(request, matrix, Walker::kind);
@@ -59,7 +40,7 @@ status plan_and_launch(const norm_request& request, const norm_matrix& matrix, c
     }
     report_plan(request.options.report, input, choice);
     arguments_type arguments{make_parameters(request, matrix, problem, choice.plan, scratch), activation};
-    result = launch_kernel_for<Walker, Backward>(input, choice.plan, arguments, stream);
+    result = launch_plan<Walker, Backward>(input, choice.plan, arguments, stream);
     // A device can have less room than it says, as under MPS. Plans that need no blocks to run together remain.
     const bool can_retreat = input.grid_sms > 0 || input.kernel.max_cluster_blocks > 1;
     if (!result.too_large || !can_retreat) return status_of(result);

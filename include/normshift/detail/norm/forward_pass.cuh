@@ -24,18 +24,19 @@ public:
   NORMSHIFT_DEVICE forward_pass(const tile<Walker>& share, const Activation& activation)
       : tile_(share), parameters_(share.parameters), memory_{share.parameters.shared}, activation_(activation) {}
 
-  NORMSHIFT_DEVICE real_pair<real> read_given(const column_place& place) const {
-    const domain_statistics& statistics = parameters_.statistics;
-    if (statistics.given_mean == nullptr) {
-      return place.leads ? read_running_statistics<real>(statistics, place.domain) : real_pair<real>{};
+  NORMSHIFT_DEVICE void prepare_column(int column, const column_inputs<Walker>& inputs) const {
+    const int result = memory_.padded(inputs.place.domain);
+    memory_.coefficients()[memory_.padded(column)] = inputs.channel.coefficients(parameters_, result);
+    if (!inputs.place.opens) return;
+    if (tile_.stages.own_totals) {
+      memory_.given()[inputs.place.domain] = inputs.given;
+      return;
     }
-    const void* spread = statistics.given_rstd != nullptr ? statistics.given_rstd : statistics.given_variance;
-    return {read_or_zero<real>(statistics.given_mean, place.domain), read_or_zero<real>(spread, place.domain)};
-  }
-
-  NORMSHIFT_DEVICE void prepare_column(int slot, const column_inputs<element>& inputs) const {
-    memory_.coefficients()[slot] = inputs.channel.coefficients();
-    memory_.pairs()[slot] = inputs.given;
+    const auto [mean, spread] = inputs.given;
+    const real rstd =
+        tile_.stages.given_rstd ? spread : inverse_root(spread + value_of<real>(parameters_.constants.epsilon));
+    memory_.results()[result] = {mean, rstd};
+    if (inputs.place.leads) save(inputs.place.statistic, mean, rstd);
   }
 
   /// Walks down the thread's rows, for a partial of each of its columns.
@@ -46,74 +47,39 @@ public:
     return gathered;
   }
 
-  NORMSHIFT_DEVICE void deposit(const accumulator& gathered) const {
-    if (!tile_.role.in_tile) return;
-    memory_.counts()[deposit_index(parameters_.tiling, tile_.role.unit, tile_.role.lane)] = gathered.column(0).count;
-    unrolled<columns>([&](int i) {
-      const int index = deposit_index(parameters_.tiling, tile_.own_slot(i), tile_.role.lane);
-      memory_.deposits()[index] = {gathered.column(i).mean, gathered.column(i).m2};
-    });
-  }
-
-  NORMSHIFT_DEVICE partial read_deposit(int slot, int lane) const {
-    const real_pair<real> deposit = memory_.deposits()[deposit_index(parameters_.tiling, slot, lane)];
-    return {memory_.counts()[deposit_index(parameters_.tiling, tile_.unit_of(slot), lane)], deposit.first,
-            deposit.second};
-  }
-
-  /// What a column adds to its domain. A bias only moves its mean.
-  NORMSHIFT_DEVICE partial contribution(int slot, partial column) const {
-    if (column.count > 0) column.mean -= memory_.coefficients()[slot].centre;
-    return column;
-  }
-
-  /// What a thread adds to a domain that all its columns are in.
-  NORMSHIFT_DEVICE partial merge_own_columns(const accumulator& gathered) const {
-    const real count = gathered.column(0).count;
-    if (count == 0) return {};
-    registers<real, columns> means;
-    real m2 = 0;
-    unrolled<columns>([&](int i) { means[i] = gathered.column(i).mean, m2 += gathered.column(i).m2; });
-    if (parameters_.channels.bias.data != nullptr)
-      unrolled<columns>([&](int i) { means[i] -= memory_.coefficients()[tile_.own_slot(i)].centre; });
-    const partial of_means = moments_of(means);
-    return {count * columns, of_means.mean, m2 + count * of_means.m2};
-  }
-
-  NORMSHIFT_DEVICE void settle_column(int slot, const column_place& place) const {
-    const domain_statistics& statistics = parameters_.statistics;
-    const real_pair<real> given = memory_.pairs()[slot];
-    real mean = given.first;
-    real rstd = given.second;
-    if (statistics.given_mean == nullptr) {
-      const partial total = memory_.totals()[place.local_domain];
-      mean = total.mean;
-      rstd = inverse_deviation(statistics, total);
-      if (place.leads) record_moments(statistics, place.domain, total, given);
-    } else if (statistics.given_rstd == nullptr) {
-      rstd = inverse_deviation(statistics, given.second);
+  /// A bias only moves the mean of its column.
+  NORMSHIFT_DEVICE auto column_partials(const accumulator& gathered) const {
+    registers<partial, columns> own;
+    unrolled<columns>([&](int i) { own[i] = gathered.column(i); });
+    if (tile_.stages.modulated && own[0].count > 0) {
+      const unit_coefficients coefficients = memory_.coefficients_of(tile_.own_unit());
+      unrolled<columns>([&](int i) { own[i].mean -= coefficients[i].centre; });
     }
-    settle(memory_.coefficients()[slot], mean, rstd);
-    if (place.leads) record_statistics(statistics, place.domain, mean, rstd);
+    return own;
   }
 
-  NORMSHIFT_DEVICE unit_coefficients read_settled() const { return read_own_coefficients<real>(tile_); }
+  NORMSHIFT_DEVICE real_pair<real> result_of(int /*domain*/, const partial& total) const {
+    const domain_constants& constants = parameters_.constants;
+    return {total.mean,
+            inverse_root(total.m2 * value_of<real>(constants.variance_weight) + value_of<real>(constants.epsilon))};
+  }
 
-  /// In place of `settle_column` and `read_settled`, when the tile has one domain.
-  NORMSHIFT_DEVICE unit_coefficients settle_own_columns(const partial& total) const {
+  NORMSHIFT_DEVICE void record(int domain) const {
+    const auto [mean, rstd] = memory_.results()[memory_.padded(domain)];
     const domain_statistics& statistics = parameters_.statistics;
-    const real rstd = inverse_deviation(statistics, total);
-    if (tile_.thread_leads()) {
-      record_moments(statistics, tile_.first_domain, total, memory_.pairs()[0]);
-      record_statistics(statistics, tile_.first_domain, total.mean, rstd);
-    }
-    unit_coefficients coefficients = read_own_coefficients<real>(tile_);
-    unrolled<columns>([&](int i) { settle(coefficients[i], total.mean, rstd); });
-    return coefficients;
+    save(tile_.first_domain + domain, mean, rstd);
+    if (tile_.stages.records_totals)
+      record_moments(statistics, tile_.first_domain + domain, memory_.totals()[domain], memory_.given()[domain]);
   }
 
   template <class Feed>
-  NORMSHIFT_DEVICE void apply(Feed& feed, const unit_coefficients& coefficients) const {
+  NORMSHIFT_DEVICE void apply(Feed& feed) const {
+    unit_coefficients coefficients = memory_.coefficients_of(tile_.own_unit());
+    unrolled<columns>([&](int i) {
+      const auto [mean, rstd] = memory_.results()[coefficients[i].result];
+      coefficients[i].centre += mean;
+      coefficients[i].scale *= rstd;
+    });
     feed.walk_up([&](const auto& step) {
       const bool extras = !step.is_plain();
       auto values = step.load(x_operand);
@@ -138,14 +104,14 @@ public:
   }
 
 private:
-  NORMSHIFT_DEVICE static void settle(column_coefficients<real>& column, real mean, real rstd) {
-    column.centre += mean;
-    column.scale *= rstd;
+  NORMSHIFT_DEVICE void save(int64_t statistic, real mean, real rstd) const {
+    write_if_wanted(parameters_.saved_mean, statistic, mean);
+    write_if_wanted(parameters_.saved_rstd, statistic, rstd);
   }
 
   const tile<Walker>& tile_;
   const norm_parameters& parameters_;
-  tile_memory<real, partial> memory_;
+  tile_memory<Walker, partial> memory_;
   const Activation& activation_;
 };
 

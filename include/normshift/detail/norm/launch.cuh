@@ -3,6 +3,7 @@
 
 #include "../plan/norm_planner.hpp"
 #include "kernel.cuh"
+#include "make_parameters.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -21,12 +22,10 @@ NORMSHIFT_BEGIN_LAUNCHERS
 
 template <class T>
 runtime_result launch_finish(norm_parameters& parameters, bool dependent, cudaStream_t stream) {
-  const pending_sums& pending = parameters.pending;
-  const int64_t workers = round_up(pending.parameter_workers, finishing_threads) + pending.sample_workers;
-  if (workers == 0) return {};
+  if (parameters.finishing.workers == 0) return {};
   launch_shape shape;
   shape.threads = finishing_threads;
-  shape.blocks = std::min<int64_t>(ceil_div(workers, finishing_threads), 1 << 16);
+  shape.blocks = std::min<int64_t>(ceil_div(parameters.finishing.workers, finishing_threads), 1 << 16);
   shape.dependent = dependent;
   return launch(finish_gradients_kernel<T>, shape, stream, parameters);
 }
@@ -34,23 +33,25 @@ runtime_result launch_finish(norm_parameters& parameters, bool dependent, cudaSt
 /// Group norm of an empty tensor has no plan, yet its gradients are 0.
 template <class T>
 runtime_result launch_empty_finish(const norm_request& request, cudaStream_t stream) {
+  const tensor_desc& x = request.x.desc;
+  const channel_gradients& gradients = request.gradients;
+  const pending_layout layout = lay_out_pending(
+      x.sizes[0], x.sizes[1], 0, {gradients.of_parameters(), gradients.of_modulation(), gradients.of_bias()});
   norm_parameters parameters;
-  parameters.tiling.domains = request.x.desc.sizes[0];
-  parameters.tiling.domain_columns = request.x.desc.sizes[1];
-  parameters.wide_sample_columns = make_divisor<uint64_t>(request.x.desc.sizes[1]);
-  parameters.channels = request.channels;
-  parameters.gradients = request.gradients;
-  parameters.pending = make_pending_sums(request, 0);
+  parameters.stages.float_parameters = request.channels.float_parameters;
+  parameters.gradients = gradients;
+  parameters.finishing = make_finishing_work(x, layout);
   return launch_finish<T>(parameters, false, stream);
 }
 
 /// If the first launch is refused, nothing has run.
-template <class T, bool Backward, class Activation>
-runtime_result launch_plan(void (*kernel)(norm_kernel_arguments<Activation>), const planner_input& input,
-                           const norm_plan& plan, norm_kernel_arguments<Activation>& arguments, cudaStream_t stream) {
+template <class Walker, bool Backward, class Activation>
+runtime_result launch_plan(const planner_input& input, const norm_plan& plan,
+                           norm_kernel_arguments<Activation>& arguments, cudaStream_t stream) {
+  const norm_problem& problem = input.problem;
+  const auto kernel = norm_kernels<Walker, Backward, Activation>::of_kind(kind_of_kernel(problem, plan));
   norm_parameters& parameters = arguments.parameters;
   const bool overlaps = input.kernel.dependent_launch != 0;
-  const bool unfinished = parameters.pending.column_sums != nullptr || parameters.pending.bias_sums != nullptr;
   launch_shape shape;
   shape.blocks = plan.blocks();
   shape.threads = plan.threads();
@@ -60,28 +61,37 @@ runtime_result launch_plan(void (*kernel)(norm_kernel_arguments<Activation>), co
 
   norm_stages& stages = parameters.stages;
   choose_cache_policies(input, plan, stages);
-  stages.reduces = input.problem.reduces;
+  const auto sum_columns = [&](bool here) {
+    stages.sums_parameters = here && problem.parameter_sums;
+    stages.sums_modulation = here && problem.modulation_sums;
+    stages.sums_bias = here && problem.bias_sums;
+  };
+  stages.reduces = stages.merges = problem.reduces;
   stages.posts = uses_mailbox(plan);
   if (plan.schedule == schedule::two_kernels) {
+    // dbias needs a column's sums and its domain's total in one block, so the second kernel then walks down again.
+    sum_columns(!problem.bias_sums);
     stages.has_dependent = overlaps;
     if (const runtime_result result = launch(kernel, shape, stream, arguments); result.error != nullptr) return result;
-    stages.reduces = stages.posts = false;
+    stages.merges = stages.posts = false;
+    stages.reduces = problem.bias_sums;
     shape.dependent = overlaps;
   }
+  sum_columns(stages.reduces);
   stages.collects = uses_mailbox(plan);
-  stages.clustered = plan.schedule == schedule::cluster;
   stages.settles = true;
-  stages.applies = input.problem.applies;
-  stages.finishes = finishes_in_grid(input.problem, plan);
+  stages.applies = problem.applies;
+  const bool unfinished = parameters.finishing.workers > 0;
+  stages.finishes = unfinished && plan.schedule == schedule::grid;
   if (const int extra = finishing_blocks(input, plan); extra > 0) {
-    parameters.pending.first_block = static_cast<int>(shape.blocks);
+    parameters.finishing.first_block = static_cast<int>(shape.blocks);
     shape.blocks += extra;
   }
   stages.has_dependent = overlaps && unfinished && !stages.finishes;
   const runtime_result result = launch(kernel, shape, stream, arguments);
   if constexpr (Backward) {
-    if (result.error == nullptr && unfinished && !stages.finishes)
-      return launch_finish<T>(parameters, overlaps, stream);
+    if (result.error == nullptr && !stages.finishes)
+      return launch_finish<typename Walker::element>(parameters, overlaps, stream);
   }
   return result;
 }

@@ -6,23 +6,6 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// Summed as a tree, which is exact when all are equal.
-template <int First, int Count, class Real, int Size>
-NORMSHIFT_DEVICE Real tree_sum(const registers<Real, Size>& x) {
-  if constexpr (Count == 1) {
-    return x[First];
-  } else {
-    return tree_sum<First, Count / 2>(x) + tree_sum<First + Count / 2, Count / 2>(x);
-  }
-}
-
-template <class Real, int Size>
-NORMSHIFT_DEVICE moments<Real> moments_of(const registers<Real, Size>& x) {
-  moments<Real> all = {Size, tree_sum<0, Size>(x) * (Real{1} / Size), 0};
-  if constexpr (Size > 1) unrolled<Size>([&](int i) { all.m2 += (x[i] - all.mean) * (x[i] - all.mean); });
-  return all;
-}
-
 /// One element for each column a step: Welford's update, whose one reciprocal serves all the columns.
 template <class Real, int Columns>
 class column_moments {

@@ -1,68 +1,77 @@
-// What the host tells a norm kernel, and how it works that out from a plan.
+// What the host tells a norm kernel. The first read of each 64 bytes stalls a warp for some 150 cycles, one after
+// another. So fields are packed in the order in which a plain call needs them, and what only rare calls need comes
+// last.
 #pragma once
 
-#include "../plan/norm_plan.hpp"
+#include "../plan/norm_memory.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// A plan in the form that threads need, with every division prepared.
-struct norm_tiling {
-  int64_t slices = 0;
-  int64_t domains = 0;
-  int64_t domain_columns = 0;
-  int64_t longer_lanes = 0; ///< Threads that start above this row take one step more than `fewest_steps`.
-  int64_t row_step = 0;
-  divisor<uint32_t> sample_columns, channel_columns;
-  divisor<uint32_t> team_size, column_parts, units;
-  divisor<uint32_t> neighbours;          ///< `units` if threads lie across the rows, otherwise `lanes`.
-  divisor<uint32_t> tile_domain_columns; ///< The columns of a domain that are in one tile.
-  divisor<uint32_t> plane_packs;
-  int plane_elements = 0;
-  int teams = 0;
-  int slice_domains = 0;
-  int row_parts = 0;
-  int lanes = 0;
-  int fewest_steps = 0;
-  int depth = 0;
-  int slot_bytes = 0; ///< One step of the whole block in the ring.
-  int ring_bytes = 0;
-  int column_crew = 0; ///< Threads that merge one column's lanes, one domain's columns and one team's parts.
-  int domain_crew = 0; ///< As powers of two.
-  int team_crew = 0;
-  bool across = false;
-  bool plain = false;
-};
-
 /// What one launch does. A whole call reduces, settles and applies, and two kernels split that between them.
 struct norm_stages {
-  bool reduces = false;
-  bool posts = false;    ///< Leaves its partial sums in the mailbox.
-  bool collects = false; ///< Takes its team's from there.
-  bool clustered = false;
-  bool settles = false; ///< Turns totals into coefficients, and writes the statistics.
-  bool applies = false;
-  bool finishes = false; ///< Sums parameter gradients over the batch behind a grid barrier, to spare a kernel.
-  bool has_dependent = false;
-  bool drops_inputs = false;  ///< L2 gives up an input's lines first, once they have been read for the last time.
-  bool drops_outputs = false; ///< Likewise an output's, so that they do not push out what will be read again.
-  int first_dropped_step = 0; ///< On the walk down.
+  bool across : 1;
+  bool joined : 1;   ///< A row has several pixels.
+  bool reshaped : 1; ///< A batch norm's channel is spread over neighbouring columns, or over samples.
+  bool wide : 1;     ///< A tile may have more columns than threads.
+  bool batch_norm : 1;
+  bool modulated : 1;        ///< There is a bias, a scale or a shift.
+  bool float_parameters : 1; ///< Otherwise gamma and beta have the element type.
+  bool own_totals : 1;       ///< As `norm_request::needs_own_totals`.
+  bool given_rstd : 1;       ///< Rather than a variance.
+  bool lone_elements : 1;    ///< The domains are known to have one element each.
+  bool repeats : 1;          ///< A team may take more than one slice.
+
+  bool reduces : 1; ///< Walks down the rows.
+  bool merges : 1;  ///< Folds what that gave into domains.
+  bool warps_publish : 1;
+  bool clustered : 1;
+  bool posts : 1;    ///< Leaves its partial sums in the mailbox.
+  bool collects : 1; ///< Takes its team's from there.
+  bool relays : 1;
+  bool settles : 1;        ///< Turns totals into results.
+  bool records_totals : 1; ///< Writes them out too, or moves running statistics by them.
+  bool applies : 1;
+
+  bool sums_parameters : 1; ///< These three are group norm's gradients, by `pending_kind`.
+  bool sums_modulation : 1;
+  bool sums_bias : 1;
+  bool one_row_part : 1;
+  bool finishes : 1; ///< Completes those sums itself, to spare a kernel.
+  bool has_dependent : 1;
+
+  bool drops_inputs : 1;  ///< L2 gives up an input's lines first, once they have been read for the last time.
+  bool drops_outputs : 1; ///< Likewise an output's, so that they do not push out what will be read again.
+  int first_dropped_step; ///< On the walk down.
 };
 
-/// The sums of each column that wait in the workspace, as [row part][sample][channel].
-struct pending_sums {
-  void* column_sums = nullptr;
-  void* bias_sums = nullptr;
-  int64_t channels = 0;
-  divisor<uint64_t> samples;
-  int64_t entries = 0; ///< Row parts times samples.
-  int row_parts = 0;
-  int batch_crew = 0;
-  int part_crew = 0;
-  int first_block = 0; ///< Of those that finish the sums.
-  bool finishes_dbias = false;
-  int64_t parameter_workers = 0; ///< The threads that dgamma and dbeta can use.
-  int64_t sample_workers = 0;    ///< And those for dscale, dshift and dbias.
+/// A plan in the form that threads need, with every division prepared.
+struct norm_tiling {
+  divisor<uint32_t> team_size, column_parts;
+  divisor<uint32_t> neighbours; ///< `units` if threads lie across the rows, otherwise `lanes`.
+  divisor<uint32_t> sample_columns;
+  int units = 0;
+  int lanes = 0;
+  int threads = 0;
+  int fewest_steps = 0;
+};
+
+/// The sizes that a walker counts in its own `Index`.
+template <class Index>
+struct norm_extents {
+  Index columns = 0;
+  Index slice_columns = 0;
+  Index longer_lanes = 0; ///< Threads that start above this row take one step more than `fewest_steps`.
+  Index row_step = 0;
+};
+
+/// How domains fall to slices, and slices to teams.
+template <class Index>
+struct norm_slicing {
+  Index domains = 0;
+  Index slices = 0;
+  int teams = 0;
+  int slice_domains = 0;
 };
 
 /// An `operand_layout` as the packed walkers want it.
@@ -74,152 +83,104 @@ struct packed_layout {
   uint32_t step_stride = 0; ///< `row_stride` times `row_step`. These two may wrap: only sums of them are used.
 };
 
-inline packed_layout make_packed_layout(const operand_layout& layout, const norm_problem& problem, int64_t row_step) {
-  packed_layout packed;
-  packed.base = layout.base;
-  packed.sample_stride = static_cast<uint32_t>(layout.sample_stride / problem.element_bytes);
-  packed.column_stride = static_cast<uint32_t>(layout.column_stride / problem.element_bytes);
-  packed.row_stride = static_cast<uint32_t>(problem.walker == walker_kind::planes
-                                                ? layout.row_strides[1] / pack_bytes - problem.run_rows
-                                                : layout.row_strides[0] / pack_bytes);
-  packed.step_stride = packed.row_stride * static_cast<uint32_t>(row_step);
-  return packed;
-}
+/// The small arrays that every call reads. Each may be null.
+struct column_sources {
+  const void* gamma = nullptr;
+  const void* beta = nullptr;
+  const void* mean = nullptr;   ///< The statistics to use, or the running ones to update.
+  const void* spread = nullptr; ///< rstd or a variance.
+};
 
-/// Roughly in the order in which a kernel first reads them.
-struct norm_parameters {
-  norm_tiling tiling;
-  norm_stages stages;
-  shared_layout shared;
-  packed_layout operands[operand_count];
-  std::uint8_t* relu_mask = nullptr;
-  NORMSHIFT_NAMESPACE::residual_mode residual_mode = residual_mode::none;
-  bool batch_norm = false;
-  bool frozen = false;
-  bool modulated = false; ///< There is a bias, a scale or a shift.
-  bool sums_dx = false;   ///< For dbias.
-  double domain_size = 0;
-  uint64_t* mailbox = nullptr;
-  channel_inputs channels;
-  domain_statistics statistics;
-  channel_gradients gradients;
-  pending_sums pending;
-  divisor<uint64_t> wide_sample_columns;
-  operand_layout wide_operands[operand_count];
-  uint64_t element_spacings[operand_count] = {};
+/// Who merges what. Crews are given as powers of two.
+struct norm_folds {
+  unit_kind units = unit_kind::within_run;
+  int deposit_pitch = 0;
+  int domain_crew = 0;
+  int team_crew = 0;
+  int column_crew = 0;
+  int spare_threads = 0;
+  int letters = 0; ///< For each domain.
+};
+
+/// A float or a double, whichever the kernel computes in. Narrowing is slow enough on a GPU to leave it to the host.
+struct real_constant {
+  uint64_t bits = 0;
+};
+
+/// What turns a domain's own total into its result.
+struct domain_constants {
+  real_constant epsilon;
+  real_constant mean_weight; ///< These two are 0 where the elements are too few.
+  real_constant variance_weight;
+};
+
+/// Where group norm's gradients wait for their last sum.
+struct pending_pairs {
+  uint64_t* pairs = nullptr;
+  int64_t count = 0;
+  int64_t part_pairs = 0; ///< Samples times channels.
+  int64_t first_pairs[pending_kinds] = {};
+  real_constant plane_size;
+};
+
+/// The rest of what `finish_gradients` needs.
+struct finishing_work {
+  int64_t workers = 0;
+  int first_block = 0; ///< Of those that do it.
+  pending_layout layout;
+  divisor<uint64_t> channels;
+};
+
+/// What the strided walker has in place of the packed walkers' 32-bit fields.
+struct strided_layout {
+  norm_extents<int64_t> extents;
+  norm_slicing<int64_t> slicing;
+  divisor<uint64_t> sample_columns;
   int row_axes = 0;
   int64_t run_elements = 0;                      ///< Along the innermost row axis.
   divisor<uint64_t> row_sizes[max_row_axes - 1]; ///< The innermost in steps.
+  operand_layout operands[operand_count];
+  uint64_t element_spacings[operand_count] = {};
 };
 
-/// As many threads for each output as there are to spare, up to a warp, while each still has `share` items.
-constexpr int crew_log2(int64_t threads, int64_t outputs, int64_t items, int share = 2) {
-  return std::min({floor_log2(warp_size), floor_log2(threads / outputs), ceil_log2(ceil_div(items, share))});
-}
-
-inline norm_tiling make_tiling(const norm_problem& problem, const norm_plan& plan, const norm_matrix& matrix) {
-  const int tile_columns = plan.units * problem.unit_columns();
-  const int64_t tile_domain_columns = std::min<int64_t>(problem.domain_columns, tile_columns);
+struct norm_parameters {
+  // For the first loads.
+  norm_stages stages = {};
   norm_tiling tiling;
-  tiling.slices = slice_count(problem, plan);
-  tiling.domains = problem.domains();
-  tiling.domain_columns = problem.domain_columns;
-  tiling.row_step = int64_t{plan.lanes} * plan.row_parts;
-  tiling.longer_lanes = problem.rows % tiling.row_step;
-  tiling.fewest_steps = static_cast<int>(problem.rows / tiling.row_step);
-  if (problem.walker != walker_kind::strided) tiling.sample_columns = make_divisor<uint32_t>(problem.sample_columns);
-  tiling.channel_columns = make_divisor<uint32_t>(matrix.channel_columns);
-  tiling.team_size = make_divisor<uint32_t>(plan.team_size());
-  tiling.column_parts = make_divisor<uint32_t>(plan.column_parts);
-  tiling.units = make_divisor<uint32_t>(plan.units);
-  tiling.neighbours = problem.across ? tiling.units : make_divisor<uint32_t>(plan.lanes);
-  tiling.tile_domain_columns = make_divisor<uint32_t>(tile_domain_columns);
-  if (problem.walker == walker_kind::planes) {
-    tiling.plane_packs = make_divisor<uint32_t>(problem.run_rows);
-    tiling.plane_elements = static_cast<int>(matrix.row_sizes[0]);
-  }
-  tiling.teams = plan.teams;
-  tiling.slice_domains = plan.slice_domains;
-  tiling.row_parts = plan.row_parts;
-  tiling.lanes = plan.lanes;
-  tiling.depth = plan.depth;
-  tiling.slot_bytes = plan.threads() * pack_bytes;
-  tiling.ring_bytes = tiling.slot_bytes * plan.depth;
-  tiling.column_crew = crew_log2(plan.threads(), tile_columns, plan.lanes);
-  tiling.domain_crew = crew_log2(plan.threads(), plan.slice_domains, tile_domain_columns);
-  tiling.team_crew = crew_log2(plan.threads(), plan.slice_domains, plan.team_size(), 1);
-  tiling.across = problem.across;
-  tiling.plain = problem.plain;
-  return tiling;
-}
+  norm_extents<int> extents;
+  packed_layout x;
+  column_sources sources;
+  norm_slicing<int> slicing;
+  divisor<uint32_t> run_columns;
+  int plane_elements = 0;
+  divisor<uint32_t> plane_packs;
+  int depth = 0;
+  packed_layout dy;
 
-/// With no row parts, which is how an empty tensor gets here, every sum comes out as 0.
-inline pending_sums make_pending_sums(const norm_request& request, int row_parts) {
-  pending_sums pending;
-  pending.channels = request.x.desc.sizes[1];
-  pending.samples = make_divisor<uint64_t>(request.x.desc.sizes[0]);
-  pending.entries = request.x.desc.sizes[0] * row_parts;
-  pending.row_parts = row_parts;
-  pending.batch_crew = crew_log2(warp_size, 1, pending.entries, 4);
-  pending.part_crew = crew_log2(warp_size, 1, row_parts, 4);
+  // For the rest of a plain call.
+  packed_layout result;
+  norm_folds folds;
+  shared_layout shared;
+  domain_constants constants;
+  void* saved_mean = nullptr;
+  void* saved_rstd = nullptr;
+  uint64_t* mailbox = nullptr;
+  pending_pairs pending;
 
-  const channel_gradients& gradients = request.gradients;
-  // With one row part, the block that has it writes dbias itself.
-  pending.finishes_dbias = gradients.dbias.data != nullptr && row_parts != 1;
-  if (gradients.dgamma != nullptr || gradients.dbeta != nullptr)
-    pending.parameter_workers = pending.channels << pending.batch_crew;
-  if (gradients.dscale.data != nullptr || gradients.dshift.data != nullptr || pending.finishes_dbias)
-    pending.sample_workers = request.x.desc.sizes[0] * pending.channels << pending.part_crew;
-  return pending;
-}
-
-inline bool is_modulated(const channel_inputs& inputs) {
-  return inputs.bias.data != nullptr || inputs.scale.data != nullptr || inputs.shift.data != nullptr;
-}
-
-/// All but the stages.
-inline norm_parameters make_parameters(const norm_request& request, const norm_matrix& matrix,
-                                       const norm_problem& problem, const norm_plan& plan, const workspace& scratch) {
-  norm_parameters parameters;
-  parameters.tiling = make_tiling(problem, plan, matrix);
-  parameters.shared = lay_out_shared(problem, plan);
-  for (int which = 0; which < operand_count; ++which) {
-    parameters.wide_operands[which] = matrix.operands[which];
-    parameters.operands[which] = make_packed_layout(matrix.operands[which], problem, parameters.tiling.row_step);
-  }
-  parameters.wide_sample_columns = make_divisor<uint64_t>(problem.sample_columns);
-  parameters.relu_mask = const_cast<std::uint8_t*>(request.relu_mask); // Only forward writes it.
-  parameters.residual_mode = request.residual_mode;
-  parameters.batch_norm = request.batch_norm;
-  parameters.frozen = request.frozen;
-  parameters.domain_size = static_cast<double>(matrix.rows * matrix.domain_columns);
-  parameters.channels = request.channels;
-  parameters.modulated = is_modulated(request.channels);
-  parameters.sums_dx = problem.bias_sums;
-  parameters.statistics = request.statistics;
-  parameters.gradients = request.gradients;
-  if (problem.walker == walker_kind::strided) {
-    for (int which = 0; which < operand_count; ++which)
-      parameters.element_spacings[which] =
-          static_cast<uint64_t>(problem.run_rows * matrix.operands[which].row_strides[0]);
-    parameters.row_axes = matrix.row_axes;
-    parameters.run_elements = matrix.row_sizes[0];
-    parameters.row_sizes[0] = make_divisor<uint64_t>(problem.run_rows);
-    for (int axis = 1; axis + 1 < matrix.row_axes; ++axis) {
-      parameters.row_sizes[axis] = make_divisor<uint64_t>(matrix.row_sizes[axis]);
-    }
-  }
-
-  const workspace_layout layout = lay_out_workspace(problem, plan);
-  if (layout.bytes == 0) return parameters;
-  const auto misalignment = reinterpret_cast<std::uintptr_t>(scratch.data) % workspace_alignment;
-  char* const aligned = static_cast<char*>(scratch.data) + (workspace_alignment - misalignment) % workspace_alignment;
-  parameters.mailbox = reinterpret_cast<uint64_t*>(aligned);
-  if (request.backward && !request.batch_norm) parameters.pending = make_pending_sums(request, plan.row_parts);
-  if (problem.column_sums) parameters.pending.column_sums = aligned + layout.column_sums;
-  if (problem.bias_sums && plan.row_parts > 1) parameters.pending.bias_sums = aligned + layout.bias_sums;
-  return parameters;
-}
+  // For some calls.
+  domain_statistics statistics;
+  channel_gradients gradients;
+  sample_channel_view<const void> bias, scale, shift;
+  uint64_t* relayed_totals = nullptr;
+  divisor<uint32_t> channel_columns;
+  divisor<uint32_t> copy_columns;
+  packed_layout residual, dresidual;
+  std::uint8_t* relu_mask = nullptr;
+  NORMSHIFT_NAMESPACE::residual_mode residual_mode = residual_mode::none;
+  bool has_given_sums = false;
+  finishing_work finishing;
+  strided_layout strided;
+};
 
 } // namespace detail
 NORMSHIFT_END_NAMESPACE

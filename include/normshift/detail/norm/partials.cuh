@@ -1,4 +1,4 @@
-// Partial results, how two of them merge, and how a block merges many.
+// Partial results, how two of them merge, and how a crew of threads merges many.
 #pragma once
 
 #include "../elements.cuh"
@@ -26,84 +26,112 @@ NORMSHIFT_DEVICE gradient_sums<Real> merge(const gradient_sums<Real>& a, const g
   return {a.plain + b.plain, a.centred + b.centred};
 }
 
-/// The warp's first thread gets the total of its first `Members`. The whole warp must call.
-template <int Members, class Partial>
-NORMSHIFT_DEVICE Partial fold_warp(Partial total) {
-  NORMSHIFT_UNROLL
-  for (int distance = 1; distance < Members; distance *= 2) total = merge(total, shuffle_down(total, distance));
-  return total;
+template <class Real>
+NORMSHIFT_DEVICE real_pair<Real> merge(const real_pair<Real>& a, const real_pair<Real>& b) {
+  return {a.first + b.first, a.second + b.second};
 }
 
-/// The threads that share a fold, in crews of 2^crew_log2 neighbours. Whole warps take part.
-template <class Index>
-struct workforce {
-  Index worker;
-  Index workers;
-  int crew_log2;
-};
-
-NORMSHIFT_DEVICE workforce<int> block_crews(int crew_log2) { return {thread_index(), block_threads(), crew_log2}; }
-
-/// Gives each output a crew, whose members each merge `share(output, first_item, stride)`, and then merge those.
-template <class Index, class Share, class Store>
-NORMSHIFT_DEVICE void fold_shares(workforce<Index> force, Index outputs, Share share, Store store) {
-  const int crew = 1 << force.crew_log2;
-  const Index member = force.worker & (crew - 1);
-  const Index place_in_warp = (force.worker & (warp_size - 1)) >> force.crew_log2;
-  NORMSHIFT_NO_UNROLL
-  for (Index output = force.worker >> force.crew_log2; output - place_in_warp < outputs;
-       output += force.workers >> force.crew_log2) {
-    decltype(share(output, member, crew)) total = {};
-    if (output < outputs) total = share(output, member, crew);
-    NORMSHIFT_NO_UNROLL
-    for (int distance = 1; distance < crew; distance *= 2) total = merge(total, shuffle_down(total, distance));
-    if (member == 0 && output < outputs) store(output, total);
+/// As a tree, whose branches run side by side. A sum of equal numbers is exact that way too.
+template <int First, int Count, class Partial, int Size, class Merge>
+NORMSHIFT_DEVICE Partial merge_tree(const registers<Partial, Size>& items, Merge merge_two) {
+  if constexpr (Count == 1) {
+    return items[First];
+  } else {
+    return merge_two(merge_tree<First, Count / 2>(items, merge_two),
+                     merge_tree<First + Count / 2, Count - Count / 2>(items, merge_two));
   }
 }
 
-/// Merges `load(output, item)` over the items in a fixed order, and gives each total to `store(output, total)`.
-/// For items in shared memory. There must be at least as many as a crew has members.
-template <class Load, class Store>
-NORMSHIFT_DEVICE void fold(workforce<int> force, int outputs, int items, Load load, Store store) {
-  const auto share = [&](int output, int item, int stride) {
-    auto total = load(output, item);
-    NORMSHIFT_NO_UNROLL
-    for (item += stride; item + 2 * stride < items; item += 3 * stride) {
-      total =
-          merge(merge(total, load(output, item)), merge(load(output, item + stride), load(output, item + 2 * stride)));
-    }
-    NORMSHIFT_NO_UNROLL
-    for (; item < items; item += stride) total = merge(total, load(output, item));
-    return total;
-  };
-  fold_shares(force, outputs, share, store);
+template <class Partial, int Size>
+NORMSHIFT_DEVICE Partial merge_all(const registers<Partial, Size>& items) {
+  return merge_tree<0, Size>(items, [](const Partial& a, const Partial& b) { return merge(a, b); });
 }
 
-/// The same for items that are far away: loads go out in batches, and again until each result is `ready`.
-template <class Load, class Store, class Ready>
-NORMSHIFT_DEVICE void fold_remote(workforce<int> force, int outputs, int items, Load load, Store store, Ready ready) {
-  using partial = decltype(load(outputs, items));
-  // Forward has the larger partials and the fewer registers.
-  constexpr int batch = sizeof(partial) % 3 == 0 ? 3 : 4;
-  const auto share = [&](int output, int first, int stride) {
-    partial total = {};
-    NORMSHIFT_NO_UNROLL
-    for (; first < items; first += batch * stride) {
-      registers<partial, batch> loaded = {};
-      while (true) {
-        bool complete = true;
-        unrolled<batch>([&](int i) {
-          if (first + i * stride < items) loaded[i] = load(output, first + i * stride);
-        });
-        unrolled<batch>([&](int i) { complete &= ready(loaded[i]); });
-        if (complete) break;
-        keep_waiting();
-      }
-      unrolled<batch>([&](int i) { total = merge(total, loaded[i]); });
-    }
-    return total;
-  };
-  fold_shares(force, outputs, share, store);
+template <class Real, int Size>
+NORMSHIFT_DEVICE moments<Real> moments_of(const registers<Real, Size>& x) {
+  const Real sum = merge_tree<0, Size>(x, [](Real a, Real b) { return a + b; });
+  moments<Real> all = {Size, sum * (Real{1} / Size), 0};
+  if constexpr (Size > 1) unrolled<Size>([&](int i) { all.m2 += (x[i] - all.mean) * (x[i] - all.mean); });
+  return all;
+}
+
+/// The columns of one thread. They all have the same count, which spares the divisions.
+template <class Real, int Size>
+NORMSHIFT_DEVICE moments<Real> merge_unit(const registers<moments<Real>, Size>& parts) {
+  registers<Real, Size> means;
+  Real m2 = 0;
+  unrolled<Size>([&](int i) { means[i] = parts[i].mean, m2 += parts[i].m2; });
+  const moments<Real> of_means = moments_of(means);
+  return {parts[0].count * Size, of_means.mean, m2 + parts[0].count * of_means.m2};
+}
+
+template <class Real, int Size>
+NORMSHIFT_DEVICE gradient_sums<Real> merge_unit(const registers<gradient_sums<Real>, Size>& parts) {
+  return merge_all(parts);
+}
+
+/// A crew's member takes every `stride`-th item from `first` on.
+struct item_share {
+  int first;
+  int stride;
+};
+
+/// `load(item)` for a batch of a member's items, and nothing for those from `end` on. The first must be before that.
+/// It is loaded again in place of the missing ones: the compiler would make conditional loads wait for each other.
+template <int Batch, class Load>
+NORMSHIFT_DEVICE auto load_batch(item_share share, int end, Load load) {
+  using partial = decltype(load(end));
+  registers<partial, Batch> items;
+  int item = share.first;
+  unrolled<Batch>([&](int i) {
+    const bool exists = i == 0 || item < end;
+    const partial loaded = load(exists ? item : share.first);
+    items[i] = exists ? loaded : partial{};
+    item += share.stride;
+  });
+  return items;
+}
+
+/// Merges a member's items into `total`, a batch at a time and in a fixed order.
+template <int Batch, class Partial, class Load>
+NORMSHIFT_DEVICE Partial merge_share(Partial total, item_share share, int end, Load load) {
+  NORMSHIFT_NO_UNROLL
+  for (; share.first < end; share.first += Batch * share.stride) {
+    total = merge(total, merge_all(load_batch<Batch>(share, end, load)));
+  }
+  return total;
+}
+
+/// The first member of each crew gets the crew's total. The whole warp must call.
+template <class Partial>
+NORMSHIFT_DEVICE Partial merge_crew(Partial total, int crew_log2) {
+  NORMSHIFT_UNROLL
+  for (int level = 0; 1 << level < warp_size; ++level) {
+    if (level == crew_log2) break;
+    total = merge(total, shuffle_down(total, 1 << level));
+  }
+  return total;
+}
+
+/// One of a block's threads. They may be numbered in any order that keeps each warp as it is.
+struct block_worker {
+  int number;
+  int threads;
+};
+
+/// Gives each output a crew from the block. Its members call `gather(output, share)`, and the first then calls
+/// `store(output, total)`.
+template <class Gather, class Store>
+NORMSHIFT_DEVICE void fold(block_worker worker, int crew_log2, int outputs, Gather gather, Store store) {
+  const item_share share = {worker.number & ((1 << crew_log2) - 1), 1 << crew_log2};
+  NORMSHIFT_NO_UNROLL
+  for (int leader = same_in_warp(worker.number & -warp_size); leader >> crew_log2 < outputs; leader += worker.threads) {
+    const int output = (leader + (worker.number & (warp_size - 1))) >> crew_log2;
+    decltype(gather(output, share)) total = {};
+    if (output < outputs) total = gather(output, share);
+    total = merge_crew(total, crew_log2);
+    if (share.first == 0 && output < outputs) store(output, total);
+  }
 }
 
 } // namespace detail

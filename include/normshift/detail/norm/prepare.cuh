@@ -1,36 +1,43 @@
-// The start of every tile: a thread for each column reads the small arrays, and leaves its coefficients to the rest.
+// A thread for each column of a tile reads the small arrays, and leaves the column's coefficients to the rest.
 #pragma once
 
-#include "backward_pass.cuh"
-#include "forward_pass.cuh"
+#include "channel_values.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class Walker, bool Backward, class Activation>
-using norm_pass = std::conditional_t<Backward, backward_pass<Walker, Activation>, forward_pass<Walker, Activation>>;
-
-/// To be called ahead of the rows' loads, or these small ones would come back behind them.
+/// Only issues the loads.
 template <class Pass, class Walker>
-NORMSHIFT_DEVICE auto load_column(const Pass& pass, const tile<Walker>& share, int slot) {
-  using element = typename Pass::element;
-  column_inputs<element> inputs{channel_values<element>(share.parameters)};
-  if (share.holds(slot)) {
-    const column_place place = share.place(slot);
-    inputs.channel.load(place.sample, place.channel);
-    inputs.given = pass.read_given(place);
-  }
+NORMSHIFT_DEVICE column_inputs<Walker> load_column(const tile<Walker>& share, int column) {
+  using real = typename Pass::real;
+  const column_sources& sources = share.parameters.sources;
+  column_inputs<Walker> inputs;
+  if (column >= share.columns) return inputs;
+  const auto place = inputs.place = share.place(column);
+  // Running statistics are read only by the thread that will write them.
+  if (Pass::backward || !share.stages.own_totals || place.leads)
+    inputs.given = {read_or_zero<real>(sources.mean, place.statistic),
+                    read_or_zero<real>(sources.spread, place.statistic)};
+  inputs.channel.load(share.parameters, place.sample, place.channel);
   return inputs;
 }
 
-/// `early` is what `load_column` gave for the slot with the thread's own index.
+/// `inputs` is what `load_column` gave for the column with the thread's number as a helper.
 template <class Pass, class Walker>
-NORMSHIFT_DEVICE void prepare_columns(const Pass& pass, const tile<Walker>& share,
-                                      const column_inputs<typename Pass::element>& early) {
-  if (share.holds(thread_index())) pass.prepare_column(thread_index(), early);
-  NORMSHIFT_NO_UNROLL
-  for (int slot = thread_index() + block_threads(); slot < share.slots(); slot += block_threads()) {
-    pass.prepare_column(slot, load_column(pass, share, slot));
+NORMSHIFT_DEVICE void prepare_own_column(const Pass& pass, const tile<Walker>& share,
+                                         const column_inputs<Walker>& inputs) {
+  if (share.role.helper < share.columns) pass.prepare_column(share.role.helper, inputs);
+}
+
+/// Those of a tile that has more columns than threads.
+template <class Pass, class Walker>
+NORMSHIFT_DEVICE void prepare_further_columns(const Pass& pass, const tile<Walker>& share) {
+  if (Walker::columns > 1 && share.stages.wide) {
+    const int threads = share.parameters.tiling.threads;
+    NORMSHIFT_NO_UNROLL
+    for (int column = share.role.helper + threads; column < share.columns; column += threads) {
+      pass.prepare_column(column, load_column<Pass>(share, column));
+    }
   }
 }
 

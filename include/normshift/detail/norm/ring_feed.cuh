@@ -11,12 +11,12 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class Walker, bool Backward>
+/// `Plain` is as in `step_output`.
+template <class Walker, bool Backward, bool Plain>
 class ring_feed {
 public:
   using element = typename Walker::element;
 
-  template <bool Plain>
   class step : public step_output<Walker, Plain> {
   public:
     NORMSHIFT_DEVICE step(const ring_feed& feed, int index, uint32_t slot)
@@ -30,11 +30,12 @@ public:
     }
 
     /// Starts to copy all that both walks read.
-    NORMSHIFT_DEVICE void fetch(cache_policy policy) const {
-      if (this->valid() == 0) return; // A short plane's last pack may lie past the tensor's end.
-      fetch(x_operand, policy);
+    NORMSHIFT_DEVICE void fetch(cache_policy policy, bool wanted = true) const {
+      // A short plane's last pack may lie past the tensor's end.
+      if (this->valid() == 0) return;
+      fetch(x_operand, policy, wanted);
       if constexpr (Backward) {
-        fetch(dy_operand, policy);
+        fetch(dy_operand, policy, wanted);
         if (this->has(residual_operand)) fetch(residual_operand, policy);
         if (!Plain && feed_.parameters_.relu_mask != nullptr)
           copy_word_async(mask_slot(), this->mask_word(this->x_offset()));
@@ -47,15 +48,15 @@ public:
     }
 
   private:
-    NORMSHIFT_DEVICE void fetch(operand which, cache_policy policy) const {
-      copy_pack_async(pack_slot(which), this->address(which), policy);
+    NORMSHIFT_DEVICE void fetch(operand which, cache_policy policy, bool wanted = true) const {
+      copy_pack_async(pack_slot(which), this->address(which), policy, wanted);
     }
 
     NORMSHIFT_DEVICE uint32_t pack_slot(operand which) const {
       const norm_parameters& parameters = feed_.parameters_;
       if (which == x_operand) return slot_;
       if (which == dy_operand) return slot_ + parameters.shared.dy_ring;
-      const uint32_t queued = feed_.first_slot_ + (index_ & (short_lookahead - 1)) * parameters.tiling.slot_bytes;
+      const uint32_t queued = feed_.first_slot_ + (index_ & (short_lookahead - 1)) * feed_.slot_bytes();
       return (Backward ? slot_ : queued) + parameters.shared.side_ring;
     }
 
@@ -71,94 +72,90 @@ public:
 
   NORMSHIFT_DEVICE explicit ring_feed(const tile<Walker>& share)
       : parameters_(share.parameters), walker_(share), steps_(share.steps()),
-        first_slot_(shared_base_address() + thread_index() * pack_bytes), slot_(first_slot_) {}
+        first_slot_(shared_base_address() + share.role.thread * pack_bytes), slot_(first_slot_) {}
 
-  /// Unrolled, the planes walker's divisions run side by side, which is faster if there are registers for it.
-  template <bool Unrolled = Walker::kind == walker_kind::columns>
-  NORMSHIFT_DEVICE void start_down() {
-    with_mode([&](auto mode) {
-      constexpr bool plain = decltype(mode)::value;
-      const cache_policy policy = make_cache_policy(parameters_.stages.first_dropped_step == 0);
-      const auto start = [&](int index) {
-        if (index < steps_) step<plain>(*this, index, first_slot_ + index * slot_bytes()).fetch(policy);
-        commit_copies();
-      };
-      if constexpr (plain && Unrolled) {
-        unrolled<lookahead<plain>>(start);
-      } else {
-        NORMSHIFT_NO_UNROLL
-        for (int index = 0; index < lookahead<plain>; ++index) start(index);
+  /// Brings the first steps as far as L2.
+  NORMSHIFT_DEVICE void prefetch_first(int count) const {
+    NORMSHIFT_NO_UNROLL
+    for (int index = 0; index < smaller(count, steps_); ++index) {
+      const step early(*this, index, first_slot_);
+      prefetch(early.address(x_operand));
+      if (Backward) prefetch(early.address(dy_operand));
+    }
+  }
+
+  /// Asks for the first steps of the first walk. Without a walk down, the ring is only a queue, and the plan makes it
+  /// no deeper than the lookahead.
+  NORMSHIFT_DEVICE void start(const norm_stages& stages) const {
+    const bool walks_down = stages.reduces;
+    const cache_policy policy = make_cache_policy(walks_down ? stages.first_dropped_step == 0 : stages.drops_inputs);
+    const int direction = walks_down ? 1 : -1;
+    int index = walks_down ? 0 : steps_ - 1;
+    uint32_t slot = walks_down ? first_slot_ : last_slot();
+    const int count = walks_down || stages.applies ? steps_ : 0;
+    const auto start_one = [&](int started) {
+      if (Plain || started < count) {
+        const step early(*this, index, slot);
+        early.fetch(policy, started < count);
+        if (!walks_down) early.fetch_late_residual();
       }
-    });
+      commit_copies();
+      index += direction;
+      slot += direction * slot_bytes();
+    };
+    if constexpr (Plain) {
+      unrolled<lookahead>(start_one);
+    } else {
+      NORMSHIFT_NO_UNROLL
+      for (int started = 0; started < lookahead; ++started) start_one(started);
+    }
   }
 
   template <class Visit>
   NORMSHIFT_DEVICE void walk_down(Visit visit) {
-    with_mode([&](auto mode) {
-      constexpr bool plain = decltype(mode)::value;
-      uint32_t ahead = next(first_slot_ + (lookahead<plain> - 1) * slot_bytes());
-      NORMSHIFT_NO_UNROLL
-      for (int index = 0; index < steps_; ++index, slot_ = next(slot_), ahead = next(ahead)) {
-        wait_for_copies<lookahead<plain> - 1>();
-        visit(step<plain>(*this, index, slot_));
-        fetch_down<plain>(index + lookahead<plain>, ahead);
-      }
-    });
+    uint32_t ahead = next(first_slot_ + (lookahead - 1) * slot_bytes());
+    NORMSHIFT_NO_UNROLL
+    for (int index = 0; index < steps_; ++index, slot_ = next(slot_), ahead = next(ahead)) {
+      wait_for_copies<lookahead - 1>();
+      visit(step(*this, index, slot_));
+      fetch_down(index + lookahead, ahead);
+    }
   }
 
-  /// Without a walk down, the ring is only a queue, and the plan makes it no deeper than the lookahead.
-  NORMSHIFT_DEVICE void start_up(bool walked_down) {
-    if (walked_down && (Backward || parameters_.tiling.plain)) return;
-    with_mode([&](auto mode) {
-      constexpr bool plain = decltype(mode)::value;
-      uint32_t slot = slot_;
+  /// Between the walks. Asks for what only the walk up reads.
+  NORMSHIFT_DEVICE void turn_round() const {
+    if (!Backward && !Plain && parameters_.residual_mode != residual_mode::none) {
       NORMSHIFT_NO_UNROLL
-      for (int index = steps_ - 1; index >= steps_ - lookahead<plain>; --index) {
-        slot = previous(slot);
-        if (index >= 0 && !walked_down) step<plain>(*this, index, slot).fetch(last_use());
-        if (index >= 0) step<plain>(*this, index, slot).fetch_late_residual();
+      for (int index = steps_ - 1; index >= steps_ - short_lookahead; --index) {
+        if (index >= 0) step(*this, index, slot_).fetch_late_residual();
         commit_copies();
       }
-    });
+    }
   }
 
   template <class Visit>
   NORMSHIFT_DEVICE void walk_up(Visit visit) {
-    with_mode([&](auto mode) {
-      constexpr bool plain = decltype(mode)::value;
-      const int depth = parameters_.tiling.depth;
-      NORMSHIFT_NO_UNROLL
-      for (int index = steps_ - 1; index >= 0; --index) {
-        slot_ = previous(slot_);
-        wait_for_copies<lookahead<plain> - 1>();
-        visit(step<plain>(*this, index, slot_));
-        if (index >= depth) step<plain>(*this, index - depth, slot_).fetch(last_use());
-        if (index >= lookahead<plain>) step<plain>(*this, index - lookahead<plain>, slot_).fetch_late_residual();
-        commit_copies();
-      }
-    });
+    const int depth = parameters_.depth;
+    NORMSHIFT_NO_UNROLL
+    for (int index = steps_ - 1; index >= 0; --index) {
+      slot_ = previous(slot_);
+      wait_for_copies<lookahead - 1>();
+      visit(step(*this, index, slot_));
+      if (index >= depth) step(*this, index - depth, slot_).fetch(last_use());
+      if (index >= lookahead) step(*this, index - lookahead, slot_).fetch_late_residual();
+      commit_copies();
+    }
   }
 
 private:
-  template <bool Plain>
   static constexpr int lookahead = Plain && !Backward ? long_lookahead : short_lookahead;
-
-  template <class Body>
-  NORMSHIFT_DEVICE void with_mode(Body body) const {
-    if (parameters_.tiling.plain) {
-      body(std::true_type{});
-    } else {
-      body(std::false_type{});
-    }
-  }
 
   NORMSHIFT_DEVICE cache_policy last_use() const { return make_cache_policy(parameters_.stages.drops_inputs); }
 
   /// What will still be in the ring for the walk up is not read from L2 again.
-  template <bool Plain>
   NORMSHIFT_DEVICE void fetch_down(int index, uint32_t slot) const {
     if (index < steps_) {
-      const step<Plain> ahead(*this, index, slot);
+      const step ahead(*this, index, slot);
       if (index >= parameters_.stages.first_dropped_step) {
         ahead.fetch(make_cache_policy(true));
       } else {
@@ -169,8 +166,8 @@ private:
   }
 
   // A slot is an address in shared memory. A thread's slots lie a whole block's packs apart.
-  NORMSHIFT_DEVICE uint32_t slot_bytes() const { return parameters_.tiling.slot_bytes; }
-  NORMSHIFT_DEVICE uint32_t last_slot() const { return first_slot_ + parameters_.tiling.ring_bytes - slot_bytes(); }
+  NORMSHIFT_DEVICE uint32_t slot_bytes() const { return parameters_.tiling.threads * pack_bytes; }
+  NORMSHIFT_DEVICE uint32_t last_slot() const { return first_slot_ + (parameters_.depth - 1) * slot_bytes(); }
   NORMSHIFT_DEVICE uint32_t next(uint32_t slot) const {
     return slot == last_slot() ? first_slot_ : slot + slot_bytes();
   }

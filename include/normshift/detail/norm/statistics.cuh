@@ -14,24 +14,14 @@ NORMSHIFT_DEVICE Real variance_weight(Real count, variance_kind kind) {
 }
 
 template <class Real>
-NORMSHIFT_DEVICE Real inverse_deviation(const domain_statistics& statistics, Real variance) {
-  return inverse_root(variance + static_cast<Real>(statistics.epsilon));
-}
-
-template <class Real>
 NORMSHIFT_DEVICE Real inverse_deviation(const domain_statistics& statistics, const moments<Real>& total) {
-  return inverse_deviation(statistics, total.m2 * variance_weight(total.count, statistics.variance));
+  return inverse_root(total.m2 * variance_weight(total.count, statistics.variance) +
+                      static_cast<Real>(statistics.epsilon));
 }
 
 template <class Real>
 NORMSHIFT_DEVICE real_pair<Real> read_running_statistics(const domain_statistics& statistics, int64_t domain) {
   return {read_or_zero<Real>(statistics.running_mean, domain), read_or_zero<Real>(statistics.running_var, domain)};
-}
-
-template <class Real>
-NORMSHIFT_DEVICE void record_statistics(const domain_statistics& statistics, int64_t domain, Real mean, Real rstd) {
-  write_if_wanted(statistics.mean, domain, mean);
-  write_if_wanted(statistics.rstd, domain, rstd);
 }
 
 /// Writes the moments themselves, and moves the running statistics on from `before`.

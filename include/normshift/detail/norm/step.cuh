@@ -19,14 +19,14 @@ public:
 
   NORMSHIFT_DEVICE bool is_plain() const { return Plain; }
   NORMSHIFT_DEVICE bool has(operand which) const {
-    return Plain ? which == result_operand : parameters_.operands[which].base != nullptr;
+    return Plain ? which == result_operand : layout_of(parameters_, which).base != nullptr;
   }
 
   NORMSHIFT_DEVICE uint32_t valid() const { return valid_; }
   NORMSHIFT_DEVICE bool is_valid(int index) const { return (valid_ >> index & 1U) != 0; }
   NORMSHIFT_DEVICE bool is_whole() const { return valid_ == all_valid; }
   NORMSHIFT_DEVICE char* address(operand which) const {
-    return parameters_.operands[which].base + walker_.offset(which, place_);
+    return layout_of(parameters_, which).base + walker_.offset(which, place_);
   }
 
   /// Calls `body(i, address)` for each valid element.
@@ -53,7 +53,7 @@ public:
   // The ReLU mask has a byte for each pack of x, and in that byte a bit for each element.
   NORMSHIFT_DEVICE uint64_t x_offset() const { return walker_.offset(x_operand, place_); }
   NORMSHIFT_DEVICE uint64_t offset_of(const element* x) const {
-    return static_cast<uint64_t>(reinterpret_cast<const char*>(x) - parameters_.operands[x_operand].base);
+    return static_cast<uint64_t>(reinterpret_cast<const char*>(x) - parameters_.x.base);
   }
   NORMSHIFT_DEVICE uint32_t* mask_word(uint64_t offset) const {
     return reinterpret_cast<uint32_t*>(parameters_.relu_mask) + offset / (4 * pack_bytes);

@@ -11,10 +11,10 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// The sample and the position of a thread's first column. A thread without one borrows the tile's.
+/// The sample and the position of a thread's first column.
 template <class Walker>
 NORMSHIFT_DEVICE auto own_column(const tile<Walker>& share) {
-  return share.split(share.first_column + (share.thread_has_columns() ? share.role.unit * Walker::columns : 0));
+  return share.split(share.own_unit() * Walker::columns);
 }
 
 /// Elements from a tensor's start to the top of a column.
@@ -34,21 +34,21 @@ public:
   static constexpr int columns = elements;
 
   NORMSHIFT_DEVICE explicit columns_walker(const tile<columns_walker>& share)
-      : operands_(share.parameters.operands), column_(own_column(share)),
+      : parameters_(share.parameters), column_(own_column(share)),
         first_row_(static_cast<uint32_t>(share.first_row())) {}
 
   NORMSHIFT_DEVICE place locate(int step) const { return static_cast<uint32_t>(step); }
   NORMSHIFT_DEVICE uint32_t valid(place /*step*/) const { return (1U << elements) - 1; }
 
   NORMSHIFT_DEVICE uint64_t offset(operand which, place step) const {
-    const packed_layout& layout = operands_[which];
+    const packed_layout& layout = layout_of(parameters_, which);
     const uint32_t first = static_cast<uint32_t>(column_.quotient) * (layout.sample_stride / elements) +
                            static_cast<uint32_t>(column_.remainder) / elements + first_row_ * layout.row_stride;
     return uint64_t{first + step * layout.step_stride} * pack_bytes;
   }
 
 private:
-  const packed_layout* operands_;
+  const norm_parameters& parameters_;
   division<int> column_;
   uint32_t first_row_;
 };
@@ -72,20 +72,20 @@ public:
         first_row_(static_cast<uint32_t>(share.first_row())) {}
 
   NORMSHIFT_DEVICE place locate(int step) const {
-    const uint32_t row = first_row_ + static_cast<uint32_t>(step) * static_cast<uint32_t>(parameters_.tiling.row_step);
-    return {row, quotient(row, parameters_.tiling.plane_packs)};
+    const uint32_t row = first_row_ + static_cast<uint32_t>(step) * static_cast<uint32_t>(parameters_.extents.row_step);
+    return {row, quotient(row, parameters_.plane_packs)};
   }
 
   NORMSHIFT_DEVICE uint32_t valid(place at) const {
     constexpr uint32_t all = (1U << elements) - 1;
-    const auto pack = static_cast<int>(at.row - at.plane * parameters_.tiling.plane_packs.value);
-    const auto lead = static_cast<int>(column_top(parameters_.operands[x_operand], column_) % elements);
-    const int left = lead + parameters_.tiling.plane_elements - pack * elements;
+    const auto pack = static_cast<int>(at.row - at.plane * parameters_.plane_packs.value);
+    const auto lead = static_cast<int>(column_top(parameters_.x, column_) % elements);
+    const int left = lead + parameters_.plane_elements - pack * elements;
     return (pack == 0 ? all << lead : all) & ((1U << clamped(left, 0, elements)) - 1);
   }
 
   NORMSHIFT_DEVICE uint64_t offset(operand which, place at) const {
-    const packed_layout& layout = parameters_.operands[which];
+    const packed_layout& layout = layout_of(parameters_, which);
     const auto top = static_cast<uint32_t>(column_top(layout, column_) / elements);
     return uint64_t{top + at.row + at.plane * layout.row_stride} * pack_bytes;
   }
@@ -112,10 +112,10 @@ public:
       : parameters_(share.parameters), column_(own_column(share)), first_row_(share.first_row()) {}
 
   NORMSHIFT_DEVICE place locate(int step) const {
-    place at = {{first_row_ + step * parameters_.tiling.row_step}};
+    place at = {{first_row_ + step * parameters_.strided.extents.row_step}};
     unrolled<max_row_axes - 1>([&](int axis) {
-      if (axis + 1 >= parameters_.row_axes) return;
-      const division<int64_t> split = divide(at[axis], parameters_.row_sizes[axis]);
+      if (axis + 1 >= parameters_.strided.row_axes) return;
+      const division<int64_t> split = divide(at[axis], parameters_.strided.row_sizes[axis]);
       at[axis] = split.remainder;
       at[axis + 1] = split.quotient;
     });
@@ -123,21 +123,21 @@ public:
   }
 
   NORMSHIFT_DEVICE uint32_t valid(const place& at) const {
-    const divisor<uint64_t>& spacing = parameters_.row_sizes[0];
-    const int64_t left = parameters_.run_elements - at[0];
+    const divisor<uint64_t>& spacing = parameters_.strided.row_sizes[0];
+    const int64_t left = parameters_.strided.run_elements - at[0];
     if (left > (elements - 1) * static_cast<int64_t>(spacing.value)) return (1U << elements) - 1;
     return (2U << quotient(left - 1, spacing)) - 1;
   }
 
   /// From one element of a step to the next, in bytes.
-  NORMSHIFT_DEVICE uint64_t spacing(operand which) const { return parameters_.element_spacings[which]; }
+  NORMSHIFT_DEVICE uint64_t spacing(operand which) const { return parameters_.strided.element_spacings[which]; }
 
   NORMSHIFT_DEVICE uint64_t offset(operand which, const place& at) const {
-    const operand_layout& layout = parameters_.wide_operands[which];
+    const operand_layout& layout = parameters_.strided.operands[which];
     const int64_t* strides = layout.row_strides;
     int64_t bytes =
         column_.quotient * layout.sample_stride + column_.remainder * layout.column_stride + at[0] * strides[0];
-    if (parameters_.row_axes > 1) bytes += at[1] * strides[1] + at[2] * strides[2] + at[3] * strides[3];
+    if (parameters_.strided.row_axes > 1) bytes += at[1] * strides[1] + at[2] * strides[2] + at[3] * strides[3];
     return static_cast<uint64_t>(bytes);
   }
 

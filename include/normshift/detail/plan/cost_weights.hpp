@@ -36,15 +36,13 @@ struct cost_weights {
   double general_step = 76.9;
   double ragged_step = 58.1;
   double strided_step = 425;
-  double tile = 580;
+  double tile = 500;
+  double general_tile = 300;
   double tile_column = 283;
-  double fold = 485;
-  double fold_item = 24.9;
-  double applying_tile = 772;
+  double straddling_unit = 100;
+  double applying_tile = 500;
   double applying_column = 388;
-  double one_domain_tile = 455;
-  double one_domain_column = 388;
-  double column_sums = 335;
+  double column_sums = 15;
   double moment_merge = 1.04; ///< Against merging two plain sums.
 
   // Microseconds: for an instruction of a warp, when issue is the limit and when its latency is.
@@ -55,12 +53,17 @@ struct cost_weights {
   double load_latency = 0.0644;
   double strided_latency = 0.205;
 
-  // Microseconds for an exchange.
-  double cluster = 0.0416;
-  double cluster_block = 0.00657;
-  double cluster_letter = 0.00909;
-  double one_domain_cluster = 0.0123;
+  // Microseconds for the folds and the exchange.
+  double domain_fold = 0.006;
+  double warp_fold = 1.2; ///< Against a batch.
+  double column_fold = 0.003;
+  double shuffle_level = 0.25; ///< Against a batch.
+  double cluster = 0.012;
+  double cluster_block = 0.003;
+  double cluster_traffic = 0.0001;
+  double cluster_letter = 0.005;
   double mailbox = 0.0337;
+  double relay = 0.02;
   double mailbox_level = 0.000379;
   double mailbox_letter = 0.00893;
   double mailbox_traffic = 2.17e-07;

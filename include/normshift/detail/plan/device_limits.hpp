@@ -8,6 +8,8 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
+inline constexpr int largest_cluster = 16;
+
 /// The defaults describe an H100.
 struct device_limits {
   int sms = 132; ///< Those that the stream's context may use.
@@ -24,7 +26,7 @@ struct device_limits {
 /// What one compiled kernel needs and can do on that device. Code built for an older architecture lacks the last two.
 struct kernel_limits {
   int registers = 64;
-  int max_cluster_blocks = 16; ///< 1 without clusters.
+  int max_cluster_blocks = largest_cluster; ///< 1 without clusters.
   int dependent_launch = 1;
 };
 

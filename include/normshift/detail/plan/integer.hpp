@@ -13,7 +13,8 @@ using std::int64_t;
 using std::uint32_t;
 using std::uint64_t;
 
-inline constexpr int warp_size = 32;
+inline constexpr int warp_size_log2 = 5;
+inline constexpr int warp_size = 1 << warp_size_log2;
 inline constexpr int pack_bytes = 16; // The widest access a thread can make.
 inline constexpr int64_t int32_limit = std::numeric_limits<std::int32_t>::max();
 

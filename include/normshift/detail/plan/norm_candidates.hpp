@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device_limits.hpp"
-#include "norm_plan.hpp"
+#include "norm_memory.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -19,16 +19,15 @@ struct planner_input {
 /// A thread adds its rows one after another, so more than this would cost accuracy.
 inline constexpr int64_t max_steps = int64_t{1} << 14;
 
-/// Blocks that a grid adds to sum the gradients over the batch while the others write dx. If there is no room for
-/// enough of them, there are none, and all blocks share that work at their end.
+/// Blocks that a grid adds to finish group norm's gradients while the others write dx. If there is no room for enough
+/// of them, there are none, and all blocks share that work at their end.
 inline int finishing_blocks(const planner_input& input, const norm_plan& plan) {
-  const norm_problem& problem = input.problem;
-  if (!finishes_in_grid(problem, plan)) return 0;
+  if (plan.schedule != schedule::grid) return 0;
   // Only where some SMs have a block fewer than the others. Anywhere else they cost more than they save.
   const int64_t room = round_up(plan.blocks(), input.grid_sms) - plan.blocks();
-  // A thread takes four sums in one round, which lasts about as long as four steps of a tile.
-  const int64_t wanted = ceil_div(problem.columns * plan.row_parts, int64_t{4} * plan.threads());
-  const int64_t rounds = ceil_div(step_count(problem, plan), 4);
+  const int64_t wanted = ceil_div(lay_out_pending(input.problem, plan).workers(), plan.threads());
+  // A round of sums lasts about as long as four steps of a tile.
+  const int64_t rounds = ceil_div(step_count(input.problem, plan), 4);
   return room * rounds >= wanted ? static_cast<int>(std::min(room, wanted)) : 0;
 }
 
@@ -38,9 +37,13 @@ public:
   candidate_generator(const planner_input& input, Visitor& visit)
       : input_(input), problem_(input.problem), visit_(visit) {}
 
-  /// Tiles of whole domains, then tiles that are a part of one.
+  /// Tiles of whole domains, then tiles that are a part of one. Joined pixels leave only tiles of whole rows.
   void run() {
     const int64_t unit = problem_.unit_columns();
+    if (problem_.copies > 1) {
+      const int64_t domains = problem_.sample_columns / (problem_.domain_columns * problem_.copies);
+      return with_width(domains, problem_.sample_columns / unit, 1);
+    }
     const int64_t fewest_domains = unit / std::gcd(problem_.domain_columns, unit);
     const int64_t fewest_units = fewest_domains * problem_.domain_columns / unit;
     int64_t previous = 0;
@@ -84,7 +87,7 @@ private:
       for (const int row_parts : {1, 2, 3, 4, 6, 8, 12, 16}) {
         const int64_t team = int64_t{row_parts} * tile.column_parts;
         const bool useful = row_parts <= most_row_parts(tile) || (forced() && team == 2);
-        const bool fits = team <= std::min(input_.kernel.max_cluster_blocks, int{max_cluster_team});
+        const bool fits = team <= std::min(input_.kernel.max_cluster_blocks, int{largest_cluster});
         if (team > 1 && fits && useful) on_chip(tile, schedule::cluster, row_parts);
       }
     }
@@ -97,6 +100,8 @@ private:
     plan.schedule = kind;
     plan.row_parts = row_parts;
     give_each_slice_a_team(plan);
+    // A cluster's inbox serves one slice.
+    if (kind == schedule::cluster && plan.teams < slice_count(problem_, plan)) return;
     int previous = -1;
     for (const int blocks_per_sm : {1, 2, 3, 4, 6}) {
       if (!fill_ring(plan, blocks_per_sm) || plan.depth == previous) continue;
@@ -161,7 +166,7 @@ private:
       return lay_out_shared(problem_, plan).bytes;
     };
     if (problem_.walker != walker_kind::strided) {
-      const int least = lookahead(problem_);
+      const int least = lookahead(problem_, plan);
       const int shallowest = bytes_at(least);
       const int per_step = bytes_at(least + 1) - shallowest;
       const int spare = std::max(0, shared_budget(input_.device, blocks_per_sm) - shallowest);

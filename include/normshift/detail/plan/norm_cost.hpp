@@ -73,7 +73,7 @@ public:
         tiles_an_sm * steps_ * step_bytes * tensors_moved(twice_) * waste(weights_.port_bytes_a_run) * weights_.port;
     const double issue = tiles_an_sm * warps * (steps_ * step_instructions() + tile_instructions()) * weights_.issue;
     const double stalls =
-        tile_instructions() * (weights_.tile_latency + weights_.tile_warp_latency * warps) + exchange();
+        tile_instructions() * (weights_.tile_latency + weights_.tile_warp_latency * warps) + folds() + exchange();
     const double chain = waves * (stalls + steps_ * (step_instructions() * weights_.step_latency + load_latency()));
     double sum = 0;
     for (const double limit : {dram(), port, issue, chain}) sum += limit * limit * limit;
@@ -114,9 +114,8 @@ private:
 
   /// In tensors. A narrow tile has only a few bytes of each sector of the ReLU mask.
   [[nodiscard]] double mask_waste() const {
-    if (!problem_.across || has_whole_rows()) return 0;
-    return ((problem_.writes_mask ? weights_.mask_write : 0) + (problem_.reads_mask ? weights_.mask_read : 0)) /
-           plan_.units;
+    if (!problem_.has_mask || !problem_.across || has_whole_rows()) return 0;
+    return (problem_.backward ? weights_.mask_read : weights_.mask_write) / plan_.units;
   }
 
   /// Short tiles that the hardware hands out keep all SMs busy to the end, and keep the accesses close together.
@@ -140,41 +139,58 @@ private:
     const double per_element =
         (problem_.backward ? weights_.backward_element : 4) * walks + weights_.activation * activations;
     const double extras =
-        problem_.walker == walker_kind::strided ? weights_.strided_step : (problem_.plain ? 0 : weights_.general_step);
+        problem_.walker == walker_kind::strided ? weights_.strided_step : (is_general() ? weights_.general_step : 0);
     return per_element * problem_.step_elements() +
            walks * (weights_.step + extras + (problem_.ragged ? weights_.ragged_step : 0));
   }
 
   [[nodiscard]] double tile_instructions() const {
-    const double column_share = static_cast<double>(plan_.units * problem_.unit_columns()) / plan_.threads();
-    if (!problem_.reduces) return weights_.applying_tile + weights_.applying_column * column_share;
-    const double columns_a_thread = std::ceil(column_share);
-    const double serial = std::max<double>(problem_.unit_columns(), static_cast<double>(plan_.lanes) / warp_size);
-    if (has_one_domain(problem_, plan_)) {
-      const double column_sums = problem_.column_sums ? weights_.column_sums + weights_.fold_item * serial : 0;
-      return weights_.one_domain_tile + weights_.one_domain_column * columns_a_thread + column_sums;
-    }
-    const double merge = problem_.backward ? 1 : weights_.moment_merge;
-    return launches_ * (weights_.tile + weights_.tile_column * columns_a_thread) +
-           merge * (weights_.fold + weights_.fold_item * serial);
+    const double column_share = static_cast<double>(tile_columns(problem_, plan_)) / plan_.threads();
+    const double general = is_general() ? weights_.general_tile : 0;
+    if (!problem_.reduces) return weights_.applying_tile + general + weights_.applying_column * column_share;
+    const double scan = kind_of_units(problem_) == unit_kind::straddling ? weights_.straddling_unit * merge() : 0;
+    return launches_ * (weights_.tile + general + weights_.tile_column * column_share) + scan +
+           (problem_.column_sums() ? weights_.column_sums * problem_.unit_columns() : 0);
+  }
+
+  [[nodiscard]] bool is_general() const { return kind_of_kernel(problem_, plan_) == kernel_kind::general; }
+  [[nodiscard]] double merge() const { return problem_.backward ? 1 : weights_.moment_merge; }
+
+  /// In batches merged one after another, with a level of shuffles as a part of one.
+  [[nodiscard]] double depth_of(const crew_job& job, int64_t outputs, int batch) const {
+    const int64_t rounds = ceil_div(outputs << job.crew_log2, plan_.threads());
+    const int64_t batches = ceil_div(job.items, int64_t{batch} << job.crew_log2);
+    return static_cast<double>(rounds) * (static_cast<double>(batches) + weights_.shuffle_level * job.crew_log2);
+  }
+
+  [[nodiscard]] double folds() const {
+    if (!problem_.reduces) return 0;
+    const double domains = warps_publish(problem_, plan_)
+                               ? weights_.warp_fold
+                               : depth_of(domain_job(problem_, plan_), plan_.slice_domains, deposit_batch);
+    const double columns =
+        depth_of(column_job(problem_, plan_), tile_columns(problem_, plan_) / problem_.copies, deposit_batch);
+    return weights_.domain_fold * domains * merge() + (problem_.column_sums() ? weights_.column_fold * columns : 0);
   }
 
   [[nodiscard]] double load_latency() const {
     if (problem_.walker == walker_kind::strided) return weights_.strided_latency * (1 + twice_);
-    return weights_.load_latency * ((problem_.reduces && problem_.applies ? 1 : 0.5) + twice_) / lookahead(problem_);
+    return weights_.load_latency * ((problem_.reduces && problem_.applies ? 1 : 0.5) + twice_) /
+           lookahead(problem_, plan_);
   }
 
   [[nodiscard]] double exchange() const {
     if (!problem_.reduces || (plan_.team_size() == 1 && launches_ == 1)) return 0;
     const auto team = static_cast<double>(plan_.team_size());
-    if (has_one_domain(problem_, plan_)) return weights_.one_domain_cluster + weights_.cluster_block * team;
-    const double letters = team * std::max(plan_.slice_domains, plan_.threads() / warp_size) / plan_.threads();
-    const double merge = problem_.backward ? 1 : weights_.moment_merge;
+    const bool relays = relays_totals(plan_);
+    const int64_t domains = relays ? ceil_div(plan_.slice_domains, plan_.team_size()) : plan_.slice_domains;
+    const double depth = depth_of(team_job(problem_, plan_), domains, letters_at_once(problem_, plan_)) * merge();
     if (plan_.schedule == schedule::cluster)
-      return weights_.cluster + weights_.cluster_block * team + weights_.cluster_letter * letters * merge;
-    return (launches_ == 1 ? weights_.mailbox : 0) + weights_.mailbox_level * std::log2(team) +
-           weights_.mailbox_letter * letters * merge +
-           weights_.mailbox_traffic * team * plan_.slice_domains * spread_.together;
+      return weights_.cluster + (weights_.cluster_block + weights_.cluster_traffic * plan_.slice_domains) * team +
+             weights_.cluster_letter * depth;
+    return (launches_ == 1 ? weights_.mailbox : 0) + (relays ? weights_.relay : 0) +
+           weights_.mailbox_level * std::log2(team) + weights_.mailbox_letter * depth +
+           weights_.mailbox_traffic * team * static_cast<double>(domains) * spread_.together;
   }
 
   [[nodiscard]] double launches() const {
@@ -183,9 +199,9 @@ private:
     if (plan_.schedule == schedule::grid) time += weights_.grid_block * static_cast<double>(plan_.blocks());
     if (finishing_blocks(input_, plan_) > 0) {
       time += weights_.finish_beside;
-    } else if (problem_.column_sums) {
+    } else if (problem_.parameter_sums) {
       const double entries = static_cast<double>(problem_.columns) * plan_.row_parts;
-      time += (finishes_in_grid(problem_, plan_) ? weights_.finish_in_grid : weights_.finish_kernel) +
+      time += (plan_.schedule == schedule::grid ? weights_.finish_in_grid : weights_.finish_kernel) +
               weights_.finish_entry * entries +
               weights_.finish_depth * entries / static_cast<double>(problem_.sample_columns);
     }

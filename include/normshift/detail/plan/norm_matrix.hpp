@@ -5,6 +5,9 @@
 //   batch norm     C          N and the plane   1
 //   ... flattened  C * plane  N                 the plane
 //
+// Channels-last pixels that are no whole number of packs are joined into longer rows. A row then has several copies of
+// each column, and a domain has a run in each copy.
+//
 // A batch norm forward with given statistics merges nothing, so there each column counts as a domain, and the columns
 // may be those of group norm.
 #pragma once
@@ -36,10 +39,13 @@ struct norm_matrix {
   int64_t sample_columns = 0; ///< After this many columns the next sample starts.
   int64_t domain_columns = 1;
   int64_t channel_columns = 1;
+  int64_t copies = 1; ///< Pixels in a row.
   int64_t rows = 1;
   int row_axes = 0;
   int64_t row_sizes[max_row_axes] = {1, 1, 1, 1}; ///< Innermost first.
   operand_layout operands[operand_count];
+
+  [[nodiscard]] int64_t domain_size() const { return rows * copies * domain_columns; }
 
   template <class Predicate>
   [[nodiscard]] bool all_operands(Predicate holds) const {
@@ -125,6 +131,16 @@ inline norm_matrix flatten_planes(norm_matrix matrix) {
     layout.column_stride = layout.row_strides[0];
     std::copy(layout.row_strides + 1, layout.row_strides + max_row_axes, layout.row_strides);
   }
+  return matrix;
+}
+
+/// Each pixel must follow on from the one before, and their number must be a multiple of `copies`.
+inline norm_matrix join_pixels(norm_matrix matrix, int64_t copies) {
+  matrix.copies = copies;
+  matrix.columns *= copies;
+  matrix.sample_columns *= copies;
+  matrix.row_sizes[0] = matrix.rows /= copies;
+  for (operand_layout& layout : matrix.operands) layout.row_strides[0] *= copies;
   return matrix;
 }
 

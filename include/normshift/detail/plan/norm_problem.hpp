@@ -10,8 +10,6 @@ NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
 inline constexpr int max_block_threads = 512;
-inline constexpr int max_block_warps = max_block_threads / warp_size;
-inline constexpr int max_cluster_team = 16;
 inline constexpr int64_t max_packed_count = int32_limit / 2; // Leaves room to step past the end.
 
 constexpr int strided_step_elements(int element_bytes) { return element_bytes == 8 ? 4 : 8; }
@@ -26,7 +24,8 @@ enum class walker_kind : int {
 struct norm_problem {
   int64_t columns = 0;
   int64_t sample_columns = 0;
-  int64_t domain_columns = 1;
+  int64_t domain_columns = 1; ///< In each copy.
+  int64_t copies = 1;
   int64_t rows = 0;     ///< A row is what a thread takes of a column in one step.
   int64_t run_rows = 1; ///< How many rows follow each other in memory.
   int64_t workspace_bytes = 0;
@@ -40,12 +39,14 @@ struct norm_problem {
   bool across = false; ///< Neighbouring threads take neighbouring columns, rather than neighbouring rows.
   bool ragged = false; ///< Planes start or end inside a pack.
   bool reads_residual = false;
-  bool reads_mask = false;
-  bool writes_mask = false;
-  bool column_sums = false; ///< Group norm's parameter gradients, which need a sum over the batch.
+  bool has_mask = false;
+  bool parameter_sums = false; ///< These three are group norm's gradients, which need sums over each column.
+  bool modulation_sums = false;
   bool bias_sums = false;
   bool cheap_activation = false;
-  bool plain = false; ///< Whole packs of x and dy in, whole packs of the result out, and nothing else.
+  /// Whole packs of x and dy in, whole packs of the result out, and either all of the work or a forward that only
+  /// applies.
+  bool plain = false;
 
   [[nodiscard]] int pack_elements() const { return walker == walker_kind::strided ? 1 : pack_bytes / element_bytes; }
   [[nodiscard]] int step_elements() const {
@@ -55,7 +56,8 @@ struct norm_problem {
   [[nodiscard]] int unit_columns() const { return walker == walker_kind::columns ? pack_elements() : 1; }
   /// The tensors that both walks read.
   [[nodiscard]] int inputs() const { return backward ? 2 + (reads_residual ? 1 : 0) : 1; }
-  [[nodiscard]] int64_t domains() const { return columns / domain_columns; }
+  [[nodiscard]] int64_t domains() const { return columns / (domain_columns * copies); }
+  [[nodiscard]] bool column_sums() const { return parameter_sums || modulation_sums || bias_sums; }
 };
 
 /// The packed walkers count in 32 bits: columns, rows, strides, and packs from a tensor's start.
@@ -81,6 +83,17 @@ inline bool suits_columns_walker(const norm_matrix& matrix, int element_bytes) {
            return layout.column_stride == element_bytes && layout.sample_stride % pack_bytes == 0 &&
                   layout.row_strides[0] % pack_bytes == 0;
          });
+}
+
+/// The fewest pixels that make whole packs, or 1 if they cannot be joined into a row that one block can take.
+inline int64_t pixels_to_join(const norm_matrix& matrix, int element_bytes) {
+  const int64_t pixel_bytes = matrix.sample_columns * element_bytes;
+  const int64_t copies = pack_bytes / std::gcd(pixel_bytes, int64_t{pack_bytes});
+  const bool dense = matrix.all_operands([&](const operand_layout& layout) {
+    return layout.column_stride == element_bytes && layout.row_strides[0] == pixel_bytes;
+  });
+  const bool fits = copies * pixel_bytes <= int64_t{max_block_threads} * pack_bytes;
+  return dense && fits && matrix.row_axes == 1 && matrix.rows % copies == 0 ? copies : 1;
 }
 
 /// Batch norm over small planes wastes less as wide rows: a pack then spans channels, and none is cut short.
@@ -130,6 +143,12 @@ inline walker_kind choose_walker(norm_matrix& matrix, const norm_request& reques
   const int element_bytes = request.element_bytes;
   if (matrix.rows == 0 || !fits_packed_indices(matrix, request)) return walker_kind::strided;
   if (suits_columns_walker(matrix, element_bytes)) return walker_kind::columns;
+  if (const int64_t copies = pixels_to_join(matrix, element_bytes); copies > 1) {
+    if (const norm_matrix joined = join_pixels(matrix, copies); suits_columns_walker(joined, element_bytes)) {
+      matrix = joined;
+      return walker_kind::columns;
+    }
+  }
   const bool merges_nothing = request.batch_norm && !request.backward && !request.reduces();
   if (request.batch_norm && gains_from_flattening(matrix, element_bytes)) {
     norm_matrix flat = flatten_planes(matrix);
@@ -152,6 +171,7 @@ inline norm_problem describe_problem(const norm_request& request, const norm_mat
   problem.columns = matrix.columns;
   problem.sample_columns = matrix.sample_columns;
   problem.domain_columns = matrix.domain_columns;
+  problem.copies = matrix.copies;
   problem.rows = matrix.rows;
   problem.run_rows = matrix.row_sizes[0];
   problem.across = walker == walker_kind::columns || matrix.row_axes == 0 ||
@@ -174,14 +194,16 @@ inline norm_problem describe_problem(const norm_request& request, const norm_mat
   problem.reduces = request.reduces();
   problem.applies = request.applies();
   problem.reads_residual = request.reads_residual();
-  problem.reads_mask = request.backward && request.relu_mask != nullptr;
-  problem.writes_mask = !request.backward && request.relu_mask != nullptr;
-  problem.column_sums = !request.batch_norm && request.wants_channel_sums() && matrix.rows > 0;
-  problem.bias_sums = request.gradients.dbias.data != nullptr && matrix.rows > 0;
+  problem.has_mask = request.relu_mask != nullptr;
+  if (!request.batch_norm && matrix.rows > 0) {
+    problem.parameter_sums = request.gradients.of_parameters();
+    problem.modulation_sums = request.gradients.of_modulation();
+    problem.bias_sums = request.gradients.of_bias();
+  }
   problem.cheap_activation = request.relu || request.identity;
-  problem.plain = walker != walker_kind::strided && !problem.ragged && !problem.reads_residual &&
-                  request.relu_mask == nullptr && request.dresidual.data == nullptr &&
-                  (request.result.data != nullptr || !problem.applies);
+  const bool only_packs = walker != walker_kind::strided && !problem.ragged && !problem.reads_residual &&
+                          !problem.has_mask && request.dresidual.data == nullptr && request.result.data != nullptr;
+  problem.plain = only_packs && (request.needs_own_totals() ? matrix.domain_size() > 1 : !request.backward);
   return problem;
 }
 

@@ -17,7 +17,7 @@ enum class norm_phase {
   apply_only,  ///< The totals are given.
 };
 
-/// The [C] and [N, C] inputs. Kernels take this and the next two structs as they are.
+/// The [C] and [N, C] inputs.
 struct channel_inputs {
   const void* gamma = nullptr;
   const void* beta = nullptr;
@@ -31,10 +31,25 @@ struct channel_gradients {
   bool accumulate = false;
   double gradient_scale = 1;
   sample_channel_view<void> dbias, dscale, dshift;
+
+  [[nodiscard]] bool of_parameters() const { return dgamma != nullptr || dbeta != nullptr; }
+  [[nodiscard]] bool of_modulation() const { return dscale.data != nullptr || dshift.data != nullptr; }
+  [[nodiscard]] bool of_bias() const { return dbias.data != nullptr; }
 };
 
 /// Arrays with one entry for each mean.
 struct domain_statistics {
+  double epsilon = 0;
+  variance_kind variance = variance_kind::population;
+  variance_kind running_variance = variance_kind::population;
+  double momentum = 0;
+
+  void* mean = nullptr;
+  void* rstd = nullptr;
+  void* totals = nullptr; ///< `moments` in forward, `gradient_sums` in backward.
+  void* running_mean = nullptr;
+  void* running_var = nullptr;
+
   // Read: a mean, with either rstd or a variance.
   const void* given_mean = nullptr;
   const void* given_rstd = nullptr;
@@ -43,17 +58,6 @@ struct domain_statistics {
   const void* given_sums = nullptr;
   const void* given_moments = nullptr;
   int given_parts = 0;
-
-  void* mean = nullptr;
-  void* rstd = nullptr;
-  void* totals = nullptr; ///< `moments` in forward, `gradient_sums` in backward.
-  void* running_mean = nullptr;
-  void* running_var = nullptr;
-
-  double epsilon = 0;
-  double momentum = 0;
-  variance_kind variance = variance_kind::population;
-  variance_kind running_variance = variance_kind::population;
 };
 
 struct norm_request {
@@ -85,17 +89,15 @@ struct norm_request {
 
   [[nodiscard]] bool applies() const {
     const bool writes_mask = relu_mask != nullptr && !backward;
-    return result.data != nullptr || dresidual.data != nullptr || gradients.dbias.data != nullptr || writes_mask;
+    return result.data != nullptr || dresidual.data != nullptr || writes_mask;
   }
 
-  [[nodiscard]] bool wants_channel_sums() const {
-    return gradients.dgamma != nullptr || gradients.dbeta != nullptr || gradients.dscale.data != nullptr ||
-           gradients.dshift.data != nullptr;
-  }
+  /// Whether the result needs totals that this call has to work out.
+  [[nodiscard]] bool needs_own_totals() const { return !frozen && phase != norm_phase::apply_only; }
 
   [[nodiscard]] bool reduces() const {
-    if (phase == norm_phase::apply_only) return false;
-    return !frozen || (backward && (wants_channel_sums() || statistics.totals != nullptr));
+    return needs_own_totals() || statistics.totals != nullptr || gradients.of_parameters() ||
+           gradients.of_modulation() || gradients.of_bias();
   }
 };
 

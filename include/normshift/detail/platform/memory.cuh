@@ -11,11 +11,13 @@ NORMSHIFT_DEVICE char* shared_memory() {
   return normshift_shared_bytes;
 }
 
+NORMSHIFT_DEVICE uint32_t shared_address(const void* shared) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+}
+
 /// The 32-bit address of `shared_memory()`. The whole warp must call. The shuffle hides where the value came from, or
 /// the compiler would read it from a slow special register again in every turn of a loop.
-NORMSHIFT_DEVICE uint32_t shared_base_address() {
-  return __shfl_sync(0xffffffffU, static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory())), 0);
-}
+NORMSHIFT_DEVICE uint32_t shared_base_address() { return __shfl_sync(0xffffffffU, shared_address(shared_memory()), 0); }
 
 NORMSHIFT_DEVICE pack_bits load_shared_pack(uint32_t address) {
   pack_bits pack;
@@ -49,16 +51,18 @@ NORMSHIFT_DEVICE cache_policy make_cache_policy([[maybe_unused]] bool evict_firs
 #endif
 }
 
-/// Starts a copy from global to shared memory.
-NORMSHIFT_DEVICE void copy_pack_async(uint32_t address, const void* global, [[maybe_unused]] cache_policy policy) {
+/// Starts a copy from global to shared memory. Under an `if`, each would wait for its own loads of the strides.
+NORMSHIFT_DEVICE void copy_pack_async(uint32_t address, const void* global, [[maybe_unused]] cache_policy policy,
+                                      bool wanted = true) {
 #if __CUDA_ARCH__ >= 800
   // The mask changes nothing, but keeps ptxas 13.0 from folding a uniform offset into the address, which together with
   // a policy it encodes as an illegal instruction.
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(address & ~15U), "l"(global),
-               "l"(policy.bits)
+  asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %3, 0;\n"
+               "@wanted cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2; }" ::"r"(address & ~15U),
+               "l"(global), "l"(policy.bits), "r"(wanted ? 1U : 0U)
                : "memory");
 #else
-  *static_cast<uint4*>(__cvta_shared_to_generic(address)) = *static_cast<const uint4*>(global);
+  if (wanted) *static_cast<uint4*>(__cvta_shared_to_generic(address)) = *static_cast<const uint4*>(global);
 #endif
 }
 
@@ -115,8 +119,37 @@ NORMSHIFT_DEVICE void store_relaxed(void* global, uint64_t low, uint64_t high) {
   asm volatile("st.relaxed.gpu.global.v2.u64 [%0], {%1, %2};" ::"l"(global), "l"(low), "l"(high) : "memory");
 }
 
-NORMSHIFT_DEVICE void load_relaxed(const uint64_t* global, uint64_t& low, uint64_t& high) {
-  asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];" : "=l"(low), "=l"(high) : "l"(global) : "memory");
+NORMSHIFT_DEVICE void store_relaxed(void* global, uint64_t word) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(global), "l"(word) : "memory");
+}
+
+NORMSHIFT_DEVICE void load_relaxed_if(bool wanted, const uint64_t* global, uint64_t& low, uint64_t& high) {
+  asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %3, 0; @wanted ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2]; }"
+               : "+l"(low), "+l"(high)
+               : "l"(global), "r"(wanted ? 1U : 0U)
+               : "memory");
+}
+
+NORMSHIFT_DEVICE void load_relaxed_if(bool wanted, const uint64_t* global, uint64_t& word) {
+  asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %2, 0; @wanted ld.relaxed.gpu.global.u64 %0, [%1]; }"
+               : "+l"(word)
+               : "l"(global), "r"(wanted ? 1U : 0U)
+               : "memory");
+}
+
+/// Reads a word from every 64 bytes of these kernel parameters, so that later reads do not miss. A read into a uniform
+/// register and one into a thread's register go through separate caches, and this fills both.
+template <int First, int End, class Parameters>
+NORMSHIFT_DEVICE void warm_parameters(const Parameters& parameters) {
+  constexpr int line_words = 16;
+  constexpr int last = (End - First) / 4 - 1;
+  const auto* const words = reinterpret_cast<const uint32_t*>(&parameters) + First / 4;
+  const uint32_t any = words[min(static_cast<int>(threadIdx.x) & -line_words, last)];
+  uint32_t all = words[last];
+  NORMSHIFT_UNROLL
+  for (int word = 0; word < last; word += line_words) all ^= words[word];
+  // Something has to depend on them. Nothing comes of it, even if they do match.
+  if ((any ^ all) == 0x9e3779b9U) __nanosleep(0);
 }
 
 /// Sets the bits under `field` to those of `bits`, while other threads do the same to other fields of the word.

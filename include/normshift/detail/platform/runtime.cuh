@@ -5,6 +5,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <initializer_list>
 #include <utility>
 
 NORMSHIFT_BEGIN_NAMESPACE
@@ -53,37 +54,49 @@ inline cudaError_t query_cluster_blocks(const void* kernel, const device_limits&
   const cudaError_t error = set_kernel_attribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
   if (error != cudaSuccess) return error;
   cudaLaunchConfig_t config = {};
-  config.gridDim = dim3(16);
+  config.gridDim = dim3(largest_cluster);
   config.blockDim = dim3(warp_size);
   config.dynamicSmemBytes = static_cast<std::size_t>(device.shared_bytes_per_block);
   return cudaOccupancyMaxPotentialClusterSize(&blocks, kernel, &config);
 }
 
-/// Also lets the kernel use all of an SM's shared memory.
-inline cudaError_t prepare_kernel(const void* kernel, const context_key& context, launch_limits& limits) {
+/// Narrows the limits to what this kernel can do too, and lets it use all of an SM's shared memory.
+inline cudaError_t prepare_kernel(const void* kernel, launch_limits& limits) {
   cudaFuncAttributes attributes = {};
-  cudaError_t error = query_device(limits.device);
-  if (error == cudaSuccess) error = cudaFuncGetAttributes(&attributes, kernel);
+  cudaError_t error = cudaFuncGetAttributes(&attributes, kernel);
   if (error != cudaSuccess) return error;
   limits.device.shared_bytes_per_block -= static_cast<int>(attributes.sharedSizeBytes);
   limits.device.reserved_shared_bytes += static_cast<int>(attributes.sharedSizeBytes);
+  limits.kernel.registers = std::max(limits.kernel.registers, attributes.numRegs);
   error =
       set_kernel_attribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limits.device.shared_bytes_per_block);
 
   // Code from older PTX has Hopper's instructions compiled out, whatever it runs on.
-  const bool hopper = attributes.ptxVersion >= 90;
-  limits.kernel = {std::max(1, attributes.numRegs), 1, hopper ? 1 : 0};
-  const int sms = context_sms(context);
-  if (sms > 0 && sms < limits.device.sms) {
-    limits.device.sms = sms; // How a part of a device is grouped into clusters cannot be asked, so it gets none.
-  } else if (hopper && error == cudaSuccess) {
-    error = query_cluster_blocks(kernel, limits.device, limits.kernel.max_cluster_blocks);
+  if (attributes.ptxVersion < 90) limits.kernel = {limits.kernel.registers, 1, 0};
+  int blocks = 1;
+  if (error == cudaSuccess && limits.kernel.max_cluster_blocks > 1)
+    error = query_cluster_blocks(kernel, limits.device, blocks);
+  limits.kernel.max_cluster_blocks = std::min(limits.kernel.max_cluster_blocks, blocks);
+  return error;
+}
+
+inline cudaError_t prepare_kernels(std::initializer_list<const void*> kernels, const context_key& context,
+                                   launch_limits& limits) {
+  cudaError_t error = query_device(limits.device);
+  limits.kernel = {1, largest_cluster, 1};
+  if (const int sms = context_sms(context); sms > 0 && sms < limits.device.sms) {
+    limits.device.sms = sms;
+    limits.kernel.max_cluster_blocks = 1; // How a part of a device is grouped into clusters cannot be asked.
+  }
+  for (const void* kernel : kernels) {
+    if (error == cudaSuccess) error = prepare_kernel(kernel, limits);
   }
   return error;
 }
 
-/// Asks once for each kernel, context and host thread. Keeping the answers by thread spares a lock.
-template <class Parameters, void (*Kernel)(Parameters)>
+/// The limits that hold for all of these kernels. Asks once for each context and host thread: keeping the answers by
+/// thread spares a lock.
+template <class Parameters, void (*... Kernels)(Parameters)>
 runtime_result query_limits(cudaStream_t stream, launch_limits& limits) {
   struct entry {
     context_key context;
@@ -101,7 +114,7 @@ runtime_result query_limits(cudaStream_t stream, launch_limits& limits) {
     limits = candidate.limits;
     return {};
   }
-  error = prepare_kernel(reinterpret_cast<const void*>(Kernel), context, limits);
+  error = prepare_kernels({reinterpret_cast<const void*>(Kernels)...}, context, limits);
   if (error == cudaSuccess) known[std::exchange(oldest, (oldest + 1) % capacity)] = {context, limits};
   return result_of(error);
 }

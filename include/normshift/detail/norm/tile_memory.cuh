@@ -1,0 +1,74 @@
+// What a block keeps about its tile in shared memory.
+#pragma once
+
+#include "tile.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+/// z = (x - centre) * scale + shift. Forward's `centre` lacks the mean and its `scale` the rstd, until they are known.
+template <class Real>
+struct alignas(4 * sizeof(Real)) column_coefficients {
+  Real centre;
+  Real scale;
+  Real shift;
+  int result; ///< Where the result of its domain is.
+};
+
+/// What turns a column's sums into group norm's gradients.
+template <class Real>
+struct alignas(4 * sizeof(Real)) column_factors {
+  Real rstd;
+  Real modulation; ///< 1 + scale
+  Real gamma;
+  Real beta;
+};
+
+/// The arrays of `shared_layout`, with their types.
+template <class Walker, class Partial>
+struct tile_memory {
+  using real = statistic_t<typename Walker::element>;
+  using pair = real_pair<real>;
+  static constexpr int unit_columns = Walker::columns;
+  /// Arrays that threads take a unit of have a gap after each, so that neighbours use different banks.
+  static constexpr int padded_unit = unit_columns | 1;
+
+  const shared_layout& layout;
+
+  NORMSHIFT_DEVICE static int padded(int index) {
+    return unit_columns == 1 ? index : index + static_cast<int>(static_cast<uint32_t>(index) / unit_columns);
+  }
+
+  // By column, the first padded.
+  NORMSHIFT_DEVICE auto* coefficients() const { return at<column_coefficients<real>>(layout.coefficients); }
+  NORMSHIFT_DEVICE auto* factors() const { return at<column_factors<real>>(layout.factors); }
+  NORMSHIFT_DEVICE auto* bias_terms() const { return at<pair>(layout.bias_terms); }
+  // By thread and column, padded.
+  NORMSHIFT_DEVICE auto* column_deposits() const { return at<pair>(layout.column_deposits); }
+  NORMSHIFT_DEVICE auto* centred_deposits() const { return at<real>(layout.centred_deposits); }
+  // By segment and lane: see deposits.cuh.
+  NORMSHIFT_DEVICE auto* deposits() const { return at<pair>(layout.deposits); }
+  NORMSHIFT_DEVICE auto* counts() const { return at<real>(layout.counts); }
+  // By domain, the last padded: what was known of it beforehand, its team's total, and what its columns need of that.
+  NORMSHIFT_DEVICE auto* given() const { return at<pair>(layout.given); }
+  NORMSHIFT_DEVICE auto* totals() const { return at<Partial>(layout.totals); }
+  NORMSHIFT_DEVICE auto* results() const { return at<pair>(layout.results); }
+  // A cluster's letters, by domain and block.
+  NORMSHIFT_DEVICE auto* inbox() const { return at<uint64_t>(layout.inbox); }
+  NORMSHIFT_DEVICE auto* letters() const { return at<uint64_t>(layout.letters); }
+
+  NORMSHIFT_DEVICE auto coefficients_of(int unit) const {
+    registers<column_coefficients<real>, unit_columns> own;
+    unrolled<unit_columns>([&](int i) { own[i] = coefficients()[unit * padded_unit + i]; });
+    return own;
+  }
+
+private:
+  template <class Value>
+  NORMSHIFT_DEVICE static Value* at(int offset) {
+    return reinterpret_cast<Value*>(shared_memory() + offset);
+  }
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE
