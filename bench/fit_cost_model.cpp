@@ -28,32 +28,17 @@ struct timed_workload {
   double best = 1e300;
 };
 
-norm_plan parse_plan(const std::string& text) {
-  constexpr std::array<std::string_view, 5> schedules = {"automatic", "two_kernels", "block", "cluster", "grid"};
-  const auto schedule =
-      std::find(schedules.begin(), schedules.end(), text.substr(0, text.find(' '))) - schedules.begin();
-  const auto field = [&](const char* name) { return plan_field(text, name); };
-  return {static_cast<ns::schedule>(schedule),
-          field("domains"),
-          field("column_parts"),
-          field("row_parts"),
-          field("units"),
-          field("lanes"),
-          field("teams"),
-          field("depth")};
-}
-
 std::vector<timed_workload> read_sweep(const std::string& path) {
   std::vector<timed_workload> sweep;
   for (const auto& row : read_csv(path).rows) {
     if (row.at("plan").find("registers=") == std::string::npos) continue;
     if (row.at("variant") == "0") {
       const workload job = parse_workload(row, "");
-      const int registers = plan_field(row.at("plan"), "registers");
+      const int registers = harness::plan_field(row.at("plan"), "registers");
       sweep.push_back(
           {job.name + '/' + row.at("pass"), planner_view(job, row.at("pass") == "backward", registers), {}});
     }
-    sweep.back().plans.push_back({parse_plan(row.at("plan")), std::stod(row.at("normshift_us"))});
+    sweep.back().plans.push_back({harness::parse_plan(row.at("plan")), std::stod(row.at("normshift_us"))});
     sweep.back().best = std::min(sweep.back().best, sweep.back().plans.back().microseconds);
   }
   return sweep;

@@ -1,6 +1,7 @@
 // A workload as the planner sees it on an H100, for the tools that tune the planner.
 #pragma once
 
+#include "../tests/harness/plan_text.hpp"
 #include "../tests/harness/retype.hpp"
 #include "workload.hpp"
 
@@ -8,11 +9,6 @@
 #include <normshift/detail/plan/norm_planner.hpp>
 
 namespace bench {
-
-/// The number after `name=` in a plan's text.
-inline int plan_field(const std::string& text, const std::string& name) {
-  return std::stoi(text.substr(text.find(' ' + name + '=') + name.size() + 2));
-}
 
 inline ns::detail::planner_input planner_view(const workload& job, bool backward, int registers) {
   // Planning looks at a pointer only to see whether it is there, and how it is aligned.

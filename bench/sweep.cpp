@@ -20,7 +20,8 @@ std::vector<candidate> list_plans(const fixture& workbench, bool backward) {
   options.report = &report;
   workbench.normshift(backward, options)(0, nullptr);
   harness::synchronize(nullptr);
-  const ns::detail::planner_input input = planner_view(workbench.job(), backward, plan_field(report.text, "registers"));
+  const ns::detail::planner_input input =
+      planner_view(workbench.job(), backward, harness::plan_field(report.text, "registers"));
   std::vector<candidate> plans = {{0, 0}};
   for_each_candidate(input, [&](const ns::detail::norm_plan& plan) {
     plans.push_back({static_cast<int>(plans.size()), predict_microseconds(input, plan)});

@@ -155,7 +155,11 @@ inline void load_relaxed_if(bool wanted, const uint64_t* global, uint64_t& low, 
   load_relaxed_if(wanted, global, low);
   load_relaxed_if(wanted, global + 1, high);
 }
-template <int First, int End, class Parameters>
+template <class Parameter>
+const Parameter& rarely_read(const Parameter& parameter) {
+  return parameter;
+}
+template <int First, int End, int RareEnd, class Parameters>
 void warm_parameters(const Parameters& /*parameters*/) {}
 inline void replace_bits(uint32_t* global, uint32_t field, uint32_t bits) {
   *global = (*global & ~field) | (bits & field);

@@ -3,8 +3,7 @@
 #include "../support/norm_trial.hpp"
 #include "../support/shift_trial.hpp"
 #include "../support/suite.hpp"
-
-#include <catch2/generators/catch_generators.hpp>
+#include "../support/variants.hpp"
 
 using namespace support;
 
@@ -51,17 +50,12 @@ void check_samples(const Trial& trial, const repeated& y, const repeated& dx) {
   }
 }
 
-placement either_placement() {
-  return GENERATE(false, true) ? channels_last(one_sample()) : channels_first(one_sample());
-}
-
 } // namespace
 
 TEST_CASE("both norms take 2.5e9 elements", "[huge]") {
   NEEDS_DEVICE();
   if (harness::device_free_bytes() < std::size_t{22} << 30) SKIP("needs 22 GiB of device memory");
-  norm_case test = group_norm_case(one_sample(), 1, dtype::f16).place_all(either_placement());
-  test.kind = GENERATE(norm_kind::group, norm_kind::batch);
+  norm_case test = in_either_layout(either_norm(one_sample(), 1, dtype::f16));
   test.wants_statistics = test.wants_running = test.wants_dgamma = test.wants_dbeta = false;
   const norm_trial trial(test);
   const norm_tensors& t = trial.tensors();
@@ -96,7 +90,7 @@ TEST_CASE("both norms take 2.5e9 elements", "[huge]") {
 TEST_CASE("shift takes 2.5e9 elements", "[huge]") {
   NEEDS_DEVICE();
   if (harness::device_free_bytes() < std::size_t{22} << 30) SKIP("needs 22 GiB of device memory");
-  const placement place = either_placement();
+  const placement place = either_layout(one_sample());
   const shift_trial trial({one_sample(), {}, dtype::f16, {}, place, place});
   const repeated x(trial.x), y(trial.y), dy(trial.dy), dx(trial.dx);
   harness::shift_call forward = trial.forward_call();

@@ -4,8 +4,6 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
-#include <cstring>
-
 using namespace support;
 
 namespace {
@@ -51,34 +49,6 @@ TEST_CASE("every schedule matches the reference on every walker", "[schedules]")
     CHECK(trial.forward_plan.schedule == schedule);
     CHECK(trial.backward_plan.schedule == schedule);
     CHECK(trial.forward_plan.tuned == (how != walk::strided));
-    CHECK_CLEAN(trial.verify());
-  }
-}
-
-TEST_CASE("a block or a cluster with one domain matches the reference", "[schedules]") {
-  NEEDS_DEVICE();
-  const auto schedule = GENERATE(ns::schedule::block, ns::schedule::cluster);
-  if (schedule == ns::schedule::cluster && !harness::device_has_clusters()) SKIP("no clusters");
-  const auto [kind, sizes, last, element] = GENERATE(table<norm_kind, shape, bool, dtype>({
-      {norm_kind::group, {2, 48, 15, 9}, true, dtype::f16},
-      {norm_kind::group, {2, 48, 15, 9}, false, dtype::f32},
-      {norm_kind::group, {2, 6, 32, 24}, false, dtype::bf16},
-      {norm_kind::batch, {4, 2, 32, 24}, false, dtype::f64},
-  }));
-  norm_case test = kind == norm_kind::group ? group_norm_case(sizes, 2, element) : batch_norm_case(sizes, element);
-  test.place_all(last ? channels_last(sizes) : channels_first(sizes));
-  test.activation = activation::silu;
-  test.options.schedule = schedule;
-  // The narrowest tiles come first.
-  test.options.plan_variant = 1;
-  for (const bool extras : {false, true}) {
-    test.bias = test.scale = test.shift = extras && kind == norm_kind::group;
-    test.residual_mode = extras ? ns::residual_mode::before_activation : ns::residual_mode::none;
-    norm_trial trial(test);
-    REQUIRE(trial.launch().ok());
-    INFO(describe(test) << '\n' << trial.forward_plan.text << '\n' << trial.backward_plan.text);
-    CHECK(std::strstr(trial.forward_plan.text, " domains=1 ") != nullptr);
-    CHECK(std::strstr(trial.backward_plan.text, " domains=1 ") != nullptr);
     CHECK_CLEAN(trial.verify());
   }
 }

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .native import statistic_dtype
 from .norm_calls import run_backward, run_forward
-from .norm_ops import norm_backward, only_needed
+from .norm_ops import norm_backward, only_needed, save_for_backward
 
 
 def can_skip_dispatcher(x: Tensor, running_mean: Tensor | None = None, running_var: Tensor | None = None) -> bool:
@@ -31,8 +31,7 @@ class EagerNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
         y, mean, rstd = run_forward(*inputs)
-        ctx.save_for_backward(*inputs[:4], mean, rstd)
-        ctx.settings = (inputs[6], inputs[7], inputs[10])
+        save_for_backward(ctx, inputs, mean, rstd)
         return y
 
     @staticmethod

@@ -12,6 +12,9 @@ from .norm_ops import norm
 from .shift_ops import shift
 from .sync_ops import synchronised_norm
 
+# x, weight, bias, residual, running mean and running variance.
+NormTensors = tuple[Tensor, Tensor | None, Tensor | None, Tensor | None, Tensor | None, Tensor | None]
+
 
 def one_of(name: str, value: str, choices: tuple[str, ...]) -> str:
     if value not in choices:
@@ -54,20 +57,17 @@ class BatchNorm(nn.modules.batchnorm._BatchNorm):
                 momentum = 1 / float(self.num_batches_tracked)
 
         running = (self.running_mean, self.running_var) if updates or frozen else (None, None)
-        tensors = (input, self.weight, self.bias, residual, *running)
-        y: Tensor
-        if self._is_synchronised():
-            y, updated = synchronised_norm(*tensors, momentum, self.eps, self.activation, self.process_group)
-        elif can_skip_dispatcher(input, *running):
-            y, updated = eager_norm(*tensors, 0, frozen, momentum, self.eps, self.activation), None
-        else:
-            y, _, _, updated = norm(*tensors, 0, frozen, momentum, self.eps, self.activation)
+        y, updated = self._normalise((input, self.weight, self.bias, residual, *running), frozen, momentum)
         if updates and updated is not None and self.running_mean is not None and self.running_var is not None:
             torch._foreach_copy_([self.running_mean, self.running_var], updated.unbind())
         return y
 
-    def _is_synchronised(self) -> bool:
-        return False
+    def _normalise(self, tensors: NormTensors, frozen: bool, momentum: float) -> tuple[Tensor, Tensor | None]:
+        """Returns y, and the new running statistics unless they were updated in place."""
+        if can_skip_dispatcher(tensors[0], *tensors[4:]):
+            return eager_norm(*tensors, 0, frozen, momentum, self.eps, self.activation), None
+        y, _, _, updated = norm(*tensors, 0, frozen, momentum, self.eps, self.activation)
+        return y, updated
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, activation={self.activation}"  # type: ignore[no-untyped-call]
@@ -80,8 +80,10 @@ class SyncBatchNorm(BatchNorm):
         super().__init__(*args, **kwargs)
         self.process_group = process_group
 
-    def _is_synchronised(self) -> bool:
-        return self.training and dist.is_available() and dist.is_initialized()
+    def _normalise(self, tensors: NormTensors, frozen: bool, momentum: float) -> tuple[Tensor, Tensor | None]:
+        if self.training and dist.is_available() and dist.is_initialized():
+            return synchronised_norm(*tensors, momentum, self.eps, self.activation, self.process_group)
+        return super()._normalise(tensors, frozen, momentum)
 
 
 class Shift(nn.Module):

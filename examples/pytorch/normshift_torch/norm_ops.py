@@ -68,9 +68,14 @@ def norm_backward(
     return without_none(run_backward(dy, x, weight, bias, residual, mean, rstd, groups, frozen, activation))
 
 
-def save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Four) -> None:
-    ctx.save_for_backward(*inputs[:4], *output[1:3])
+def save_for_backward(ctx: Any, inputs: tuple[Any, ...], mean: Tensor, rstd: Tensor) -> None:
+    """Keeps what `norm_backward` takes after dy."""
+    ctx.save_for_backward(*inputs[:4], mean, rstd)
     ctx.settings = (inputs[6], inputs[7], inputs[10])
+
+
+def set_up_context(ctx: Any, inputs: tuple[Any, ...], output: Four) -> None:
+    save_for_backward(ctx, inputs, *output[1:3])
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
 
@@ -92,4 +97,4 @@ norm.register_fake(
 norm_backward.register_fake(
     lambda dy, x, weight, bias, residual, *_: without_none(backward_outputs(x, weight, bias, residual))
 )
-norm.register_autograd(differentiate, setup_context=save_for_backward)
+norm.register_autograd(differentiate, setup_context=set_up_context)

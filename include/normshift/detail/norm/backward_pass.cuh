@@ -92,9 +92,9 @@ public:
   NORMSHIFT_DEVICE void record(int domain) const {
     const partial total = memory_.totals()[domain];
     const int64_t index = tile_.first_domain + domain;
-    if (tile_.stages.records_totals) write_if_wanted(parameters_.statistics.totals, index, total);
+    if (tile_.stages.records_totals) write_if_wanted(rarely_read(parameters_.statistics).totals, index, total);
     if (!tile_.stages.batch_norm) return;
-    const channel_gradients& gradients = parameters_.gradients;
+    const channel_gradients& gradients = rarely_read(parameters_.gradients);
     gradient_target<element>(parameters_, gradients.dgamma, index).write(total.centred * memory_.given()[domain].first);
     gradient_target<element>(parameters_, gradients.dbeta, index).write(total.plain);
   }

@@ -97,7 +97,7 @@ private:
     if (first) {
       constexpr bool only_local = !Backward && Kind != kernel_kind::grid;
       constexpr int end = only_local ? offsetof(norm_parameters, mailbox) : offsetof(norm_parameters, statistics);
-      warm_parameters<offsetof(norm_parameters, result), end>(parameters_);
+      warm_parameters<offsetof(norm_parameters, result), end, offsetof(norm_parameters, modulation)>(parameters_);
     } else {
       sync_block(); // Others may still be reading what the last tile left in shared memory.
     }
@@ -108,13 +108,13 @@ private:
       if (!stages_.reduces) return;
     }
 
+    exchange_.end_opening();
     const auto gathered = pass.reduce(feed);
     if (stages_.applies) feed.turn_round();
     if (!prepares_first) {
       prepare_own_column(pass, share, inputs);
       if (stages_.modulated) sync_block();
     }
-    exchange_.end_opening();
     if (stages_.warps_publish) {
       exchange_.publish_warp(share, merge_unit(pass.column_partials(gathered)));
     } else {

@@ -49,9 +49,10 @@ public:
     gamma_.load(parameters.sources.gamma, channel, parameters.stages.float_parameters);
     beta_.load(parameters.sources.beta, channel, parameters.stages.float_parameters);
     if (!parameters.stages.modulated) return;
-    bias_.load(parameters.bias, sample, channel);
-    scale_.load(parameters.scale, sample, channel);
-    shift_.load(parameters.shift, sample, channel);
+    const modulation_sources sources = rarely_read(parameters.modulation);
+    bias_.load(sources.bias, sample, channel);
+    scale_.load(sources.scale, sample, channel);
+    shift_.load(sources.shift, sample, channel);
   }
 
   NORMSHIFT_DEVICE real gamma(const norm_parameters& parameters) const {
@@ -107,10 +108,11 @@ public:
 
   /// Of dgamma or dbeta.
   NORMSHIFT_DEVICE gradient_target(const norm_parameters& parameters, void* array, int64_t channel)
-      : factor_(static_cast<real>(parameters.gradients.gradient_scale)), is_float_(parameters.stages.float_parameters) {
+      : factor_(static_cast<real>(rarely_read(parameters.gradients).gradient_scale)),
+        is_float_(parameters.stages.float_parameters) {
     if (array != nullptr)
       address_ = static_cast<char*>(array) + channel * static_cast<int64_t>(is_float_ ? sizeof(float) : sizeof(T));
-    if (parameters.gradients.accumulate) before_.load(address_, 0, is_float_);
+    if (rarely_read(parameters.gradients).accumulate) before_.load(address_, 0, is_float_);
   }
 
   NORMSHIFT_DEVICE void write(real gradient) const {

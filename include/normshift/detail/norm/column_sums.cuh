@@ -44,7 +44,7 @@ NORMSHIFT_DEVICE void deposit_columns(const tile<Walker>& share,
 template <class T>
 NORMSHIFT_DEVICE registers<gradient_target<T>, 2> targets_of(const norm_parameters& parameters, int kind,
                                                              int64_t sample, int64_t channel) {
-  const channel_gradients& gradients = parameters.gradients;
+  const channel_gradients& gradients = rarely_read(parameters.gradients);
   if (kind == pending_parameters)
     return {{{parameters, gradients.dgamma, channel}, {parameters, gradients.dbeta, channel}}};
   if (kind == pending_modulation) return {{{gradients.dscale, sample, channel}, {gradients.dshift, sample, channel}}};

@@ -27,10 +27,8 @@ public:
 
     NORMSHIFT_DEVICE uint32_t load_mask() const {
       uint32_t bits = 0;
-      this->for_each_element(x_operand, [&](int i, const element* x) {
-        const uint64_t offset = this->offset_of(x);
-        bits |= (*this->mask_word(offset) >> this->mask_shift(offset) & 1U) << i;
-      });
+      this->for_each_x_offset(
+          [&](int i, uint64_t offset) { bits |= (*this->mask_word(offset) >> this->mask_shift(offset) & 1U) << i; });
       return bits;
     }
 

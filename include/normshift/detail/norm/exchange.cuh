@@ -33,7 +33,7 @@ public:
     if (clears()) grid_wait(ticket_);
   }
 
-  /// No block may send before all have opened their inboxes. The halves of that barrier go round the walk down.
+  /// No block may send before all have opened their inboxes. That barrier passes while the first rows are loading.
   NORMSHIFT_DEVICE void begin_opening(const tile<Walker>& share) const {
     if (!stages_.clustered) return;
     if (thread_index() == 0) open_inbox(memory_.inbox(), share.domains * parameters_.folds.letters * own_letter::bytes);

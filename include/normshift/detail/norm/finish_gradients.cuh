@@ -13,11 +13,14 @@ NORMSHIFT_DEVICE void finish_gradients(const norm_parameters& parameters) {
   constexpr unsigned pause = 200;
   const finishing_work& work = parameters.finishing;
   const pending_sum* const sums = work.layout.sums;
-  int64_t worker = int64_t{block_index() - work.first_block} * block_threads() + thread_index();
+  // Neighbouring warps of workers are in different blocks, so that few workers still spread over many SMs.
+  const int64_t blocks = grid_blocks() - work.first_block;
+  const int64_t warp = same_in_warp(thread_index() / warp_size) * blocks + (block_index() - work.first_block);
   NORMSHIFT_NO_UNROLL
-  do {
+  for (int64_t leader = warp * warp_size; leader < work.workers; leader += blocks * block_threads()) {
+    const int64_t worker = leader + thread_index() % warp_size;
     int kind = pending_parameters;
-    unrolled<pending_kinds - 1>([&](int i) { kind += worker >= sums[i + 1].first_worker ? 1 : 0; });
+    unrolled<pending_kinds - 1>([&](int i) { kind += leader >= sums[i + 1].first_worker ? 1 : 0; });
     const pending_sum& sum = sums[kind];
     const int crew = 1 << sum.crew_log2;
     const int64_t output = (worker - sum.first_worker) >> sum.crew_log2;
@@ -37,8 +40,7 @@ NORMSHIFT_DEVICE void finish_gradients(const norm_parameters& parameters) {
     const auto total = merge_crew(own, sum.crew_log2);
     targets[0].write(total.first);
     targets[1].write(total.second);
-    worker += int64_t{grid_blocks() - work.first_block} * block_threads();
-  } while (worker < work.workers);
+  }
 }
 
 inline constexpr int finishing_threads = 128;

@@ -66,7 +66,7 @@ public:
 
   NORMSHIFT_DEVICE void record(int domain) const {
     const auto [mean, rstd] = memory_.results()[memory_.padded(domain)];
-    const domain_statistics& statistics = parameters_.statistics;
+    const domain_statistics& statistics = rarely_read(parameters_.statistics);
     save(tile_.first_domain + domain, mean, rstd);
     if (tile_.stages.records_totals)
       record_moments(statistics, tile_.first_domain + domain, memory_.totals()[domain], memory_.given()[domain]);

@@ -187,9 +187,7 @@ inline norm_parameters make_parameters(const norm_request& request, const norm_m
   parameters.residual_mode = request.residual_mode;
 
   parameters.sources = make_sources(request);
-  parameters.bias = request.channels.bias;
-  parameters.scale = request.channels.scale;
-  parameters.shift = request.channels.shift;
+  parameters.modulation = {request.channels.bias, request.channels.scale, request.channels.shift};
   parameters.saved_mean = request.statistics.mean;
   parameters.saved_rstd = request.statistics.rstd;
   parameters.statistics = request.statistics;

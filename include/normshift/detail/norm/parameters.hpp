@@ -91,6 +91,10 @@ struct column_sources {
   const void* spread = nullptr; ///< rstd or a variance.
 };
 
+struct modulation_sources {
+  sample_channel_view<const void> bias, scale, shift;
+};
+
 /// Who merges what. Crews are given as powers of two.
 struct norm_folds {
   unit_kind units = unit_kind::within_run;
@@ -170,7 +174,7 @@ struct norm_parameters {
   // For some calls.
   domain_statistics statistics;
   channel_gradients gradients;
-  sample_channel_view<const void> bias, scale, shift;
+  modulation_sources modulation;
   uint64_t* relayed_totals = nullptr;
   divisor<uint32_t> channel_columns;
   divisor<uint32_t> copy_columns;

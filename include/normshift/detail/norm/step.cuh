@@ -32,12 +32,13 @@ public:
   /// Calls `body(i, address)` for each valid element.
   template <class Body>
   NORMSHIFT_DEVICE void for_each_element(operand which, Body body) const {
-    char* next = address(which);
+    char* const base = layout_of(parameters_, which).base;
+    uint64_t offset = walker_.offset(which, place_);
     uint64_t spacing = sizeof(element);
     if constexpr (!is_packed) spacing = walker_.spacing(which);
     unrolled<Walker::elements>([&](int i) {
-      if (is_valid(i)) body(i, reinterpret_cast<element*>(next));
-      if (is_packed || is_valid(i + 1)) next += spacing;
+      if (is_valid(i)) body(i, reinterpret_cast<element*>(base + offset));
+      offset += spacing;
     });
   }
 
@@ -52,9 +53,6 @@ public:
 
   // The ReLU mask has a byte for each pack of x, and in that byte a bit for each element.
   NORMSHIFT_DEVICE uint64_t x_offset() const { return walker_.offset(x_operand, place_); }
-  NORMSHIFT_DEVICE uint64_t offset_of(const element* x) const {
-    return static_cast<uint64_t>(reinterpret_cast<const char*>(x) - parameters_.x.base);
-  }
   NORMSHIFT_DEVICE uint32_t* mask_word(uint64_t offset) const {
     return reinterpret_cast<uint32_t*>(parameters_.relu_mask) + offset / (4 * pack_bytes);
   }
@@ -63,14 +61,20 @@ public:
     return low / pack_bytes % 4 * 8 + low % pack_bytes / static_cast<uint32_t>(sizeof(element));
   }
 
+  /// Calls `body(i, offset)` for each valid element of a strided step, one by one to spare registers.
+  template <class Body>
+  NORMSHIFT_DEVICE void for_each_x_offset(Body body) const {
+    uint64_t offset = x_offset();
+    NORMSHIFT_NO_UNROLL
+    for (int i = 0; is_valid(i); ++i, offset += walker_.spacing(x_operand)) body(i, offset);
+  }
+
   NORMSHIFT_DEVICE void store_mask(uint32_t bits) const {
     const auto replace = [&](uint64_t offset, uint32_t field, uint32_t value) {
       replace_bits(mask_word(offset), field << mask_shift(offset), value << mask_shift(offset));
     };
     if constexpr (!is_packed) {
-      uint64_t offset = x_offset();
-      NORMSHIFT_NO_UNROLL
-      for (int i = 0; is_valid(i); ++i, offset += walker_.spacing(x_operand)) replace(offset, 1, bits >> i);
+      for_each_x_offset([&](int i, uint64_t offset) { replace(offset, 1, bits >> i); });
     } else if (is_whole()) {
       parameters_.relu_mask[x_offset() / pack_bytes] = static_cast<std::uint8_t>(bits);
     } else if (valid_ != 0) {

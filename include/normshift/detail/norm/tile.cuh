@@ -116,7 +116,7 @@ struct tile {
 
   /// The columns of the first copy.
   NORMSHIFT_DEVICE int distinct_columns() const {
-    return stages.joined ? static_cast<int>(parameters.copy_columns.value) : columns;
+    return stages.joined ? static_cast<int>(rarely_read(parameters.copy_columns).value) : columns;
   }
 
   NORMSHIFT_DEVICE column_place<index> place(int column) const {
@@ -125,14 +125,14 @@ struct tile {
     column_place<index> at = {sample, position, first_domain + run, run, within == 0, within == 0 && role.part == 0};
     if constexpr (Walker::kind != walker_kind::strided) {
       if (stages.joined) {
-        const auto [copy, channel] = divide(position, parameters.copy_columns);
+        const auto [copy, channel] = divide(position, rarely_read(parameters.copy_columns));
         at.channel = channel;
         at.domain -= copy * domains;
         at.statistic = first_domain + at.domain;
         at.opens &= copy == 0;
         at.leads &= copy == 0;
       } else if (stages.reshaped) {
-        const auto [channel, offset] = divide(position, parameters.channel_columns);
+        const auto [channel, offset] = divide(position, rarely_read(parameters.channel_columns));
         at.statistic = at.channel = channel;
         at.leads &= offset == 0 && sample == 0;
       }

@@ -137,7 +137,12 @@ public:
     const int64_t* strides = layout.row_strides;
     int64_t bytes =
         column_.quotient * layout.sample_stride + column_.remainder * layout.column_stride + at[0] * strides[0];
-    if (parameters_.strided.row_axes > 1) bytes += at[1] * strides[1] + at[2] * strides[2] + at[3] * strides[3];
+    bytes += at[1] * strides[1];
+    // A loop keeps the compiler from holding these rarely used strides of every operand in registers.
+    static_assert(max_row_axes == 4);
+    NORMSHIFT_NO_UNROLL
+    for (int axis = 2; axis < parameters_.strided.row_axes; ++axis)
+      bytes += (axis == 2 ? at[2] : at[3]) * strides[axis];
     return static_cast<uint64_t>(bytes);
   }
 

@@ -25,9 +25,11 @@ inline int finishing_blocks(const planner_input& input, const norm_plan& plan) {
   if (plan.schedule != schedule::grid) return 0;
   // Only where some SMs have a block fewer than the others. Anywhere else they cost more than they save.
   const int64_t room = round_up(plan.blocks(), input.grid_sms) - plan.blocks();
-  const int64_t wanted = ceil_div(lay_out_pending(input.problem, plan).workers(), plan.threads());
-  // A round of sums lasts about as long as four steps of a tile.
-  const int64_t rounds = ceil_div(step_count(input.problem, plan), 4);
+  const pending_layout pending = lay_out_pending(input.problem, plan);
+  const int64_t wanted = ceil_div(pending.workers(), plan.threads());
+  // A round of sums lasts about as long as four steps of a tile, and longer once a crew reads less than a sector.
+  const int64_t rounds =
+      ceil_div(step_count(input.problem, plan), std::max(4, 2 << pending.sums[pending_parameters].crew_log2));
   return room * rounds >= wanted ? static_cast<int>(std::min(room, wanted)) : 0;
 }
 
@@ -71,8 +73,7 @@ private:
     plan.lanes = 0;
     for (int threads = max_block_threads / 4; threads <= max_block_threads; threads *= 2) {
       int64_t lanes = threads / units;
-      // Lanes that lie side by side in memory should cover whole sectors and lines.
-      if (!problem_.across && lanes > 2) lanes -= lanes % (lanes >= 16 ? 8 : 2);
+      lanes -= lanes % lane_multiple(lanes);
       lanes = std::min(lanes, std::max<int64_t>(1, problem_.rows));
       if (lanes == plan.lanes) continue;
       plan.lanes = static_cast<int>(lanes);
@@ -99,6 +100,7 @@ private:
   void on_chip(norm_plan plan, schedule kind, int row_parts) {
     plan.schedule = kind;
     plan.row_parts = row_parts;
+    shed_idle_warps(plan);
     give_each_slice_a_team(plan);
     // A cluster's inbox serves one slice.
     if (kind == schedule::cluster && plan.teams < slice_count(problem_, plan)) return;
@@ -151,6 +153,22 @@ private:
       give_each_slice_a_team(plan);
       if (fill_ring(plan, 1)) offer(plan);
     }
+  }
+
+  /// Lanes that lie side by side in memory should cover whole sectors and lines.
+  [[nodiscard]] int lane_multiple(int64_t lanes) const {
+    if (problem_.across || lanes <= 2) return 1;
+    return lanes >= 16 ? 8 : 2;
+  }
+
+  /// A short tile can often take the same number of steps with fewer warps, and each warp adds to its latency.
+  void shed_idle_warps(norm_plan& plan) const {
+    const int64_t steps = step_count(problem_, plan);
+    if (steps == 0) return;
+    const int64_t needed = ceil_div(problem_.rows, steps * plan.row_parts);
+    norm_plan leaner = plan;
+    leaner.lanes = static_cast<int>(round_up(needed, lane_multiple(plan.lanes)));
+    if (leaner.threads() < plan.threads()) plan = leaner;
   }
 
   void give_each_slice_a_team(norm_plan& plan) const {

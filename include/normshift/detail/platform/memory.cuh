@@ -137,14 +137,22 @@ NORMSHIFT_DEVICE void load_relaxed_if(bool wanted, const uint64_t* global, uint6
                : "memory");
 }
 
+/// A kernel parameter that few calls need. Blocks have one dimension, so it is the same object. But it is now read into
+/// a thread's register, where a miss is shorter, and the read cannot move ahead of the branch that guards it.
+template <class Parameter>
+NORMSHIFT_DEVICE const Parameter& rarely_read(const Parameter& parameter) {
+  return (&parameter)[threadIdx.y];
+}
+
 /// Reads a word from every 64 bytes of these kernel parameters, so that later reads do not miss. A read into a uniform
-/// register and one into a thread's register go through separate caches, and this fills both.
-template <int First, int End, class Parameters>
+/// register and one into a thread's register go through separate caches. This fills the first up to `End`, and the
+/// second, which serves `rarely_read`, up to `RareEnd`.
+template <int First, int End, int RareEnd, class Parameters>
 NORMSHIFT_DEVICE void warm_parameters(const Parameters& parameters) {
   constexpr int line_words = 16;
   constexpr int last = (End - First) / 4 - 1;
   const auto* const words = reinterpret_cast<const uint32_t*>(&parameters) + First / 4;
-  const uint32_t any = words[min(static_cast<int>(threadIdx.x) & -line_words, last)];
+  const uint32_t any = words[min(static_cast<int>(threadIdx.x) & -line_words, (RareEnd - First) / 4 - 1)];
   uint32_t all = words[last];
   NORMSHIFT_UNROLL
   for (int word = 0; word < last; word += line_words) all ^= words[word];

@@ -76,7 +76,7 @@ NORMSHIFT_DEVICE void wait_for_inbox([[maybe_unused]] uint64_t* inbox) {
   uint32_t full = 0;
   while (full == 0) {
     asm volatile("{ .reg .pred full;\n"
-                 "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 full, [%1], 0;\n"
+                 "mbarrier.try_wait.parity.shared::cta.b64 full, [%1], 0;\n"
                  "selp.u32 %0, 1, 0, full; }"
                  : "=r"(full)
                  : "r"(shared_address(inbox))
