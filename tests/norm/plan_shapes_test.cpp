@@ -8,21 +8,24 @@ using ns::detail::norm_plan;
 
 namespace {
 
-/// Checks the first variant whose plans are `wanted` in both directions, and fails if there is none.
+/// Checks the first variant whose forward plan is `wanted`, and the first whose backward plan is. Both must exist.
 template <class Wanted>
 void check_plan_where(norm_case test, Wanted wanted) {
-  for (test.options.plan_variant = 1;; ++test.options.plan_variant) {
+  std::array<bool, 2> found = {};
+  for (test.options.plan_variant = 1; !found[0] || !found[1]; ++test.options.plan_variant) {
     norm_trial trial(test);
     REQUIRE(trial.launch().ok());
-    INFO(describe(test) << '\n' << trial.forward_plan.text << '\n' << trial.backward_plan.text);
-    REQUIRE(test.options.plan_variant <= trial.forward_plan.variants);
-    if (wanted(harness::parse_plan(trial.forward_plan.text)) && wanted(harness::parse_plan(trial.backward_plan.text))) {
-      CHECK(trial.forward_plan.tuned);
-      CHECK(trial.backward_plan.tuned);
-      CHECK_CLEAN(trial.verify());
-      return;
-    }
     harness::synchronize(nullptr);
+    for (const bool backward : {false, true}) {
+      if (found.at(backward ? 1 : 0)) continue;
+      const ns::plan_report& report = backward ? trial.backward_plan : trial.forward_plan;
+      INFO(describe(test) << '\n' << report.text);
+      REQUIRE(test.options.plan_variant <= report.variants);
+      if (!wanted(harness::parse_plan(report.text))) continue;
+      found.at(backward ? 1 : 0) = true;
+      CHECK(report.tuned);
+      CHECK_CLEAN(trial.verify());
+    }
   }
 }
 
@@ -55,7 +58,7 @@ TEST_CASE("the warps of a block or a cluster publish a lone domain", "[schedules
 
 TEST_CASE("a large team relays the totals of many domains", "[schedules]") {
   NEEDS_DEVICE();
-  const shape sizes = {1, 128, 200};
+  const shape sizes = {1, 128, 48};
   norm_case test = either_norm(sizes, 128, dtype::f16).place_all(channels_last(sizes));
   test.options.schedule = ns::schedule::grid;
   check_plan_where(with_or_without_extras(test), ns::detail::relays_totals);

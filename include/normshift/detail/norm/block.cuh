@@ -53,6 +53,13 @@ private:
                                        ring_feed<Walker, Backward, Kind != kernel_kind::general>>;
   using partial = typename pass_type::partial;
 
+  /// Of the parameters that a plain call reads.
+  static constexpr int usual_end = [] {
+    if (Backward) return offsetof(norm_parameters, statistics);
+    if (Kind == kernel_kind::grid) return offsetof(norm_parameters, column_sums);
+    return offsetof(norm_parameters, shared) + offsetof(shared_layout, dy_ring);
+  }();
+
   NORMSHIFT_DEVICE void run_tile(const tile<Walker>& share, bool first) const {
     const pass_type pass(share, activation_);
     feed_type feed(share);
@@ -76,7 +83,8 @@ private:
       if (!stages_.settles) return;
       exchange_.gather(share, settle);
       sync_block();
-      if (role_.part == 0) share.spread(share.domains, [&](int domain) { pass.record(domain); });
+      const bool records = !Backward || stages_.records_totals || stages_.batch_norm;
+      if (records && role_.part == 0) share.spread(share.domains, [&](int domain) { pass.record(domain); });
     }
     if constexpr (Backward) {
       if (stages_.sums_bias) hand_in_dbias(share);
@@ -95,9 +103,7 @@ private:
     if (prepares_first) feed.start(stages_);
     exchange_.begin_opening(share);
     if (first) {
-      constexpr bool only_local = !Backward && Kind != kernel_kind::grid;
-      constexpr int end = only_local ? offsetof(norm_parameters, mailbox) : offsetof(norm_parameters, statistics);
-      warm_parameters<offsetof(norm_parameters, result), end, offsetof(norm_parameters, modulation)>(parameters_);
+      warm_parameters<offsetof(norm_parameters, result), usual_end, offsetof(norm_parameters, modulation)>(parameters_);
     } else {
       sync_block(); // Others may still be reading what the last tile left in shared memory.
     }

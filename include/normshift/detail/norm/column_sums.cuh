@@ -103,9 +103,9 @@ NORMSHIFT_DEVICE void fold_columns(const tile<Walker>& share) {
     if (share.stages.sums_bias) memory.bias_terms()[column] = {plain, total.centred};
   };
   block_worker worker = share.helper();
-  worker.number += parameters.folds.spare_threads;
+  worker.number += parameters.column_sums.spare_threads;
   if (worker.number >= worker.threads) worker.number -= worker.threads;
-  fold(worker, parameters.folds.column_crew, share.distinct_columns(), gather, store);
+  fold(worker, parameters.column_sums.crew, share.distinct_columns(), gather, store);
 }
 
 /// The columns' sums and the domains' results must be behind a barrier.

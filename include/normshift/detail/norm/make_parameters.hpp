@@ -116,12 +116,7 @@ inline column_sources make_sources(const norm_request& request) {
 inline norm_folds make_folds(const norm_problem& problem, const norm_plan& plan) {
   if (!problem.reduces) return {};
   const crew_job team = team_job(problem, plan);
-  return {kind_of_units(problem),
-          deposit_pitch(problem, plan),
-          domain_job(problem, plan).crew_log2,
-          team.crew_log2,
-          column_job(problem, plan).crew_log2,
-          spare_threads(problem, plan),
+  return {kind_of_units(problem), deposit_pitch(problem, plan), domain_job(problem, plan).crew_log2, team.crew_log2,
           static_cast<int>(team.items)};
 }
 
@@ -172,6 +167,8 @@ inline norm_parameters make_parameters(const norm_request& request, const norm_m
   parameters.tiling = make_tiling(problem, plan);
   parameters.run_columns = make_divisor<uint32_t>(run_columns(problem, plan));
   parameters.folds = make_folds(problem, plan);
+  if (problem.column_sums())
+    parameters.column_sums = {column_job(problem, plan).crew_log2, spare_threads(problem, plan)};
   parameters.shared = lay_out_shared(problem, plan);
   if (problem.walker == walker_kind::strided) {
     describe_strided_walk(matrix, problem, plan, parameters.strided);

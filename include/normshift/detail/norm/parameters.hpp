@@ -101,9 +101,13 @@ struct norm_folds {
   int deposit_pitch = 0;
   int domain_crew = 0;
   int team_crew = 0;
-  int column_crew = 0;
-  int spare_threads = 0;
   int letters = 0; ///< For each domain.
+};
+
+/// The same for group norm backward's sums over each column.
+struct column_folds {
+  int crew = 0;
+  int spare_threads = 0;
 };
 
 /// A float or a double, whichever the kernel computes in. Narrowing is slow enough on a GPU to leave it to the host.
@@ -159,16 +163,19 @@ struct norm_parameters {
   int plane_elements = 0;
   divisor<uint32_t> plane_packs;
   int depth = 0;
-  packed_layout dy;
 
-  // For the rest of a plain call.
+  // For the rest of a plain forward.
   packed_layout result;
-  norm_folds folds;
-  shared_layout shared;
-  domain_constants constants;
   void* saved_mean = nullptr;
   void* saved_rstd = nullptr;
+  domain_constants constants;
+  norm_folds folds;
+  shared_layout shared;
+
+  // For a plain backward, and for a grid.
+  packed_layout dy;
   uint64_t* mailbox = nullptr;
+  column_folds column_sums;
   pending_pairs pending;
 
   // For some calls.

@@ -113,6 +113,20 @@ NORMSHIFT_DEVICE Partial merge_crew(Partial total, int crew_log2) {
   return total;
 }
 
+/// The counts run a level ahead, so that the division in `merge` does not wait for a shuffle.
+template <class Real>
+NORMSHIFT_DEVICE moments<Real> merge_crew(moments<Real> total, int crew_log2) {
+  Real count = shuffle_down(total.count, 1);
+  NORMSHIFT_UNROLL
+  for (int level = 0; level < warp_size_log2; ++level) {
+    if (level == crew_log2) break;
+    const moments<Real> other = {count, shuffle_down(total.mean, 1 << level), shuffle_down(total.m2, 1 << level)};
+    if (level + 1 < warp_size_log2) count = shuffle_down(total.count + count, 2 << level);
+    total = merge(total, other);
+  }
+  return total;
+}
+
 /// One of a block's threads. They may be numbered in any order that keeps each warp as it is.
 struct block_worker {
   int number;

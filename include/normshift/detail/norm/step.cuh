@@ -29,13 +29,12 @@ public:
     return layout_of(parameters_, which).base + walker_.offset(which, place_);
   }
 
-  /// Calls `body(i, address)` for each valid element.
+  /// Calls `body(i, address)` for each valid element of a strided step.
   template <class Body>
   NORMSHIFT_DEVICE void for_each_element(operand which, Body body) const {
     char* const base = layout_of(parameters_, which).base;
     uint64_t offset = walker_.offset(which, place_);
-    uint64_t spacing = sizeof(element);
-    if constexpr (!is_packed) spacing = walker_.spacing(which);
+    const uint64_t spacing = walker_.spacing(which);
     unrolled<Walker::elements>([&](int i) {
       if (is_valid(i)) body(i, reinterpret_cast<element*>(base + offset));
       offset += spacing;
@@ -44,11 +43,14 @@ public:
 
   NORMSHIFT_DEVICE void store(operand which, const values& results) const {
     if constexpr (is_packed) {
-      if (is_whole())
-        return store_pack(address(which), narrow_pack<element>(results),
-                          make_cache_policy(parameters_.stages.drops_outputs));
+      const pack_bits pack = narrow_pack<element>(results);
+      if (is_whole()) return store_pack(address(which), pack, make_cache_policy(parameters_.stages.drops_outputs));
+      store_pieces<uint64_t>(address(which), pack);
+      if constexpr (sizeof(element) <= 4) store_pieces<uint32_t>(address(which), pack);
+      if constexpr (sizeof(element) == 2) store_pieces<std::uint16_t>(address(which), pack);
+    } else {
+      for_each_element(which, [&](int i, element* target) { *target = narrow<element>(results[i]); });
     }
-    for_each_element(which, [&](int i, element* target) { *target = narrow<element>(results[i]); });
   }
 
   // The ReLU mask has a byte for each pack of x, and in that byte a bit for each element.
@@ -85,6 +87,22 @@ public:
 private:
   static constexpr bool is_packed = Walker::kind != walker_kind::strided;
   static constexpr uint32_t all_valid = (1U << Walker::elements) - 1;
+
+  /// Stores each valid piece of a pack that is not part of a valid one twice its size. L2 takes as long over a narrow
+  /// store as over a wide one.
+  template <class Piece>
+  NORMSHIFT_DEVICE void store_pieces(char* target, const pack_bits& pack) const {
+    constexpr int count = pack_bytes / sizeof(Piece);
+    constexpr int width = Walker::elements / count;
+    const auto is_valid_run = [&](int index, int length) {
+      return (~valid_ & ((1U << length) - 1) << index * length) == 0;
+    };
+    const auto pieces = bit_cast<registers<Piece, count>>(pack);
+    unrolled<count>([&](int i) {
+      if (is_valid_run(i, width) && (count == 2 || !is_valid_run(i / 2, 2 * width)))
+        reinterpret_cast<Piece*>(target)[i] = pieces[i];
+    });
+  }
 
   const norm_parameters& parameters_;
   const Walker& walker_;

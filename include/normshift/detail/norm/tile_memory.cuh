@@ -55,7 +55,7 @@ struct tile_memory {
   NORMSHIFT_DEVICE auto* results() const { return at<pair>(layout.results); }
   // A cluster's letters, by domain and block.
   NORMSHIFT_DEVICE auto* inbox() const { return at<uint64_t>(layout.inbox); }
-  NORMSHIFT_DEVICE auto* letters() const { return at<uint64_t>(layout.letters); }
+  NORMSHIFT_DEVICE auto* letters() const { return at<uint64_t>(layout.inbox + inbox_bytes); }
 
   NORMSHIFT_DEVICE auto coefficients_of(int unit) const {
     registers<column_coefficients<real>, unit_columns> own;

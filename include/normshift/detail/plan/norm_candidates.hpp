@@ -55,11 +55,13 @@ public:
       if (domains != previous) with_width(domains, domains * problem_.domain_columns / unit, 1);
       previous = domains;
     }
-    if (fewest_domains > 1) return;
+    // A launch has only so many blocks.
+    const int64_t narrowest = ceil_div(fewest_units, int32_limit);
+    if (fewest_domains > 1 || narrowest > max_block_threads) return;
     previous = 0;
     for (int64_t width = problem_.across ? 8 : 1; width < fewest_units && width <= max_block_threads; width *= 2) {
-      const int64_t parts = ceil_div(fewest_units, width);
-      if (parts != previous && parts <= int32_limit) with_width(1, ceil_div(fewest_units, parts), parts);
+      const int64_t parts = ceil_div(fewest_units, std::max(width, narrowest));
+      if (parts != previous) with_width(1, ceil_div(fewest_units, parts), parts);
       previous = parts;
     }
   }

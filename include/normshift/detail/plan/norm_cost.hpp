@@ -120,9 +120,13 @@ private:
 
   /// Short tiles that the hardware hands out keep all SMs busy to the end, and keep the accesses close together.
   [[nodiscard]] double drift() const {
-    const double short_steps = problem_.reduces ? weights_.short_tile : weights_.short_applying_tile;
-    const double length = plan_.schedule == schedule::grid ? 1 : steps_ / (steps_ + short_steps);
-    return 1 + length * (problem_.reduces ? weights_.long_tile : weights_.long_applying_tile);
+    const auto share = [](double amount, double half) { return amount / (amount + half); };
+    if (problem_.reduces)
+      return 1 + weights_.long_tile * (plan_.schedule == schedule::grid ? 1 : share(steps_, weights_.short_tile));
+    const double refills = steps_ > lookahead(problem_, plan_) ? weights_.refill : 0;
+    return 1 + refills +
+           weights_.long_applying_tile * share(steps_, weights_.short_applying_tile) *
+               share(tensor_bytes(problem_), weights_.small_tensor);
   }
 
   [[nodiscard]] double dram() const {
@@ -140,13 +144,13 @@ private:
         (problem_.backward ? weights_.backward_element : 4) * walks + weights_.activation * activations;
     const double extras =
         problem_.walker == walker_kind::strided ? weights_.strided_step : (is_general() ? weights_.general_step : 0);
-    return per_element * problem_.step_elements() +
+    return per_element * problem_.step_elements() * (problem_.element_bytes == 8 ? weights_.double_element : 1) +
            walks * (weights_.step + extras + (problem_.ragged ? weights_.ragged_step : 0));
   }
 
   [[nodiscard]] double tile_instructions() const {
     const double column_share = static_cast<double>(tile_columns(problem_, plan_)) / plan_.threads();
-    const double general = is_general() ? weights_.general_tile : 0;
+    const double general = (is_general() ? weights_.general_tile : 0) + (problem_.ragged ? weights_.ragged_tile : 0);
     if (!problem_.reduces) return weights_.applying_tile + general + weights_.applying_column * column_share;
     const double scan = kind_of_units(problem_) == unit_kind::straddling ? weights_.straddling_unit * merge() : 0;
     return launches_ * (weights_.tile + general + weights_.tile_column * column_share) + scan +
@@ -195,16 +199,20 @@ private:
 
   [[nodiscard]] double launches() const {
     double time = weights_.launch + weights_.block_launch * spread_.together * launches_;
+    time += weights_.warp_launch * std::ceil(spread_.together / spread_.sms) * plan_.threads() / warp_size;
+    if (plan_.schedule == schedule::cluster) time += weights_.cluster_launch;
+    if (plan_.schedule == schedule::grid) time += weights_.grid_launch;
     if (launches_ > 1) time += weights_.second_launch;
     if (plan_.schedule == schedule::grid) time += weights_.grid_block * static_cast<double>(plan_.blocks());
     if (finishing_blocks(input_, plan_) > 0) {
       time += weights_.finish_beside;
-    } else if (problem_.parameter_sums) {
-      const double entries = static_cast<double>(problem_.columns) * plan_.row_parts;
+    } else if (const pending_layout pending = lay_out_pending(problem_, plan_); pending.workers() > 0) {
       time += (plan_.schedule == schedule::grid ? weights_.finish_in_grid : weights_.finish_kernel) +
-              weights_.finish_entry * entries +
-              weights_.finish_depth * entries / static_cast<double>(problem_.sample_columns);
+              weights_.finish_entry * static_cast<double>(pending.pairs()) +
+              weights_.finish_depth * static_cast<double>(pending.sums[pending_parameters].items);
     }
+    // A grid hands these in while it waits for its last sums.
+    if ((problem_.modulation_sums || problem_.bias_sums) && plan_.schedule != schedule::grid) time += weights_.fusion;
     return time;
   }
 

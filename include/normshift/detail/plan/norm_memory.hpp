@@ -9,18 +9,20 @@ namespace detail {
 /// One block's partial sums for one domain, as they cross to another block.
 constexpr int letter_bytes(int element_bytes) { return 4 * statistic_bytes(element_bytes); }
 
+inline constexpr int inbox_bytes = 32;
+
 /// Byte offsets into a block's shared memory. `tile_memory` says what each array is.
 struct shared_layout {
-  int dy_ring = 0; ///< The ring of x is at 0.
-  int side_ring = 0;
   int coefficients = 0;
   int deposits = 0;
   int counts = 0;
   int given = 0;
   int totals = 0;
   int results = 0;
-  int inbox = 0;
-  int letters = 0;
+  int inbox = 0; ///< Its letters start `inbox_bytes` further on.
+  // A plain forward needs none of the rest.
+  int dy_ring = 0; ///< The ring of x is at 0.
+  int side_ring = 0;
   int factors = 0;
   int column_deposits = 0;
   int centred_deposits = 0;
@@ -65,10 +67,8 @@ inline shared_layout lay_out_shared(const norm_problem& problem, const norm_plan
   layout.counts = take(problem.backward ? 0 : counted * pitch * real);
   layout.given = take(domains * 2 * real);
   layout.totals = take(domains * (problem.backward ? 2 : 3) * real);
-  if (plan.schedule == schedule::cluster || warps_publish(problem, plan)) {
-    layout.inbox = take(sizeof(uint64_t));
-    layout.letters = take(domains * team_job(problem, plan).items * letter_bytes(problem.element_bytes));
-  }
+  if (plan.schedule == schedule::cluster || warps_publish(problem, plan))
+    layout.inbox = take(inbox_bytes + domains * team_job(problem, plan).items * letter_bytes(problem.element_bytes));
   if (problem.column_sums()) {
     layout.factors = take(columns * 4 * real);
     layout.column_deposits = take(plan.threads() * padded_unit * 2 * real);
