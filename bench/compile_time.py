@@ -2,11 +2,13 @@
 that includes cub/cub.cuh."""
 
 import resource
+import statistics
 import subprocess
 import tempfile
 from pathlib import Path
 
 INCLUDE = Path(__file__).resolve().parents[1] / "include"
+ROUNDS = 5
 CALLS = """
 #include <normshift/group_norm.cuh>
 namespace ns = normshift;
@@ -18,26 +20,24 @@ bool step(ns::group_norm_forward_args<__half> f, ns::group_norm_backward_args<__
 
 
 def cpu_seconds(source: str) -> float:
-    """The least of three compilations."""
-    times = []
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "unit.cu").write_text(source)
-        for _ in range(3):
-            before = resource.getrusage(resource.RUSAGE_CHILDREN)
-            subprocess.run(
-                ["nvcc", "-std=c++17", "-O3", "-arch=sm_90", f"-I{INCLUDE}", "-c", "unit.cu"], cwd=folder, check=True
-            )
-            after = resource.getrusage(resource.RUSAGE_CHILDREN)
-            times.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
-    return min(times)
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        subprocess.run(
+            ["nvcc", "-std=c++17", "-O3", "-arch=sm_90", f"-I{INCLUDE}", "-c", "unit.cu"], cwd=folder, check=True
+        )
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def main() -> None:
-    baseline = cpu_seconds("#include <cub/cub.cuh>\n")
-    print(f"cub/cub.cuh     {baseline:5.1f} s")
-    for layout in ("channels_last", "channels_first"):
-        seconds = cpu_seconds(CALLS.replace("LAYOUT", layout))
-        print(f"{layout:16}{seconds:5.1f} s, {seconds / baseline:.2f} times that")
+    sources = {"cub/cub.cuh": "#include <cub/cub.cuh>\n"}
+    sources |= {layout: CALLS.replace("LAYOUT", layout) for layout in ("channels_last", "channels_first", "any_layout")}
+    # The files take turns, so that a machine whose speed drifts treats them alike.
+    rounds = [[cpu_seconds(source) for source in sources.values()] for _ in range(ROUNDS)]
+    medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
+    for name, seconds in zip(sources, medians, strict=True):
+        print(f"{name:16}{seconds:5.1f} s, {seconds / medians[0]:.2f} times the first")
 
 
 if __name__ == "__main__":

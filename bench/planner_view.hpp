@@ -26,7 +26,7 @@ inline ns::detail::planner_input planner_view(const workload& job, bool backward
   request.relu = job.activation == harness::activation::relu;
   request.identity = job.activation == harness::activation::identity;
   ns::detail::norm_matrix matrix = canonicalise(request);
-  const ns::detail::walker_kind walker = choose_walker(matrix, request, true);
+  const ns::detail::walker_kind walker = choose_walker(matrix, request);
   return make_planner_input(describe_problem(request, matrix, walker), {}, {registers}, {});
 }
 

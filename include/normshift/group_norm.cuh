@@ -16,7 +16,8 @@ NORMSHIFT_BEGIN_LAUNCHERS
 template <class Layout = any_layout, class T, class Parameter, class Activation>
 status group_norm_forward(const group_norm_forward_args<T, Parameter>& args, const Activation& activation,
                           workspace scratch, cudaStream_t stream) {
-  return detail::run_norm<Layout, T, false>(detail::lower(args), activation, scratch, stream);
+  return detail::run_norm<detail::group_norm_layout<Layout>, T, false>(detail::lower(args), activation, scratch,
+                                                                       stream);
 }
 
 template <class Layout = any_layout, class T, class Parameter>
@@ -28,7 +29,7 @@ status group_norm_forward(const group_norm_forward_args<T, Parameter>& args, wor
 template <class Layout = any_layout, class T, class Parameter, class Activation>
 status group_norm_backward(const group_norm_backward_args<T, Parameter>& args, const Activation& activation,
                            workspace scratch, cudaStream_t stream) {
-  return detail::run_norm<Layout, T, true>(detail::lower(args), activation, scratch, stream);
+  return detail::run_norm<detail::group_norm_layout<Layout>, T, true>(detail::lower(args), activation, scratch, stream);
 }
 
 template <class Layout = any_layout, class T, class Parameter>
@@ -43,14 +44,16 @@ status group_norm_backward(const group_norm_backward_args<T, Parameter>& args, w
 template <class Layout = any_layout, class T, class Parameter>
 status group_norm_moments(const group_norm_forward_args<T, Parameter>& args, moments<statistic_t<T>>* local,
                           workspace scratch, cudaStream_t stream) {
-  return detail::run_norm<Layout, T, false>(detail::lower_reduction(args, local), identity{}, scratch, stream);
+  return detail::run_norm<detail::group_norm_layout<Layout>, T, false>(detail::lower_reduction(args, local), identity{},
+                                                                       scratch, stream);
 }
 
 /// Normalises with `args.mean` and `args.rstd`, which it reads. Ignores the running statistics.
 template <class Layout = any_layout, class T, class Parameter, class Activation>
 status group_norm_apply(const group_norm_forward_args<T, Parameter>& args, const Activation& activation,
                         cudaStream_t stream) {
-  return detail::run_norm<Layout, T, false>(detail::lower_forward_apply(args), activation, {}, stream);
+  return detail::run_norm<detail::group_norm_layout<Layout>, T, false>(detail::lower_forward_apply(args), activation,
+                                                                       {}, stream);
 }
 
 template <class Layout = any_layout, class T, class Parameter>
@@ -63,7 +66,8 @@ template <class Layout = any_layout, class T, class Parameter, class Activation>
 status group_norm_backward_reduce(const group_norm_backward_args<T, Parameter>& args,
                                   gradient_sums<statistic_t<T>>* sums, const Activation& activation, workspace scratch,
                                   cudaStream_t stream) {
-  return detail::run_norm<Layout, T, true>(detail::lower_reduction(args, sums), activation, scratch, stream);
+  return detail::run_norm<detail::group_norm_layout<Layout>, T, true>(detail::lower_reduction(args, sums), activation,
+                                                                      scratch, stream);
 }
 
 template <class Layout = any_layout, class T, class Parameter>
@@ -77,7 +81,8 @@ template <class Layout = any_layout, class T, class Parameter, class Activation>
 status group_norm_backward_apply(const group_norm_backward_args<T, Parameter>& args,
                                  const shared_sums<statistic_t<T>>& whole, const Activation& activation,
                                  workspace scratch, cudaStream_t stream) {
-  return detail::run_norm<Layout, T, true>(detail::lower_backward_apply(args, whole), activation, scratch, stream);
+  return detail::run_norm<detail::group_norm_layout<Layout>, T, true>(detail::lower_backward_apply(args, whole),
+                                                                      activation, scratch, stream);
 }
 
 template <class Layout = any_layout, class T, class Parameter>

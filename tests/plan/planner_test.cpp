@@ -47,7 +47,7 @@ norm_request random_request(chooser& choose, const ns::tensor_desc& desc) {
 
 planner_input input_for(const norm_request& request, const launch_limits& limits) {
   norm_matrix matrix = canonicalise(request);
-  const walker_kind walker = choose_walker(matrix, request, true);
+  const walker_kind walker = choose_walker(matrix, request);
   const auto with = [&](const norm_problem& problem) {
     return make_planner_input(problem, limits.device, limits.kernel, request.options);
   };

@@ -82,7 +82,8 @@ class SyncBatchNorm(BatchNorm):
 
     def _normalise(self, tensors: NormTensors, frozen: bool, momentum: float) -> tuple[Tensor, Tensor | None]:
         if self.training and dist.is_available() and dist.is_initialized():
-            return synchronised_norm(*tensors, momentum, self.eps, self.activation, self.process_group)
+            y, updated = synchronised_norm(*tensors, momentum, self.eps, self.activation, self.process_group)
+            return y, updated
         return super()._normalise(tensors, frozen, momentum)
 
 

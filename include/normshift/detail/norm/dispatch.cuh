@@ -7,6 +7,17 @@
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
+
+/// What `channels_first` means to group norm. Unlike batch norm it never walks planes as columns, so it spares the
+/// compiler that walker.
+struct only_planes {};
+
+template <>
+inline constexpr bool is_layout<only_planes> = true;
+
+template <class Layout>
+using group_norm_layout = std::conditional_t<std::is_same_v<Layout, channels_first>, only_planes, Layout>;
+
 NORMSHIFT_BEGIN_LAUNCHERS
 
 inline plan_choice cached_plan(const planner_input& input, int variant) {
@@ -22,15 +33,14 @@ inline void report_plan(plan_report* report, const planner_input& input, const p
   print_plan(input, choice.plan, report->text, sizeof report->text);
 }
 
-template <class Walker, bool Backward, class Activation>
-status plan_and_launch(const norm_request& request, const norm_matrix& matrix, const Activation& activation,
-                       const workspace& scratch, cudaStream_t stream) {
-  using arguments_type = norm_kernel_arguments<Activation>;
+template <class T, bool Backward, class Activation>
+status plan_and_launch(const norm_builds<Activation>& builds, const norm_request& request, const norm_matrix& matrix,
+                       const Activation& activation, const workspace& scratch, cudaStream_t stream) {
   launch_limits limits;
-  runtime_result result = norm_kernels<Walker, Backward, Activation>::query(stream, limits);
+  runtime_result result = builds.query(stream, limits);
   if (result.error != nullptr) return status_of(result);
 
-  const norm_problem problem = describe_problem(request, matrix, Walker::kind);
+  const norm_problem problem = describe_problem(request, matrix, builds.walker);
   planner_input input = make_planner_input(problem, limits.device, limits.kernel, request.options);
   while (true) {
     const plan_choice choice = cached_plan(input, request.options.plan_variant);
@@ -39,8 +49,9 @@ status plan_and_launch(const norm_request& request, const norm_matrix& matrix, c
                      static_cast<int>(request.options.schedule));
     }
     report_plan(request.options.report, input, choice);
-    arguments_type arguments{make_parameters(request, matrix, problem, choice.plan, scratch), activation};
-    result = launch_plan<Walker, Backward>(input, choice.plan, arguments, stream);
+    norm_kernel_arguments<Activation> arguments{make_parameters(request, matrix, problem, choice.plan, scratch),
+                                                activation};
+    result = launch_plan<T, Backward>(builds, input, choice.plan, arguments, stream);
     // A device can have less room than it says, as under MPS. Plans that need no blocks to run together remain.
     const bool can_retreat = input.grid_sms > 0 || input.kernel.max_cluster_blocks > 1;
     if (!result.too_large || !can_retreat) return status_of(result);
@@ -55,20 +66,20 @@ status run_valid(const norm_request& request, const Activation& activation, cons
   norm_matrix matrix = canonicalise(request);
   if (matrix.columns == 0) return {};
 
-  constexpr bool has_planes_walker = !std::is_same_v<Layout, channels_last>;
-  const walker_kind walker = choose_walker(matrix, request, has_planes_walker);
-  status result;
-  if (walker == walker_kind::columns) {
-    result = plan_and_launch<columns_walker<T>, Backward>(request, matrix, activation, scratch, stream);
+  constexpr compiled_walkers compiled = {!std::is_same_v<Layout, only_planes>, !std::is_same_v<Layout, channels_last>};
+  const walker_kind walker = choose_walker(matrix, request, compiled);
+  const auto strided = builds_for<strided_walker<T>, Backward, Activation>();
+  auto builds = strided;
+  if constexpr (compiled.columns) {
+    if (walker == walker_kind::columns) builds = builds_for<columns_walker<T>, Backward, Activation>();
   }
-  if constexpr (has_planes_walker) {
-    if (walker == walker_kind::planes) {
-      result = plan_and_launch<planes_walker<T>, Backward>(request, matrix, activation, scratch, stream);
-    }
+  if constexpr (compiled.planes) {
+    if (walker == walker_kind::planes) builds = builds_for<planes_walker<T>, Backward, Activation>();
   }
-  if (walker != walker_kind::strided && result.code() != status_code::unsupported) return result;
+  const status result = plan_and_launch<T, Backward>(builds, request, matrix, activation, scratch, stream);
+  if (walker == walker_kind::strided || result.code() != status_code::unsupported) return result;
   // The strided walker can split a domain anywhere, so it has plans where a tile of whole packs would be too large.
-  return plan_and_launch<strided_walker<T>, Backward>(request, canonicalise(request), activation, scratch, stream);
+  return plan_and_launch<T, Backward>(strided, request, canonicalise(request), activation, scratch, stream);
 }
 
 /// The gradients of an empty tensor are 0, whatever its statistics are. Group norm's have no columns to come from.

@@ -54,31 +54,35 @@ void norm_kernel(const NORMSHIFT_GRID_CONSTANT norm_kernel_arguments<Activation>
   norm_block<Walker, Backward, Activation, Kind>(parameters, stages, role, arguments.activation).run();
 }
 
-template <class Walker, bool Backward, class Activation>
-class norm_kernels {
-public:
+/// The builds for one walker. As a value, so that the host code around them is compiled once for all walkers.
+template <class Activation>
+struct norm_builds {
   using arguments = norm_kernel_arguments<Activation>;
+  using kernel = void (*)(arguments);
 
-  static runtime_result query(cudaStream_t stream, launch_limits& limits) {
-    return query_limits<arguments, build<kernel_kind::general>, build<kernel_kind::local>, build<kernel_kind::grid>,
-                        build<kernel_kind::applying>>(stream, limits);
+  walker_kind walker;
+  runtime_result (*query)(cudaStream_t, launch_limits&);
+  kernel by_kind[4];
+
+  template <kernel... Kernels>
+  static norm_builds of(walker_kind walker) {
+    return {walker, query_limits<arguments, Kernels...>, {Kernels...}};
   }
-
-  static auto of_kind(kernel_kind kind) {
-    if (kind == kernel_kind::local) return build<kernel_kind::local>;
-    if (kind == kernel_kind::grid) return build<kernel_kind::grid>;
-    return kind == kernel_kind::applying ? build<kernel_kind::applying> : build<kernel_kind::general>;
-  }
-
-private:
-  /// A kind that no plan can ask of this walker and direction is not compiled.
-  template <kernel_kind Kind>
-  static constexpr bool exists = Walker::kind != walker_kind::strided && !(Backward && Kind == kernel_kind::applying);
-
-  template <kernel_kind Kind>
-  static constexpr void (*build)(arguments) = norm_kernel < Walker,
-                        Backward, Activation, exists<Kind> ? Kind : kernel_kind::general > ;
 };
+
+/// A kind that no plan can ask of this walker and direction is not compiled.
+template <class Walker, bool Backward, class Activation>
+norm_builds<Activation> builds_for() {
+  constexpr bool packed = Walker::kind != walker_kind::strided;
+  constexpr kernel_kind general = kernel_kind::general;
+  constexpr kernel_kind local = packed ? kernel_kind::local : general;
+  constexpr kernel_kind grid = packed ? kernel_kind::grid : general;
+  constexpr kernel_kind applying = packed && !Backward ? kernel_kind::applying : general;
+  return norm_builds<Activation>::template of<
+      norm_kernel<Walker, Backward, Activation, general>, norm_kernel<Walker, Backward, Activation, local>,
+      norm_kernel<Walker, Backward, Activation, grid>, norm_kernel<Walker, Backward, Activation, applying>>(
+      Walker::kind);
+}
 
 NORMSHIFT_END_LAUNCHERS
 } // namespace detail

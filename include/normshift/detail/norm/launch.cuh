@@ -45,11 +45,11 @@ runtime_result launch_empty_finish(const norm_request& request, cudaStream_t str
 }
 
 /// If the first launch is refused, nothing has run.
-template <class Walker, bool Backward, class Activation>
-runtime_result launch_plan(const planner_input& input, const norm_plan& plan,
+template <class T, bool Backward, class Activation>
+runtime_result launch_plan(const norm_builds<Activation>& builds, const planner_input& input, const norm_plan& plan,
                            norm_kernel_arguments<Activation>& arguments, cudaStream_t stream) {
   const norm_problem& problem = input.problem;
-  const auto kernel = norm_kernels<Walker, Backward, Activation>::of_kind(kind_of_kernel(problem, plan));
+  const auto kernel = builds.by_kind[static_cast<int>(kind_of_kernel(problem, plan))];
   norm_parameters& parameters = arguments.parameters;
   const bool overlaps = input.kernel.dependent_launch != 0;
   launch_shape shape;
@@ -90,8 +90,7 @@ runtime_result launch_plan(const planner_input& input, const norm_plan& plan,
   stages.has_dependent = overlaps && unfinished && !stages.finishes;
   const runtime_result result = launch(kernel, shape, stream, arguments);
   if constexpr (Backward) {
-    if (result.error == nullptr && !stages.finishes)
-      return launch_finish<typename Walker::element>(parameters, overlaps, stream);
+    if (result.error == nullptr && !stages.finishes) return launch_finish<T>(parameters, overlaps, stream);
   }
   return result;
 }

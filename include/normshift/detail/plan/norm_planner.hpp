@@ -26,11 +26,12 @@ inline planner_input make_planner_input(const norm_problem& problem, const devic
   return input;
 }
 
-inline plan_choice cheapest_plan(const planner_input& input) {
+/// Or else the candidate with the number `forced`, from 1.
+inline plan_choice cheapest_plan(const planner_input& input, int forced = 0) {
   plan_choice choice;
   double lowest = std::numeric_limits<double>::infinity();
   for_each_candidate(input, [&](const norm_plan& plan) {
-    ++choice.variants;
+    if (++choice.variants != forced && forced != 0) return;
     if (const double cost = predict_microseconds(input, plan); cost < lowest) {
       lowest = cost;
       choice.plan = plan;
@@ -41,13 +42,9 @@ inline plan_choice cheapest_plan(const planner_input& input) {
 
 /// `variant` is as in `options::plan_variant`.
 inline plan_choice choose_plan(const planner_input& input, int variant) {
-  plan_choice choice = cheapest_plan(input);
-  if (variant == 0 || choice.variants == 0) return choice;
-  int remaining = (variant - 1) % choice.variants;
-  for_each_candidate(input, [&](const norm_plan& plan) {
-    if (remaining-- == 0) choice.plan = plan;
-  });
-  return choice;
+  const plan_choice cheapest = cheapest_plan(input);
+  if (variant == 0 || cheapest.variants == 0) return cheapest;
+  return cheapest_plan(input, (variant - 1) % cheapest.variants + 1);
 }
 
 inline void print_plan(const planner_input& input, const norm_plan& plan, char* text, std::size_t bytes) {

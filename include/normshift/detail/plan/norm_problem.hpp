@@ -138,28 +138,39 @@ inline bool suits_planes_walker(const norm_matrix& matrix, const norm_request& r
   });
 }
 
-/// May reshape the matrix. The columns walker is always compiled; the planes walker only if the layout tag allows.
-inline walker_kind choose_walker(norm_matrix& matrix, const norm_request& request, bool has_planes_walker) {
+inline bool merges_nothing(const norm_request& request) {
+  return request.batch_norm && !request.backward && !request.reduces();
+}
+
+/// Whether the columns walker can take the matrix as it is, with its pixels joined, or with its planes flattened.
+inline bool shape_for_columns_walker(norm_matrix& matrix, const norm_request& request) {
   const int element_bytes = request.element_bytes;
+  const auto adopt = [&](const norm_matrix& shaped) {
+    const bool suits = suits_columns_walker(shaped, element_bytes);
+    if (suits) matrix = shaped;
+    return suits;
+  };
+  if (suits_columns_walker(matrix, element_bytes)) return true;
+  if (const int64_t copies = pixels_to_join(matrix, element_bytes); copies > 1 && adopt(join_pixels(matrix, copies)))
+    return true;
+  if (!request.batch_norm || !gains_from_flattening(matrix, element_bytes)) return false;
+  norm_matrix flat = flatten_planes(matrix);
+  if (merges_nothing(request)) flat.domain_columns = 1;
+  return adopt(flat);
+}
+
+/// What a call's layout tag has compiled besides the strided walker.
+struct compiled_walkers {
+  bool columns = true;
+  bool planes = true;
+};
+
+/// May reshape the matrix.
+inline walker_kind choose_walker(norm_matrix& matrix, const norm_request& request, compiled_walkers compiled = {}) {
   if (matrix.rows == 0 || !fits_packed_indices(matrix, request)) return walker_kind::strided;
-  if (suits_columns_walker(matrix, element_bytes)) return walker_kind::columns;
-  if (const int64_t copies = pixels_to_join(matrix, element_bytes); copies > 1) {
-    if (const norm_matrix joined = join_pixels(matrix, copies); suits_columns_walker(joined, element_bytes)) {
-      matrix = joined;
-      return walker_kind::columns;
-    }
-  }
-  const bool merges_nothing = request.batch_norm && !request.backward && !request.reduces();
-  if (request.batch_norm && gains_from_flattening(matrix, element_bytes)) {
-    norm_matrix flat = flatten_planes(matrix);
-    if (merges_nothing) flat.domain_columns = 1;
-    if (suits_columns_walker(flat, element_bytes)) {
-      matrix = flat;
-      return walker_kind::columns;
-    }
-  }
-  if (!has_planes_walker || !suits_planes_walker(matrix, request)) return walker_kind::strided;
-  if (merges_nothing && matrix.row_axes == 2) {
+  if (compiled.columns && shape_for_columns_walker(matrix, request)) return walker_kind::columns;
+  if (!compiled.planes || !suits_planes_walker(matrix, request)) return walker_kind::strided;
+  if (merges_nothing(request) && matrix.row_axes == 2) {
     if (const norm_matrix apart = separate_planes(matrix); fits_packed_indices(apart, request)) matrix = apart;
   }
   return walker_kind::planes;
