@@ -13,7 +13,7 @@ target_compile_options(test_bodies PRIVATE -O1)
 # Element types, layout tags and activations, pairwise: `any` has every activation, and strides choose the layout.
 set(instances
     norm:f16:any_layout:any norm:bf16:any_layout:any norm:f32:any_layout:any norm:f64:any_layout:any
-    norm:f16:any_layout:identity norm:f32:any_layout:identity norm:bf16:channels_first:relu6
+    norm:f16:any_layout:identity norm:f32:any_layout:identity norm:bf16:channels_first:leaky_relu
     norm:f16:any_layout:relu norm:f32:any_layout:relu norm:f64:channels_last:relu
     shift:f16:any_layout:any shift:bf16:any_layout:any shift:f32:any_layout:any shift:f64:any_layout:any)
 

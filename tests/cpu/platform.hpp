@@ -156,7 +156,7 @@ inline void load_relaxed_if(bool wanted, const uint64_t* global, uint64_t& low, 
   load_relaxed_if(wanted, global + 1, high);
 }
 template <class Parameter>
-const Parameter& rarely_read(const Parameter& parameter) {
+Parameter& rarely_read(Parameter& parameter) {
   return parameter;
 }
 template <int First, int End, int RareEnd, class Parameters>

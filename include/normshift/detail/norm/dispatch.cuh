@@ -36,7 +36,7 @@ inline void report_plan(plan_report* report, const planner_input& input, const p
 template <class T, bool Backward, class Activation>
 status plan_and_launch(const norm_builds<Activation>& builds, const norm_request& request, const norm_matrix& matrix,
                        const Activation& activation, const workspace& scratch, cudaStream_t stream) {
-  launch_limits limits;
+  launch_limits limits; // NOLINT(misc-const-correctness): the query fills it in.
   runtime_result result = builds.query(stream, limits);
   if (result.error != nullptr) return status_of(result);
 
