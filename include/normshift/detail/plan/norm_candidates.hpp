@@ -19,6 +19,10 @@ struct planner_input {
 /// A thread adds its rows one after another, so more than this would cost accuracy.
 inline constexpr int64_t max_steps = int64_t{1} << 14;
 
+/// Of a cluster. Hopper allows 16 blocks, but they are rarely faster, and compute-sanitizer's synccheck in CUDA 13.0
+/// itself crashes on an inbox in so large a cluster.
+inline constexpr int largest_team = 12;
+
 /// Blocks that a grid adds to finish group norm's gradients while the others write dx. If there is no room for enough
 /// of them, there are none, and all blocks share that work at their end.
 inline int finishing_blocks(const planner_input& input, const norm_plan& plan) {
@@ -87,10 +91,10 @@ private:
     if (!problem_.reduces) return streaming(tile, schedule::block);
     if (allows(schedule::block) && tile.column_parts == 1) on_chip(tile, schedule::block, 1);
     if (allows(schedule::cluster)) {
-      for (const int row_parts : {1, 2, 3, 4, 6, 8, 12, 16}) {
+      for (const int row_parts : {1, 2, 3, 4, 6, 8, 12}) {
         const int64_t team = int64_t{row_parts} * tile.column_parts;
         const bool useful = row_parts <= most_row_parts(tile) || (forced() && team == 2);
-        const bool fits = team <= std::min(input_.kernel.max_cluster_blocks, int{largest_cluster});
+        const bool fits = team <= std::min(input_.kernel.max_cluster_blocks, int{largest_team});
         if (team > 1 && fits && useful) on_chip(tile, schedule::cluster, row_parts);
       }
     }

@@ -67,10 +67,10 @@ public:
     const double waves = std::ceil(spread_.tiles / spread_.together);
     const double tiles_an_sm = std::ceil(spread_.tiles / spread_.sms);
     const double warps = static_cast<double>(plan_.threads()) / warp_size;
-    const double step_bytes = plan_.units * plan_.lanes * problem_.step_elements() * problem_.element_bytes;
+    const double tile_bytes = tensor_bytes(problem_) / spread_.tiles;
 
     const double port =
-        tiles_an_sm * steps_ * step_bytes * tensors_moved(twice_) * waste(weights_.port_bytes_a_run) * weights_.port;
+        tiles_an_sm * tile_bytes * tensors_moved(twice_) * waste(weights_.port_bytes_a_run) * weights_.port;
     const double issue = tiles_an_sm * warps * (steps_ * step_instructions() + tile_instructions()) * weights_.issue;
     const double stalls =
         tile_instructions() * (weights_.tile_latency + weights_.tile_warp_latency * warps) + folds() + exchange();
