@@ -29,4 +29,9 @@ class BinaryDistribution(Distribution):
         return True
 
 
-setup(packages=["normshift_torch"], cmdclass={"build_py": BuildWithLibrary}, distclass=BinaryDistribution)
+setup(
+    packages=["normshift_torch"],
+    package_dir={"": "src"},
+    cmdclass={"build_py": BuildWithLibrary},
+    distclass=BinaryDistribution,
+)

@@ -88,12 +88,7 @@ T* in_cluster_block(T* shared, int rank) {
   return reinterpret_cast<T*>(emulator::cluster_shared(rank) + (reinterpret_cast<char*>(shared) - shared_memory()));
 }
 
-inline constexpr uint64_t nothing_expected_yet = uint64_t{1} << 40;
-inline void open_inbox(uint64_t* inbox) { *inbox = nothing_expected_yet; }
-inline void expect_in_inbox(uint64_t* inbox, int bytes) {
-  *inbox -= nothing_expected_yet - static_cast<uint64_t>(bytes);
-  emulator::note_remote_store();
-}
+inline void open_inbox(uint64_t* inbox, int bytes) { *inbox = static_cast<uint64_t>(bytes); }
 inline void send_to_inbox(uint64_t* inbox, int rank, uint64_t* place, uint64_t low, uint64_t high) {
   in_cluster_block(place, rank)[0] = low;
   in_cluster_block(place, rank)[1] = high;

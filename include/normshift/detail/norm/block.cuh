@@ -101,7 +101,7 @@ private:
     if (!prepares_first) feed.start(stages_);
     const column_inputs<Walker> inputs = load_column<pass_type>(share, share.role.helper);
     if (prepares_first) feed.start(stages_);
-    exchange_.begin_opening();
+    exchange_.begin_opening(share);
     if (first) {
       warm_parameters<offsetof(norm_parameters, result), usual_end, offsetof(norm_parameters, modulation)>(parameters_);
     } else {
@@ -130,7 +130,6 @@ private:
       if (sums_columns(stages_)) deposit_columns(share, gathered);
     }
     sync_block();
-    exchange_.expect_letters(share);
   }
 
   const norm_parameters& parameters_;

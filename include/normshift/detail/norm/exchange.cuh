@@ -34,20 +34,18 @@ public:
   }
 
   /// No block may send before all have opened their inboxes. That barrier passes while the first rows are loading.
-  NORMSHIFT_DEVICE void begin_opening() const {
+  NORMSHIFT_DEVICE void begin_opening(const tile<Walker>& share) const {
     if (!stages_.clustered) return;
-    if (thread_index() == 0) open_inbox(memory_.inbox());
+    // As a loop, this stays behind a branch. Racecheck takes a predicated opening for one by every thread.
+    NORMSHIFT_NO_UNROLL
+    for (int opener = share.role.thread; opener < 1; opener += parameters_.tiling.threads) {
+      open_inbox(memory_.inbox(), share.domains * parameters_.folds.letters * own_letter::bytes);
+    }
     cluster_arrive();
   }
 
   NORMSHIFT_DEVICE void end_opening() const {
     if (stages_.clustered) cluster_wait();
-  }
-
-  /// After the block's barrier that follows the opening.
-  NORMSHIFT_DEVICE void expect_letters(const tile<Walker>& share) const {
-    if (stages_.clustered && share.role.thread == 0)
-      expect_in_inbox(memory_.inbox(), share.domains * parameters_.folds.letters * own_letter::bytes);
   }
 
   NORMSHIFT_DEVICE void publish(const tile<Walker>& share, int domain, const Partial& partial) const {

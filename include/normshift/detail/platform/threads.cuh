@@ -45,18 +45,12 @@ NORMSHIFT_DEVICE void cluster_wait() {
 }
 
 /// An inbox is a word of shared memory that counts the bytes which the blocks of a cluster have sent to this one.
-NORMSHIFT_DEVICE void open_inbox([[maybe_unused]] uint64_t* inbox) {
+NORMSHIFT_DEVICE void open_inbox([[maybe_unused]] uint64_t* inbox, [[maybe_unused]] int bytes) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;\n"
-               "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(inbox))
-               : "memory");
-#endif
-}
-
-/// Some of the bytes may have come already. Opening is an instruction of a whole warp, so a barrier must lie between.
-NORMSHIFT_DEVICE void expect_in_inbox([[maybe_unused]] uint64_t* inbox, [[maybe_unused]] int bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(inbox)), "r"(bytes)
+               "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;\n"
+               "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(inbox)),
+               "r"(bytes)
                : "memory");
 #endif
 }
@@ -76,7 +70,7 @@ NORMSHIFT_DEVICE void send_to_inbox([[maybe_unused]] uint64_t* inbox, [[maybe_un
 #endif
 }
 
-/// Returns once all the expected bytes have come.
+/// Returns once all the bytes have come.
 NORMSHIFT_DEVICE void wait_for_inbox([[maybe_unused]] uint64_t* inbox) {
 #if __CUDA_ARCH__ >= 900
   uint32_t full = 0;
