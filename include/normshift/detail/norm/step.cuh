@@ -32,12 +32,11 @@ public:
   /// Calls `body(i, address)` for each valid element of a strided step.
   template <class Body>
   NORMSHIFT_DEVICE void for_each_element(operand which, Body body) const {
-    char* const base = layout_of(parameters_, which).base;
-    uint64_t offset = walker_.offset(which, place_);
+    char* next = address(which);
     const uint64_t spacing = walker_.spacing(which);
     unrolled<Walker::elements>([&](int i) {
-      if (is_valid(i)) body(i, reinterpret_cast<element*>(base + offset));
-      offset += spacing;
+      if (is_valid(i)) body(i, reinterpret_cast<element*>(next));
+      next += spacing;
     });
   }
 
