@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 INCLUDE = Path(__file__).resolve().parents[1] / "include"
-ROUNDS = 5
+ROUNDS = 3
 CALLS = """
 #include <normshift/group_norm.cuh>
 namespace ns = normshift;
