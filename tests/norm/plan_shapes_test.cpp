@@ -31,10 +31,10 @@ void check_plan_where(norm_case test, Wanted wanted) {
 
 /// With a residual a call takes the kernel's general build, and without one the build for its schedule.
 norm_case with_or_without_extras(norm_case test) {
-  const bool extras = GENERATE(false, true);
+  const auto [modulated, residual] = GENERATE(table<bool, bool>({{false, false}, {true, false}, {true, true}}));
   test.activation = activation::silu;
-  test.bias = test.scale = test.shift = test.kind == norm_kind::group;
-  test.residual_mode = extras ? ns::residual_mode::before_activation : ns::residual_mode::none;
+  test.bias = test.scale = test.shift = modulated && test.kind == norm_kind::group;
+  test.residual_mode = residual ? ns::residual_mode::before_activation : ns::residual_mode::none;
   return test;
 }
 
