@@ -10,7 +10,9 @@ add_library(normshift INTERFACE)
 add_library(normshift::normshift ALIAS normshift)
 target_include_directories(normshift INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                $<INSTALL_INTERFACE:include>)
-target_compile_features(normshift INTERFACE cxx_std_17 cuda_std_17)
+# CMake refuses a feature of a language that is enabled only in another directory than the target's.
+target_compile_features(normshift INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_17>
+                                            $<$<BOOL:$<CUDA_COMPILER_ID>>:cuda_std_17>)
 
 option(NORMSHIFT_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
 option(NORMSHIFT_EXAMPLES "Build the examples" OFF)

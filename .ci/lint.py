@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every C++ and CUDA source, and through them on every header: lint.py BUILD_FOLDER [FILE...]"""
+"""Runs clang-tidy on every C, C++ and CUDA source, and through them on every header: lint.py BUILD_FOLDER [FILE...]"""
 
 import os
 import re
@@ -25,6 +25,8 @@ def cached(build: Path, name: str) -> str:
 
 
 def flags_for(source: str, build: Path) -> list[str]:
+    if source.endswith(".c"):
+        return ["-std=c11", "-Iexamples/c_api"]
     toolkit = Path(cached(build, "CMAKE_CUDA_COMPILER")).resolve().parents[1]
     system = [toolkit / "include", toolkit / "include/cccl"]
     system += [path for package in ("Catch2", "benchmark") if (path := Path(".deps", package, "include")).exists()]
@@ -39,7 +41,7 @@ def flags_for(source: str, build: Path) -> list[str]:
 
 def main() -> int:
     build = Path(sys.argv[1])
-    sources = sys.argv[2:] or subprocess.check_output(["git", "ls-files", "*.cpp", "*.cu"], text=True).split()
+    sources = sys.argv[2:] or subprocess.check_output(["git", "ls-files", "*.c", "*.cpp", "*.cu"], text=True).split()
     jobs = [(source, flags_for(source, build)) for source in sources]
     # The CPU's stand-in for the platform is a header that only the instances include.
     instance = "tests/harness/statistics_instance.cu"

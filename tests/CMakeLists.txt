@@ -14,7 +14,7 @@ target_compile_options(test_bodies PRIVATE -O1)
 set(instances
     norm:f16:any_layout:any norm:bf16:any_layout:any norm:f32:any_layout:any norm:f64:any_layout:any
     norm:f16:any_layout:identity norm:f32:any_layout:identity norm:bf16:channels_first:leaky_relu
-    norm:f16:any_layout:relu norm:f32:any_layout:relu norm:f64:channels_last:relu
+    norm:f16:any_layout:silu norm:f16:any_layout:relu norm:f32:any_layout:relu norm:f64:channels_last:relu
     shift:f16:any_layout:any shift:bf16:any_layout:any shift:f32:any_layout:any shift:f64:any_layout:any)
 
 # One CTest test for each group of test cases. Catch2 returns 4 when all were skipped, but also when four assertions
@@ -29,6 +29,13 @@ add_executable(host_tests ${host_sources} support/device_tensor.cpp support/norm
 target_link_libraries(host_tests PRIVATE harness harness_gpu Catch2::Catch2WithMain)
 link_instances(host_tests gpu)
 add_catch_test(host host_tests)
+
+# These bring their own CUDA runtime and driver, so they link neither.
+add_executable(runtime_tests runtime/fake_cuda.cpp runtime/runtime_test.cpp)
+target_include_directories(runtime_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(runtime_tests PRIVATE normshift::normshift normshift_warnings Catch2::Catch2WithMain)
+add_catch_test(runtime runtime_tests "~[old_driver]")
+add_catch_test(runtime.old_driver runtime_tests "[old_driver]")
 
 file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.cpp)
 add_library(gpu_test_bodies OBJECT ${gpu_sources})
@@ -72,3 +79,4 @@ if(NORMSHIFT_CPU_TESTS)
 endif()
 
 add_subdirectory(packaging)
+add_subdirectory(compatibility)

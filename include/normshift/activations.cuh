@@ -171,4 +171,24 @@ private:
   }
 };
 
+namespace detail {
+
+/// Those whose derivative is nowhere 0 for a stretch, other than by underflow.
+template <class Activation>
+inline constexpr bool is_never_flat =
+    std::is_same_v<Activation, identity> || std::is_same_v<Activation, silu> || std::is_same_v<Activation, gelu> ||
+    std::is_same_v<Activation, gelu_tanh> || std::is_same_v<Activation, mish>;
+
+/// dy * act'(z). Where the activation is flat that is 0, even if dy is infinite or NaN.
+template <class Activation, class Real>
+NORMSHIFT_DEVICE Real gradient_through(const Activation& activation, Real z, Real dy) {
+  if constexpr (std::is_same_v<Activation, relu>) {
+    return z > 0 ? dy : 0;
+  } else {
+    const auto slope = static_cast<Real>(activation.derivative(z));
+    return is_never_flat<Activation> || slope != 0 ? dy * slope : 0;
+  }
+}
+
+} // namespace detail
 NORMSHIFT_END_NAMESPACE

@@ -26,9 +26,10 @@ enum class schedule {
 /// What the planner chose for a call.
 struct plan_report {
   NORMSHIFT_NAMESPACE::schedule schedule = schedule::automatic;
-  bool tuned = false;  ///< Whether the call moves 16 bytes an access.
-  int variants = 0;    ///< How many plans were feasible: the range of `options::plan_variant`.
-  char text[256] = {}; ///< The plan in words, for logs. Its wording may change.
+  bool tuned = false;              ///< Whether the call moves 16 bytes an access.
+  int variants = 0;                ///< How many plans were feasible: the range of `options::plan_variant`.
+  char text[256] = {};             ///< The plan in words, for logs. Its wording may change.
+  std::size_t workspace_bytes = 0; ///< How much of the workspace this plan uses, from its start.
 };
 
 struct options {
@@ -42,6 +43,8 @@ struct options {
   int plan_variant = 0;
   /// If not null, receives the plan. Host memory.
   plan_report* report = nullptr;
+  /// Group norm gives each sample's y and dx the same bits whatever else is in the batch. Batch norm ignores it.
+  bool batch_invariant = false;
 };
 
 NORMSHIFT_END_NAMESPACE

@@ -12,6 +12,7 @@ namespace harness {
 bool device_present() { return true; }
 bool device_is_emulated() { return true; }
 bool device_has_clusters() { return emulator::current().limits.kernel.max_cluster_blocks > 1; }
+int device_sms() { return emulator::current().limits.device.sms; }
 std::size_t device_free_bytes() { return std::size_t{1} << 40; }
 
 device_memory allocate(std::size_t bytes) {

@@ -23,11 +23,16 @@ struct device_scope {
 
 TEST_CASE("random norms match the reference on made-up devices", "[random]") {
   const auto device = GENERATE(range<std::size_t>(1, 5));
+  schedule_tally tally;
   for (int i = 0; i < random_case_count(150, 0); ++i) {
     const std::uint64_t seed = 1000000 * device + static_cast<std::uint64_t>(i);
     const device_scope scope({emulator::made_up_devices().at(device), 0, seed});
-    CHECK_CLEAN(check_any_schedule(random_norm_case(seed, i % 8 == 0 ? 60000 : 6000)));
+    CHECK_CLEAN(check_any_schedule(random_norm_case(seed, i % 8 == 0 ? 60000 : 6000), tally));
   }
+  const emulator::launch_limits limits = emulator::made_up_devices().at(device);
+  CHECK_CLEAN(tally.shortfalls({ns::schedule::two_kernels, ns::schedule::block}, 0.75));
+  if (limits.device.cooperative_launch != 0) CHECK_CLEAN(tally.shortfalls({ns::schedule::grid}, 0.75));
+  if (limits.kernel.max_cluster_blocks > 1) CHECK_CLEAN(tally.shortfalls({ns::schedule::cluster}, 0.75));
 }
 
 TEST_CASE("random shifts match a plain loop on made-up devices", "[random]") {

@@ -15,6 +15,7 @@
 #define NORMSHIFT_HOST_DEVICE inline
 #define NORMSHIFT_KERNEL(resident_threads)
 #define NORMSHIFT_GRID_CONSTANT
+#define NORMSHIFT_HAS_KERNELS true
 #define NORMSHIFT_UNROLL
 #define NORMSHIFT_NO_UNROLL
 #define NORMSHIFT_BEGIN_LAUNCHERS
@@ -47,6 +48,14 @@ Real reciprocal(Real value) {
 template <class Real>
 Real exponential(Real factor, Real value) {
   return std::exp(factor * value);
+}
+template <class Real>
+Real multiply_add(Real a, Real b, Real c) {
+  return a * b + c;
+}
+template <class Real>
+Real magnitude(Real value) {
+  return std::fabs(value);
 }
 template <class Real>
 Real inverse_root(Real value) {

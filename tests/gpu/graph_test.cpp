@@ -72,6 +72,24 @@ TEST_CASE("eight host threads run full-size grids on their own streams") {
   for (std::future<std::string>& thread : threads) CHECK_CLEAN(thread.get());
 }
 
+TEST_CASE("a refused launch gives the runtime's own code") {
+  NEEDS_DEVICE();
+  // The legacy stream cannot be used while a stream that it would wait for is being captured.
+  const norm_trial trial(group_norm_case({1, 8, 64}, 1));
+  REQUIRE(invoke(trial.forward_call()).ok());
+  harness::synchronize(nullptr);
+  cudaStream_t blocking = nullptr;
+  harness::check_cuda(cudaStreamCreate(&blocking));
+  harness::check_cuda(cudaStreamBeginCapture(blocking, cudaStreamCaptureModeThreadLocal));
+  const ns::status result = invoke(trial.forward_call());
+  cudaGraph_t graph = nullptr;
+  CHECK(cudaStreamEndCapture(blocking, &graph) == cudaErrorStreamCaptureInvalidated);
+  cudaStreamDestroy(blocking);
+  static_cast<void>(cudaGetLastError());
+  CHECK(result.code() == ns::status_code::cuda_error);
+  CHECK(result.runtime_code() == cudaErrorStreamCaptureImplicit);
+}
+
 TEST_CASE("a call neither reports nor swallows the caller's own error") {
   NEEDS_DEVICE();
   norm_case test = group_norm_case({1, 8, 9000}, 1);

@@ -11,6 +11,7 @@ namespace harness {
 bool device_present();
 bool device_is_emulated();
 bool device_has_clusters();
+int device_sms();
 std::size_t device_free_bytes();
 
 /// Where copies and small allocations go. By default the thread's own stream, so that threads do not wait for each

@@ -17,6 +17,12 @@ bool device_has_clusters() {
   return supported != 0 && compiled_architecture() >= 900;
 }
 
+int device_sms() {
+  int sms = 0;
+  check_cuda(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0));
+  return sms;
+}
+
 std::size_t device_free_bytes() {
   std::size_t free_bytes = 0;
   std::size_t total_bytes = 0;

@@ -26,6 +26,15 @@ TEST_CASE("a mask written on one path can be read on another") {
   CHECK_CLEAN(check(test));
 }
 
+TEST_CASE("the mask of long planes that end inside its words", "[schedules]") {
+  NEEDS_DEVICE();
+  norm_case test = either_norm({2, 8, 17, 19}, 4, GENERATE(dtype::f16, dtype::f32));
+  test.activation = activation::relu;
+  test.residual_mode = ns::residual_mode::before_activation;
+  test.relu_mask = true;
+  CHECK_CLEAN(check(test));
+}
+
 TEST_CASE("parameter gradients can be scaled and added to what is there") {
   NEEDS_DEVICE();
   norm_case test = in_either_layout(either_norm({3, 16, 24}, 4, dtype::f32));

@@ -1,45 +1,7 @@
 // Values that have broken other libraries, and results that are known exactly.
-#include "../support/norm_trial.hpp"
-#include "../support/suite.hpp"
-
-#include <catch2/generators/catch_generators.hpp>
-
-#include <algorithm>
-#include <limits>
+#include "../support/known_values.hpp"
 
 using namespace support;
-
-namespace {
-
-/// Runs the case, which must match the reference, so that a test can go on to look at the values.
-norm_trial run(const norm_case& test) {
-  norm_trial trial(test);
-  INFO(describe(test));
-  REQUIRE(trial.launch().ok());
-  INFO(trial.forward_plan.text);
-  CHECK_CLEAN(trial.verify());
-  return trial;
-}
-
-/// Repeats a test for each walker.
-norm_case on_each_walker(norm_case test) {
-  const int walker = GENERATE(0, 1, 2);
-  placement place = walker == 0 ? channels_last(test.sizes) : channels_first(test.sizes);
-  place.offset = walker == 2 ? 1 : 0;
-  return test.place_all(place);
-}
-
-/// `pattern` repeats.
-double largest_gap(const values& got, const values& pattern) {
-  double gap = 0;
-  for (std::size_t i = 0; i < got.size(); ++i) {
-    const double here = std::fabs(got[i] - pattern[i % pattern.size()]);
-    gap = std::isnan(here) ? std::numeric_limits<double>::infinity() : std::max(gap, here);
-  }
-  return gap;
-}
-
-} // namespace
 
 TEST_CASE("a mean far above the deviation keeps its variance") {
   NEEDS_DEVICE();
@@ -138,6 +100,16 @@ TEST_CASE("running statistics take momentum as the weight of the new batch") {
   const norm_trial trial = run(test);
   CHECK(largest_gap(trial.tensors().running_mean.read(), {0.9 * trial.inputs().running_mean[0] + 0.2}) < 1e-6);
   CHECK(largest_gap(trial.tensors().running_var.read(), {0.9 * trial.inputs().running_var[0] + 0.1 * variance}) < 1e-6);
+}
+
+TEST_CASE("momentum outside 0 to 1 gives the formula's value") {
+  NEEDS_DEVICE();
+  norm_case test = batch_norm_case({2, 1}).with_x({1, 3});
+  const double momentum = test.momentum = GENERATE(1.2, -1.0);
+  const norm_trial trial = run_unchecked(test);
+  const auto moved = [&](const values& before) { return values{(1 - momentum) * before[0] + momentum * 2}; };
+  CHECK(largest_gap(trial.tensors().running_mean.read(), moved(trial.inputs().running_mean)) < 2e-6);
+  CHECK(largest_gap(trial.tensors().running_var.read(), moved(trial.inputs().running_var)) < 2e-6);
 }
 
 TEST_CASE("the backward of inference holds the statistics still") {

@@ -7,7 +7,10 @@ using namespace support;
 TEST_CASE("random norms match the reference", "[random]") {
   NEEDS_DEVICE();
   const int64_t large = harness::device_is_emulated() ? 40000 : 300000;
+  schedule_tally tally;
   check_random_cases(random_case_count(300, 10000), [&](std::uint64_t seed, cudaStream_t stream) {
-    return check_any_schedule(random_norm_case(seed, seed % 32 == 0 ? large : 4000 + large / 50), stream);
+    return check_any_schedule(random_norm_case(seed, seed % 32 == 0 ? large : 4000 + large / 50), tally, stream);
   });
+  CHECK_CLEAN(tally.shortfalls({ns::schedule::two_kernels, ns::schedule::grid, ns::schedule::block}, 0.8));
+  if (harness::device_has_clusters()) CHECK_CLEAN(tally.shortfalls({ns::schedule::cluster}, 0.8));
 }

@@ -53,6 +53,17 @@ TEST_CASE("every schedule matches the reference on every walker", "[schedules]")
   }
 }
 
+TEST_CASE("the README's kernel matches the reference on every schedule", "[schedules]") {
+  NEEDS_DEVICE();
+  norm_case test = case_for(norm_kind::group, GENERATE(walk::channels_last, walk::channels_first), dtype::f16);
+  test.activation = activation::silu;
+  test.float_parameters = true;
+  test.options.schedule =
+      GENERATE(ns::schedule::two_kernels, ns::schedule::block, ns::schedule::cluster, ns::schedule::grid);
+  if (test.options.schedule == ns::schedule::cluster && !harness::device_has_clusters()) SKIP("no clusters");
+  CHECK_CLEAN(check(test));
+}
+
 TEST_CASE("a tile too tall for shared memory is read again", "[schedules]") {
   NEEDS_DEVICE();
   const bool last = GENERATE(false, true);

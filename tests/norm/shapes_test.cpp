@@ -61,6 +61,18 @@ TEST_CASE("x and dy may have different layouts") {
   CHECK_CLEAN(check(test));
 }
 
+TEST_CASE("a broadcast dy keeps its values where none of its elements is on a kink") {
+  NEEDS_DEVICE();
+  norm_case test = batch_norm_case({3, 2, 3}).with_x({-1, 0, 1});
+  test.activation = activation::relu;
+  test.dy.strides = {0, 3, 1};
+  norm_trial trial(test);
+  const values& dy = trial.inputs().dy;
+  CHECK(std::count(dy.begin(), dy.end(), 0.0) == 6);
+  REQUIRE(trial.launch().ok());
+  CHECK_CLEAN(trial.verify());
+}
+
 TEST_CASE("the stride of an axis of size 1 does not matter") {
   NEEDS_DEVICE();
   check_tuned(either_norm({harness::device_is_emulated() ? 64 : 2048, 384, 1, 1}, 32).place_all({{384, 1, 786432, 1}}));

@@ -1,8 +1,13 @@
 foreach(name find_package cpack_archive add_subdirectory fetch_content bare_copy_renamed each_header_alone
-             flags_and_architectures nvcc_12 wrong_template_arguments documentation_snippets)
+             flags_and_architectures nvcc_12 old_architectures clang_cuda windows_macros traditional_preprocessor
+             cuda_in_another_directory wrong_template_arguments documentation_snippets)
   add_test(NAME packaging.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check.sh ${name})
   set_tests_properties(packaging.${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT CUDACXX=${CMAKE_CUDA_COMPILER})
 endforeach()
+
+add_test(NAME packaging.async_copy_descriptors
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check.sh async_copy_descriptors $<TARGET_FILE:gpu_tests>)
+set_tests_properties(packaging.async_copy_descriptors PROPERTIES SKIP_RETURN_CODE 77)
 
 # Without optimisation no launcher is inlined, so each is a symbol that could be shared by mistake.
 add_executable(two_architectures two_architectures.cpp)

@@ -59,7 +59,7 @@ bare_copy_renamed() {
 # Inner .cuh headers go through the CPU's stand-in for the platform, which is several times faster than nvcc.
 each_header_alone() {
   local cuda_include header
-  cuda_include=$(dirname "$(readlink -f "$(command -v "$nvcc")")")/../include
+  cuda_include=$(toolkit_of "$nvcc")/include
   for header in $(cd "$root/include" && find normshift -type f); do
     echo "#include <$header>" | tee unit.cu >unit.cpp
     case $header in
@@ -84,11 +84,80 @@ flags_and_architectures() {
   compile_every_operator -std=c++17 -arch=sm_120
 }
 
+# Skips the check unless this variable names a program.
+needs() { [[ -x ${!1:-} ]] || { echo "$1 does not name a program" && exit $skipped; }; }
+
+toolkit_of() { dirname "$(dirname "$(readlink -f "$(command -v "$1")")")"; }
+
 nvcc_12() {
-  [[ -x ${NORMSHIFT_NVCC_12:-} ]] || { echo "NORMSHIFT_NVCC_12 does not name a compiler" && exit $skipped; }
+  needs NORMSHIFT_NVCC_12
   nvcc=$NORMSHIFT_NVCC_12
   compile_every_operator -std=c++17 -arch=sm_90 "${torch_macros[@]}"
   compile_every_operator -std=c++20 -arch=sm_75 --use_fast_math
+  # The look-up of driver functions differs, and must link against any runtime of CUDA 12.
+  "$nvcc" -std=c++17 "${strict[@]}" -x c++ --cudart none "$here/cuda_12_lookup.cpp" "$root/tests/runtime/fake_cuda.cpp" -o lookup
+  ./lookup
+}
+
+# As ggml lists them for CUDA 12.
+old_architectures() {
+  needs NORMSHIFT_NVCC_12
+  nvcc=$NORMSHIFT_NVCC_12
+  compile_every_operator -std=c++17 -gencode=arch=compute_50,code=sm_50 -gencode=arch=compute_61,code=sm_61 \
+    -gencode=arch=compute_70,code=sm_70 -gencode=arch=compute_75,code=compute_75 -Wno-deprecated-gpu-targets
+}
+
+clang_cuda() {
+  needs NORMSHIFT_CLANG
+  "$NORMSHIFT_CLANG" -std=c++17 -O2 -x cuda --cuda-path="$(toolkit_of "$nvcc")" --cuda-gpu-arch=sm_90 \
+    -isystem "$(toolkit_of "$nvcc")/include/cccl" -I"$root/include" -Wall -Wextra -Werror -Wno-unknown-cuda-version \
+    -c "$here/every_operator.cu"
+}
+
+# The standard library's and CUDA's headers come first: it is ours that are on trial.
+windows_macros() {
+  grep -rhE '^#include <' "$root/include" | sort -u >windows.h
+  cat >>windows.h <<'END'
+#define min(a, b) (((a) < (b)) ? (a) : (b))
+#define max(a, b) (((a) > (b)) ? (a) : (b))
+#define small char
+#define hyper __int64
+#define interface struct
+#define near
+#define far
+#define pascal
+END
+  compile_every_operator -std=c++17 -arch=sm_90 -include windows.h
+  cc -std=c11 -E -D_WIN32 -U__GNUC__ -nostdinc -I. -x c <(grep -v '#include' "$root/examples/c_api/normshift_c.h") >expanded
+  grep -q normshift_shift_forward expanded
+  ! grep __attribute__ expanded
+}
+
+# MSVC's traditional preprocessor differs where a macro names another and hands it one of its own arguments: it does not
+# split that at commas. No compiler here does the same, so this looks for such a call.
+traditional_preprocessor() {
+  printf '#include <normshift/detail/platform/linkage.hpp>\nname NORMSHIFT_ARCHITECTURES\n' >unit.cpp
+  c++ -E -P -D__CUDA_ARCH_LIST__=610,800,900 -I"$root/include" unit.cpp | grep -x 'name sm_610800900'
+  c++ -E -dM -D__CUDA_ARCH_LIST__=900 -I"$root/include" unit.cpp >macros
+  ! grep -E '^#define NORMSHIFT_\w+\([^)]*\) .*NORMSHIFT_\w+ ?\(' macros
+}
+
+cuda_in_another_directory() {
+  cmake -S "$root" -B build
+  cmake --install build --prefix installed
+  cmake -S "$here/mixed_languages" -B mixed -DCMAKE_CUDA_COMPILER="$nvcc" -DCMAKE_CUDA_ARCHITECTURES=80 -DCMAKE_PREFIX_PATH="$PWD/installed"
+  cmake --build mixed
+  mixed/host_only
+}
+
+# A descriptor is a pair of uniform registers, so it starts at an even one. See `copy_pack_async`.
+async_copy_descriptors() {
+  needs NORMSHIFT_CUOBJDUMP
+  PATH=$(dirname "$NORMSHIFT_CUOBJDUMP"):$PATH
+  "$NORMSHIFT_CUOBJDUMP" -sass "$1" >sass
+  grep LDGSTS sass >copies || { echo "no asynchronous copies on this architecture" && exit $skipped; }
+  echo "$(wc -l <copies) asynchronous copies"
+  ! grep -E 'desc\[UR[0-9]*[13579]\]' copies
 }
 
 wrong_template_arguments() {
@@ -113,4 +182,4 @@ documentation_snippets() {
   "$nvcc" -std=c++17 -arch=sm_90 "${strict[@]}" -ptx snippets.cu
 }
 
-"$1"
+"$@"

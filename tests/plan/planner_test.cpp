@@ -3,6 +3,8 @@
 #include "../support/chooser.hpp"
 #include "fake_arguments.hpp"
 
+#include <normshift/detail/norm/make_parameters.hpp>
+#include <normshift/detail/plan/batch_invariance.hpp>
 #include <normshift/detail/plan/norm_planner.hpp>
 #include <normshift/detail/plan/shift_pixel_plan.hpp>
 
@@ -65,10 +67,9 @@ const char* broken_limit(const planner_input& input, const norm_plan& plan) {
   if (plan.threads() < 32 || plan.threads() > max_block_threads) return "threads";
   if (plan.blocks() < 1 || plan.blocks() > int32_limit || plan.teams > slice_count(problem, plan)) return "blocks";
   if (shared > input.device.shared_bytes_per_block) return "shared memory";
-  if (lay_out_workspace(problem, plan).bytes > problem.workspace_bytes) return "workspace";
   if (tile_columns * plan.column_parts < plan.slice_domains * problem.domain_columns) return "columns left out";
   if (tile_columns * (plan.column_parts - 1) >= problem.domain_columns) return "an empty column part";
-  if (step_count(problem, plan) > max_steps) return "steps";
+  if (problem.rows > int64_t{128} * 128 * plan.lanes * plan.row_parts) return "a sum too long to be accurate";
   if (plan.schedule == ns::schedule::block && problem.reduces && plan.team_size() > 1) return "no exchange";
   if (plan.schedule == ns::schedule::cluster && plan.team_size() > input.kernel.max_cluster_blocks) return "cluster";
   if (plan.schedule == ns::schedule::grid) {
@@ -80,6 +81,35 @@ const char* broken_limit(const planner_input& input, const norm_plan& plan) {
     }
   }
   return nullptr;
+}
+
+/// Follows the addresses that a kernel is given as the kernel does, in a workspace at the worst alignment. Null if its
+/// parts come one after another, and end within what the caller was told to provide.
+const char* workspace_fault(const norm_request& request, const norm_problem& problem, const norm_plan& plan) {
+  const ns::workspace given = {fake_pointer<char>(9) + 1, workspace_bound(request)};
+  norm_parameters told;
+  share_out_workspace(request.x.desc, problem, plan, given, told);
+  const int64_t real = request.element_bytes == 8 ? 8 : 4;
+  int64_t used = 0;
+  const auto follows = [&](const void* start, int64_t bytes) {
+    const int64_t offset =
+        start == nullptr ? -1 : static_cast<const char*>(start) - static_cast<const char*>(given.data);
+    return offset >= std::exchange(used, offset + bytes);
+  };
+  const int64_t statistics =
+      request.x.desc.sizes[request.batch_norm ? 1 : 0] * (request.batch_norm ? 1 : request.groups);
+  const int64_t team = int64_t{plan.row_parts} * plan.column_parts;
+  const bool posts = plan.schedule == ns::schedule::two_kernels || (plan.schedule == ns::schedule::grid && team > 1);
+  if (posts && !follows(told.mailbox, statistics * team * 4 * real)) return "mailbox";
+  if (relays_totals(plan) && !follows(told.relayed_totals, statistics * 4 * real)) return "relayed totals";
+  const int64_t part_bytes = request.x.desc.sizes[0] * request.x.desc.sizes[1] * 2 * real;
+  const auto shares = [&](pending_kind kind) {
+    return follows(reinterpret_cast<const char*>(told.pending.pairs) + told.pending.first_pairs[kind] * 2 * real,
+                   plan.row_parts * part_bytes);
+  };
+  if (problem.parameter_sums && !shares(pending_parameters)) return "shares of dgamma";
+  if (problem.bias_sums && plan.row_parts > 1 && !shares(pending_bias)) return "shares of dbias";
+  return used <= static_cast<int64_t>(given.bytes) ? nullptr : "past the workspace's end";
 }
 
 std::string describe(const ns::tensor_desc& desc) {
@@ -103,8 +133,35 @@ TEST_CASE("100,000 norms of up to 2^40 elements each get a plan that holds every
     for_each_candidate(input, [&](const norm_plan& plan) {
       ++plans;
       if (fault == nullptr) fault = broken_limit(input, plan);
+      if (fault == nullptr) fault = workspace_fault(request, input.problem, plan);
     });
     if (plans == 0) fault = "no plan";
+    if (fault == nullptr) continue;
+    ++faults;
+    UNSCOPED_INFO(fault << ": problem " << i << ' ' << describe(desc) << " groups " << request.groups);
+  }
+  CHECK(faults == 0);
+}
+
+TEST_CASE("a batch invariant plan holds every limit for any batch") {
+  chooser choose(4);
+  int faults = 0;
+  for (int i = 0; i < 20000 && faults < 10; ++i) {
+    const ns::tensor_desc desc = random_desc(choose, 2);
+    const norm_request request = random_request<float>(choose, desc);
+    if (request.batch_norm || element_count(desc) > int64_t{1} << 34) continue;
+    const planner_input input = input_for(request, {});
+    planner_input nominal = input;
+    nominal.problem = with_nominal_batch(input.problem, request);
+    const char* fault = nullptr;
+    int plans = 0;
+    for_each_candidate(nominal, [&](norm_plan plan) {
+      ++plans;
+      if (fault != nullptr || !fit_teams_to_batch(input.problem, plan)) return;
+      fault = broken_limit(input, plan);
+      if (fault == nullptr) fault = workspace_fault(request, input.problem, plan);
+    });
+    if (plans == 0 && input.problem.walker == walker_kind::strided) fault = "no plan";
     if (fault == nullptr) continue;
     ++faults;
     UNSCOPED_INFO(fault << ": problem " << i << ' ' << describe(desc) << " groups " << request.groups);

@@ -1,6 +1,8 @@
 // Every cause of a refusal, and the sentence that names it.
+#include "../harness/calls.hpp"
 #include "fake_arguments.hpp"
 
+#include <normshift/detail/plan/shift_request.hpp>
 #include <normshift/detail/plan/validate_norm.hpp>
 
 #include <catch2/catch_test_macros.hpp>
@@ -52,7 +54,7 @@ TEST_CASE("forward's bad arguments are named with their values") {
           [](auto& args) { args.gamma = reinterpret_cast<float*>(fake_pointer<char>(7) + 2); });
   refuses("epsilon (-1) must be finite", [](auto& args) { args.epsilon = -1; });
   refuses("epsilon (nan)", [](auto& args) { args.epsilon = std::nan(""); });
-  refuses("momentum (1.5)", [](auto& args) { args.momentum = 1.5; });
+  refuses("momentum (nan) must be finite", [](auto& args) { args.momentum = std::nan(""); });
   refuses("running_var is null", [](auto& args) { args.running_mean = fake_pointer<float>(7); });
   refuses("running_mean is null", [](auto& args) { args.frozen_statistics = true; });
   refuses("residual has rank 0", [](auto& args) { args.residual_mode = ns::residual_mode::after_activation; });
@@ -69,8 +71,89 @@ TEST_CASE("backward's bad arguments are named with their values") {
   refuses("dy is null", [](auto& args) { args.dy.data = nullptr; });
   refuses("mean is null", [](auto& args) { args.mean = nullptr; });
   refuses("rstd is null", [](auto& args) { args.rstd = nullptr; });
-  refuses("must not be the same array", [](auto& args) { args.dbeta = args.dgamma; });
+  refuses("overlaps dbeta", [](auto& args) { args.dbeta = args.dgamma; });
+  refuses("gradient_scale (nan) must be finite", [](auto& args) { args.gradient_scale = std::nan(""); });
+  refuses("gradient_scale (inf)", [](auto& args) { args.gradient_scale = HUGE_VAL; });
   refuses("dscale.row_stride (63) must be at least 64", [](auto& args) { args.dscale = {fake_pointer<float>(7), 63}; });
+}
+
+TEST_CASE("no output of forward may lie in anything else") {
+  const auto refuses = [](const std::string& cause, auto spoil) {
+    auto args = fake_forward<forward_args>(packed);
+    args.mean = fake_pointer<float>(2);
+    args.rstd = fake_pointer<float>(3);
+    args.running_mean = fake_pointer<float>(4);
+    args.running_var = fake_pointer<float>(5);
+    check_refusal(args, cause, spoil);
+  };
+  refuses("overlaps rstd", [](auto& args) { args.rstd = args.mean; });
+  refuses("overlaps rstd", [](auto& args) { args.rstd = args.mean + 7; });
+  refuses("overlaps running_var", [](auto& args) { args.running_var = args.running_mean; });
+  refuses("overlaps running_var", [](auto& args) { args.running_var = args.rstd; });
+  refuses("overlaps x", [](auto& args) { args.mean = fake_pointer<float>(0) + 1919; });
+  refuses("overlaps gamma", [](auto& args) { args.gamma = args.y.data - 63; });
+  refuses("overlaps shift", [](auto& args) { args.shift = {args.rstd - 1063, 1000}; });
+  refuses("workspace", [](auto& args) { args.x.data = fake_pointer<float>(9) - 1919; });
+  refuses("workspace", [](auto& args) { args.y.data = fake_pointer<float>(9) + 100; });
+  refuses("workspace", [](auto& args) { args.beta = fake_pointer<float>(9); });
+}
+
+TEST_CASE("no output of backward may lie in anything else") {
+  const auto refuses = [](const std::string& cause, auto spoil) {
+    check_refusal(fake_backward<backward_args>(packed), cause, spoil);
+  };
+  refuses("overlaps gamma", [](auto& args) { args.gamma = args.dgamma; });
+  refuses("overlaps rstd", [](auto& args) { args.rstd = args.dbeta + 63; });
+  refuses("overlaps dy", [](auto& args) { args.dbias = {fake_pointer<float>(1), 64}; });
+  refuses("overlaps dshift", [](auto& args) {
+    args.dscale = {fake_pointer<float>(7), 128};
+    args.dshift = {fake_pointer<float>(7) + 63, 128};
+  });
+  refuses("workspace", [](auto& args) { args.dgamma = fake_pointer<float>(9) + 4; });
+}
+
+TEST_CASE("arguments may touch, interleave, and lie in the part of a workspace that is not needed") {
+  auto args = fake_backward<backward_args>(ns::make_desc({2, 64, 3, 5}, {1 << 20, 15, 5, 1}));
+  args.groups = 4;
+  args.dbeta = args.dgamma + 64;
+  args.dscale = {fake_pointer<float>(7), 128};
+  args.dshift = {fake_pointer<float>(7) + 64, 128};
+  args.gamma = args.beta = args.x.data;
+  const ns::detail::norm_request request = ns::detail::lower(args);
+  CHECK(ns::detail::validate(request, {args.dx.data + 960, std::size_t{1} << 40}).ok());
+  CHECK_FALSE(ns::detail::validate(request, {args.dx.data + 959, std::size_t{1} << 40}).ok());
+
+  auto inference = fake_forward<ns::batch_norm_inference_args<float>>(packed);
+  inference.running_mean = inference.mean = fake_pointer<float>(2);
+  inference.running_var = fake_pointer<float>(3);
+  CHECK(validate(inference).ok());
+}
+
+TEST_CASE("the ReLU mask and a shift's table may not lie in a tensor") {
+  auto args = fake_forward<ns::batch_norm_forward_args<float>>(packed);
+  args.relu_mask = fake_pointer<std::uint8_t>(0) - 476;
+  ns::detail::norm_request request = ns::detail::lower(args);
+  request.relu = true;
+  CHECK_THAT(ns::detail::validate(request, {fake_pointer<char>(9), 1 << 20}).message(),
+             Catch::Matchers::StartsWith("relu_mask") && Catch::Matchers::ContainsSubstring("overlaps x"));
+
+  const auto shift = ns::detail::lower(fake_forward<ns::shift_forward_args<float>>(packed));
+  CHECK(validate_table(shift, fake_pointer<std::int32_t>(1) - 128).ok());
+  CHECK_FALSE(validate_table(shift, fake_pointer<std::int32_t>(1) - 127).ok());
+}
+
+TEST_CASE("the calls on statistics alone refuse arrays that overlap") {
+  ns::merge_moments_args<float> args;
+  args.local = fake_pointer<ns::moments<float>>(0);
+  args.parts = 2;
+  args.statistics = 4;
+  SECTION("two outputs") { args.running_mean = args.running_var = fake_pointer<float>(1); }
+  SECTION("an output and the parts") { args.mean = fake_pointer<float>(0) + 23; }
+  SECTION("a whole that straddles two parts") { args.merged = fake_pointer<ns::moments<float>>(0) + 1; }
+  CHECK_THAT(harness::merge_moments(harness::dtype::f32, args, nullptr).message(),
+             Catch::Matchers::ContainsSubstring("overlaps"));
+  CHECK(harness::variance_from_rstd(harness::dtype::f32, fake_pointer<float>(0), fake_pointer<float>(0) + 1, 2, 0)
+            .code() == ns::status_code::invalid_argument);
 }
 
 TEST_CASE("a short or missing workspace is refused") {

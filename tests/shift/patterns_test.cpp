@@ -130,6 +130,17 @@ TEST_CASE("backward is the adjoint of forward") {
   CHECK(std::fabs(dot(trial.y.read(), trial.dy.read()) - dot(trial.x.read(), trial.dx.read())) < 1e-10);
 }
 
+TEST_CASE("no gradient passes back through a shift where its activation is flat") {
+  NEEDS_DEVICE();
+  shift_case test = in_either_layout({1, 8, 2, 4}, {pattern_kind::shiftnet, 1, 1});
+  test.activation = GENERATE(harness::activation::relu, harness::activation::relu6);
+  shift_trial trial(test);
+  trial.load(values(64, -1), values(64, std::numeric_limits<double>::infinity()));
+  REQUIRE(trial.launch().ok());
+  harness::synchronize(nullptr);
+  CHECK(trial.dx.read() == values(64, 0));
+}
+
 TEST_CASE("a refused shift names the cause and writes nothing") {
   NEEDS_DEVICE();
   const shift_trial trial({{2, 9, 4, 4}, {}, dtype::f32, {}, {}, {}});

@@ -43,6 +43,8 @@ public:
   [[nodiscard]] void* data() const { return data_; }
   [[nodiscard]] dtype element() const { return element_; }
   [[nodiscard]] const ns::tensor_desc& desc() const { return desc_; }
+  /// Equal for elements that share an address.
+  [[nodiscard]] std::size_t offset_of(std::size_t element) const { return offsets_[element]; }
   [[nodiscard]] ns::tensor_view<void> view() const { return {data_, desc_}; }
   [[nodiscard]] ns::tensor_view<const void> const_view() const { return {data_, desc_}; }
 

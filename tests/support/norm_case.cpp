@@ -85,6 +85,7 @@ norm_case random_norm_case(std::uint64_t seed, int64_t max_elements) {
   test.kind = choose.one_in(2) ? norm_kind::group : norm_kind::batch;
   test.element = choose.among({dtype::f16, dtype::bf16, dtype::f32, dtype::f64});
   test.activation = choose.one_in(4) ? activation::relu : static_cast<activation>(choose.between(0, 9));
+  if (test.element == dtype::f16 && choose.one_in(3)) test.activation = activation::silu; // It has its own kernels.
   choose_sizes(test, choose, max_elements);
   choose_placements(test, choose);
   choose_arguments(test, choose);

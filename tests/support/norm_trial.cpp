@@ -1,7 +1,8 @@
 #include "norm_trial.hpp"
 
-#include "chooser.hpp"
 #include "reference_activations.hpp"
+
+#include <set>
 
 namespace support {
 namespace {
@@ -93,9 +94,11 @@ void norm_trial::allocate() {
 
   // Exactly as long as was asked, at any alignment.
   const std::size_t misalignment = test.seed % 32;
-  workspace_.bytes = std::max(workspace_bytes(forward_call()), workspace_bytes(backward_call()));
-  workspace_memory_ = harness::allocate(misalignment + workspace_.bytes + 1);
-  workspace_.data = workspace_memory_.get() + misalignment;
+  for (const std::size_t backward : {0U, 1U}) {
+    const std::size_t bytes = workspace_bytes(backward == 1 ? backward_call() : forward_call());
+    workspace_memory_.at(backward) = harness::allocate(misalignment + bytes + 1);
+    workspaces_.at(backward) = {workspace_memory_.at(backward).get() + misalignment, bytes};
+  }
 }
 
 void norm_trial::load(std::uint64_t seed) {
@@ -106,7 +109,7 @@ void norm_trial::load(std::uint64_t seed) {
                                       &t.mean, &t.rstd, &t.mask, &local_moments_, &merged_moments_, &local_sums_}) {
     output->clear();
   }
-  harness::fill_bytes(workspace_.data, workspace_garbage, workspace_.bytes);
+  for (const ns::workspace& given : workspaces_) harness::fill_bytes(given.data, workspace_garbage, given.bytes);
 
   inputs_.x = draw(t.x, choose, test_.make_x);
   inputs_.residual = draw(t.residual, choose, half_normal);
@@ -127,15 +130,7 @@ void norm_trial::load(std::uint64_t seed) {
   }
   forward_ = reference_forward(test_, inputs_);
 
-  // Where rounding decides the derivative, no gradient comes in.
-  inputs_.dy = draw(t.dy, choose, test_.make_dy);
-  bool any_on_kink = false;
-  for (std::size_t i = 0; i < inputs_.dy.size(); ++i) {
-    if (distance_to_kink(test_.activation, forward_.z[i]) >= 1e-5 * forward_.z_sensitivity[i]) continue;
-    any_on_kink = true;
-    inputs_.dy[i] = 0;
-  }
-  if (any_on_kink) inputs_.dy = t.dy.write(broadcasts_dy(test_) ? values(inputs_.dy.size()) : inputs_.dy);
+  draw_dy(choose);
   backward_ = reference_backward(test_, inputs_, forward_);
 
   // Backward is given the exact statistics, so that each direction is judged alone.
@@ -147,14 +142,49 @@ void norm_trial::load(std::uint64_t seed) {
   }
 }
 
+/// Where rounding decides the derivative, no gradient comes in. A broadcast dy loses only the values that meet a kink.
+void norm_trial::draw_dy(chooser& choose) {
+  const device_tensor& dy = tensors_.dy;
+  inputs_.dy = draw(dy, choose, test_.make_dy);
+  std::set<std::size_t> on_kink;
+  for (std::size_t i = 0; i < inputs_.dy.size(); ++i) {
+    if (distance_to_kink(test_.activation, forward_.z[i]) < 1e-5 * forward_.z_sensitivity[i])
+      on_kink.insert(dy.offset_of(i));
+  }
+  if (on_kink.empty()) return;
+  for (std::size_t i = 0; i < inputs_.dy.size(); ++i) {
+    if (on_kink.count(dy.offset_of(i)) != 0) inputs_.dy[i] = 0;
+  }
+  dy.write(inputs_.dy);
+}
+
+ns::status norm_trial::invoke_reported(harness::norm_call call) {
+  const bool backward = std::holds_alternative<harness::group_backward>(call.args) ||
+                        std::holds_alternative<harness::batch_backward>(call.args);
+  ns::plan_report& plan = backward ? backward_plan : forward_plan;
+  std::visit([&](auto& args) { args.options.report = &plan; }, call.args);
+  const ns::status result = invoke(call);
+  std::size_t& planned = planned_bytes_.at(backward ? 1 : 0);
+  planned = std::max(planned, plan.workspace_bytes);
+  return result;
+}
+
 ns::status norm_trial::launch() {
   if (!test_.parts.empty()) return launch_split();
-  harness::norm_call forward = forward_call();
-  harness::norm_call backward = backward_call();
-  std::visit([&](auto& args) { args.options.report = &forward_plan; }, forward.args);
-  std::visit([&](auto& args) { args.options.report = &backward_plan; }, backward.args);
-  const ns::status result = invoke(forward);
-  return result.ok() ? invoke(backward) : result;
+  const ns::status result = invoke_reported(forward_call());
+  return result.ok() ? invoke_reported(backward_call()) : result;
+}
+
+std::string norm_trial::check_workspaces() const {
+  for (const std::size_t backward : {0U, 1U}) {
+    const ns::workspace& given = workspaces_.at(backward);
+    const std::size_t planned = planned_bytes_.at(backward);
+    if (planned > given.bytes) return "a plan takes more than workspace_bytes; ";
+    std::vector<char> rest(given.bytes - planned);
+    harness::copy_to_host(rest.data(), static_cast<const char*>(given.data) + planned, rest.size());
+    if (rest != std::vector<char>(rest.size(), workspace_garbage)) return "a kernel wrote past its plan's workspace; ";
+  }
+  return {};
 }
 
 std::string norm_trial::verify() const {
@@ -170,13 +200,13 @@ std::string norm_trial::verify() const {
   return compare("y", t.y, forward_.y, {forward, tiny}) + compare("mean", t.mean, forward_.mean, {forward, true}) +
          compare("rstd", t.rstd, forward_.rstd, {forward, false}) +
          compare("running_mean", t.running_mean, forward_.running_mean, {forward, true}) +
-         compare("running_var", t.running_var, forward_.running_var, {2 * forward, false}) +
+         compare("running_var", t.running_var, forward_.running_var, {forward, false}) +
          compare("dx", t.dx, backward_.dx, {backward, dx_cancels}) +
          compare("dresidual", t.dresidual, backward_.dresidual, {backward, tiny}) +
          compare("dgamma", t.dgamma, backward_.dgamma, sums) + compare("dbeta", t.dbeta, backward_.dbeta, sums) +
          compare("dbias", t.dbias, backward_.dbias, sums) + compare("dscale", t.dscale, backward_.dscale, sums) +
          compare("dshift", t.dshift, backward_.dshift, sums) +
-         (t.mask.surroundings_intact() ? "" : "bytes around the mask were written; ");
+         (t.mask.surroundings_intact() ? "" : "bytes around the mask were written; ") + check_workspaces();
 }
 
 std::string check(const norm_case& test, cudaStream_t stream) {
@@ -184,12 +214,26 @@ std::string check(const norm_case& test, cudaStream_t stream) {
   return report(test, trial, trial.launch());
 }
 
-std::string check_any_schedule(norm_case test, cudaStream_t stream) {
+std::string schedule_tally::shortfalls(std::initializer_list<ns::schedule> schedules, double share) const {
+  std::ostringstream text;
+  for (const ns::schedule schedule : schedules) {
+    const auto index = static_cast<std::size_t>(schedule);
+    if (asked.at(index) - refused.at(index) < share * asked.at(index))
+      text << "schedule " << index << " had no plan in " << refused.at(index) << " of " << asked.at(index)
+           << " cases; ";
+  }
+  return text.str();
+}
+
+std::string check_any_schedule(norm_case test, schedule_tally& tally, cudaStream_t stream) {
+  const auto schedule = static_cast<std::size_t>(test.options.schedule);
+  ++tally.asked.at(schedule);
   norm_trial trial(test, stream);
   const ns::status result = trial.launch();
   if (result.code() != ns::status_code::unsupported || test.options.schedule == ns::schedule::automatic) {
     return report(test, trial, result);
   }
+  ++tally.refused.at(schedule);
   harness::synchronize(stream);
   test.options.schedule = ns::schedule::automatic;
   return check(test, stream);

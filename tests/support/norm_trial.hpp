@@ -1,7 +1,11 @@
 // A case made real: its tensors on the device, the calls that use them, and the check of what comes out.
 #pragma once
 
+#include "chooser.hpp"
 #include "norm_reference.hpp"
+
+#include <array>
+#include <atomic>
 
 namespace support {
 
@@ -29,12 +33,16 @@ public:
   [[nodiscard]] const norm_tensors& tensors() const { return tensors_; }
   [[nodiscard]] const norm_inputs& inputs() const { return inputs_; }
   [[nodiscard]] const forward_results& exact_forward() const { return forward_; }
+  [[nodiscard]] const backward_results& exact_backward() const { return backward_; }
 
   ns::plan_report forward_plan, backward_plan;
 
 private:
   void allocate();
+  void draw_dy(chooser& choose);
+  ns::status invoke_reported(harness::norm_call call);
   ns::status launch_split();
+  [[nodiscard]] std::string check_workspaces() const;
   template <class Args>
   [[nodiscard]] harness::norm_call call_with(Args args) const;
 
@@ -42,8 +50,10 @@ private:
   cudaStream_t stream_;
   norm_tensors tensors_;
   device_tensor local_moments_, merged_moments_, local_sums_; // For the split phases.
-  harness::device_memory workspace_memory_;
-  ns::workspace workspace_;
+  // For forward and for backward: the workspace, and the most of it that any of their plans has laid out.
+  std::array<harness::device_memory, 2> workspace_memory_;
+  std::array<ns::workspace, 2> workspaces_;
+  std::array<std::size_t, 2> planned_bytes_ = {};
   norm_inputs inputs_;
   forward_results forward_;
   backward_results backward_;
@@ -52,7 +62,15 @@ private:
 /// Runs a case. Empty if it passes, otherwise what went wrong and on which plans.
 std::string check(const norm_case& test, cudaStream_t stream = nullptr);
 
-/// The same, except that a forced schedule that has no plan for the case gives way to the planner's choice.
-std::string check_any_schedule(norm_case test, cudaStream_t stream = nullptr);
+/// By `schedule`: how many cases asked for it, and how many of those had no plan.
+struct schedule_tally {
+  std::array<std::atomic<int>, 5> asked = {}, refused = {};
+
+  /// Empty if each schedule that was asked for ran in at least this share of its cases.
+  [[nodiscard]] std::string shortfalls(std::initializer_list<ns::schedule> schedules, double share) const;
+};
+
+/// As `check`, except that a forced schedule that has no plan is counted, and gives way to the planner's choice.
+std::string check_any_schedule(norm_case test, schedule_tally& tally, cudaStream_t stream = nullptr);
 
 } // namespace support

@@ -93,7 +93,7 @@ norm_call norm_trial::call_with(Args args) const {
   call.float_parameters = test_.float_parameters;
   call.activation = test_.activation;
   call.args = args;
-  call.workspace = workspace_;
+  call.workspace = workspaces_.at(is_backward<Args> ? 1 : 0);
   call.stream = stream_;
   return call;
 }
@@ -128,7 +128,7 @@ ns::status norm_trial::launch_split() {
     call.totals = totals.data();
     int64_t first = 0;
     for (const int64_t length : test_.parts) {
-      if (result.ok()) result = invoke(narrowed(call, test_.kind == norm_kind::group ? 2 : 0, first, length));
+      if (result.ok()) result = invoke_reported(narrowed(call, test_.kind == norm_kind::group ? 2 : 0, first, length));
       first += length;
       call.totals = static_cast<char*>(call.totals) +
                     fields * static_cast<std::size_t>(test_.domains()) * size_of(totals.element());

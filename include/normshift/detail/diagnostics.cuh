@@ -34,7 +34,9 @@ constexpr bool check_template_arguments() {
 
 inline status status_of(const runtime_result& result) {
   if (result.error == nullptr) return {};
-  return failure(status_code::cuda_error, "the CUDA runtime reports: %s", result.error);
+  if (result.code != status_code::cuda_error) return {result.code, result.error};
+  const status described = failure(result.code, "the CUDA runtime reports: %s", result.error);
+  return {result.code, described.message(), result.runtime_code};
 }
 
 } // namespace detail

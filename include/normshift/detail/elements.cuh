@@ -29,6 +29,15 @@ NORMSHIFT_DEVICE void unrolled(Body body) {
   for (int index = 0; index < Count; ++index) body(index);
 }
 
+/// Calls `body(index)` for each index below `count`, spread over all threads of the launch.
+template <class Body>
+NORMSHIFT_DEVICE void for_each_in_grid(int64_t count, Body body) {
+  const int64_t stride = int64_t{grid_blocks()} * block_threads();
+  NORMSHIFT_NO_UNROLL
+  for (int64_t index = int64_t{block_index()} * block_threads() + thread_index(); index < count; index += stride)
+    body(index);
+}
+
 template <class T>
 NORMSHIFT_DEVICE statistic_t<T> widen(const T& element) {
   if constexpr (sizeof(T) == 2) {
@@ -88,6 +97,18 @@ template <class Unsigned, class Integer>
 NORMSHIFT_DEVICE division<Integer> divide(Integer dividend, const divisor<Unsigned>& by) {
   const Integer whole = quotient(dividend, by);
   return {whole, dividend - whole * static_cast<Integer>(by.value)};
+}
+
+template <class Real>
+inline constexpr Real not_a_number = std::numeric_limits<Real>::quiet_NaN();
+template <class Real>
+inline constexpr Real largest_finite = (std::numeric_limits<Real>::max)();
+template <class Real>
+inline constexpr Real smallest_normal = (std::numeric_limits<Real>::min)();
+
+template <class Real>
+NORMSHIFT_DEVICE bool is_finite(Real value) {
+  return magnitude(value) <= largest_finite<Real>;
 }
 
 template <class Number>

@@ -7,6 +7,7 @@
 
 #include "../../activations.cuh"
 #include "column_sums.cuh"
+#include "long_sums.cuh"
 #include "statistics.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
@@ -59,16 +60,16 @@ public:
   template <class Feed>
   NORMSHIFT_DEVICE accumulator reduce(Feed& feed) const {
     const unit_coefficients coefficients = memory_.coefficients_of(tile_.own_unit());
-    accumulator sums = {};
-    feed.walk_down([&](const auto& step) {
+    return sum_in_stretches<accumulator>(parameters_.shared, feed, [&](accumulator& sums, const auto& step) {
       const terms term = recompute(step, coefficients);
-      unrolled<elements>([&](int i) {
-        sums[i % columns].gradient.plain += term.dz[i];
-        sums[i % columns].gradient.centred += term.dz[i] * term.centred[i];
+      unrolled<columns>([&](int column) {
+        sums[column].gradient.plain += sum_of_column(column, [&](int i) { return term.dz[i]; });
+        sums[column].gradient.centred += sum_of_column(column, [&](int i) { return term.dz[i] * term.centred[i]; });
       });
-      if (tile_.stages.sums_bias) unrolled<elements>([&](int i) { sums[i % columns].centred += term.centred[i]; });
+      if (!tile_.stages.sums_bias) return;
+      unrolled<columns>(
+          [&](int column) { sums[column].centred += sum_of_column(column, [&](int i) { return term.centred[i]; }); });
     });
-    return sums;
   }
 
   /// A batch norm domain has one gamma, so it is weighed last, and its plain sums give dgamma and dbeta.
@@ -127,6 +128,14 @@ private:
     values dz;
   };
 
+  /// A step's own sum comes first, so that the running one is rounded once a step.
+  template <class Term>
+  NORMSHIFT_DEVICE static real sum_of_column(int column, Term term_of) {
+    real sum = term_of(column);
+    if constexpr (elements > columns) unrolled<elements - 1>([&](int i) { sum += term_of(i + 1); });
+    return sum;
+  }
+
   /// Both terms are 0 for elements that are not the thread's.
   template <class Step>
   NORMSHIFT_DEVICE terms recompute(const Step& step, const unit_coefficients& coefficients) const {
@@ -143,7 +152,7 @@ private:
         const values residual = step.load(residual_operand);
         unrolled<elements>([&](int i) { z[i] += residual[i]; });
       }
-      unrolled<elements>([&](int i) { term.dz[i] *= static_cast<real>(activation_.derivative(z[i])); });
+      unrolled<elements>([&](int i) { term.dz[i] = gradient_through(activation_, z[i], term.dz[i]); });
     }
     if (!step.is_whole()) {
       unrolled<elements>([&](int i) {
@@ -161,18 +170,20 @@ private:
 
   NORMSHIFT_DEVICE partial given_total(int64_t statistic) const {
     const auto* const sums = static_cast<const partial*>(parameters_.statistics.given_sums) + statistic;
-    partial total = {};
+    long_total<partial> total;
     NORMSHIFT_NO_UNROLL
     for (int part = 0; part < parameters_.statistics.given_parts; ++part) {
-      total = merge(total, sums[part * slicing_of<Walker>(parameters_).domains]);
+      total.add(sums[part * slicing_of<Walker>(parameters_).domains]);
     }
-    return total;
+    return total.get();
   }
 
   /// The factor of (x - mean) in dx, and the constant term. `given` is rstd, and the weight that the total still lacks.
   NORMSHIFT_DEVICE static real_pair<real> correction_for(const real_pair<real>& given, const partial& total,
                                                          real mean_weight, real variance_weight) {
-    const auto [rstd, weight] = given;
+    const auto [own_rstd, weight] = given;
+    // The factor has rstd twice. Once that underflows it would be lost without a trace.
+    const real rstd = own_rstd < least_rstd<real> ? not_a_number<real> : own_rstd;
     return {-weight * (total.centred * rstd * variance_weight) * rstd, -weight * total.plain * mean_weight};
   }
 

@@ -36,7 +36,7 @@ public:
     } else {
       NORMSHIFT_NO_UNROLL
       for (index slice = role_.team;; slice += slicing.teams) {
-        run_tile(tile<Walker>(parameters_, stages_, role_, slice), slice == role_.team);
+        run_tile(tile<Walker>(parameters_, stages_, role_for_tile(), slice), !stages_.repeats || slice < slicing.teams);
         if (!stages_.repeats || slice + slicing.teams >= slicing.slices) break;
       }
     }
@@ -50,7 +50,7 @@ private:
   using index = typename Walker::index;
   using pass_type = std::conditional_t<Backward, backward_pass<Walker, Activation>, forward_pass<Walker, Activation>>;
   using feed_type = std::conditional_t<Walker::kind == walker_kind::strided, direct_feed<Walker, Backward>,
-                                       ring_feed<Walker, Backward, Kind != kernel_kind::general>>;
+                                       ring_feed<Walker, Backward, Kind>>;
   using partial = typename pass_type::partial;
 
   /// Of the parameters that a plain call reads.
@@ -59,6 +59,14 @@ private:
     if (Kind == kernel_kind::grid) return offsetof(norm_parameters, column_sums);
     return offsetof(norm_parameters, shared) + offsetof(shared_layout, dy_ring);
   }();
+
+  /// A block that may take several tiles works its role out anew for each, which spares registers.
+  NORMSHIFT_DEVICE block_role role_for_tile() const {
+    if constexpr (Kind == kernel_kind::local || Kind == kernel_kind::applying)
+      return role_;
+    else
+      return find_block_role(parameters_.tiling, hidden_from_optimiser(block_index()));
+  }
 
   NORMSHIFT_DEVICE void run_tile(const tile<Walker>& share, bool first) const {
     const pass_type pass(share, activation_);
@@ -99,7 +107,7 @@ private:
     // coefficients last, but the strided walker has no registers for them to wait in.
     constexpr bool prepares_first = Backward || Kind == kernel_kind::applying || Walker::kind == walker_kind::strided;
     if (!prepares_first) feed.start(stages_);
-    const column_inputs<Walker> inputs = load_column<pass_type>(share, share.role.helper);
+    column_inputs<Walker> inputs = load_column<pass_type>(share, share.role.helper);
     if (prepares_first) feed.start(stages_);
     exchange_.begin_opening(share);
     if (first) {
@@ -118,6 +126,8 @@ private:
     const auto gathered = pass.reduce(feed);
     if (stages_.applies) feed.turn_round();
     if (!prepares_first) {
+      // Only the build for small tensors has the registers to keep the column's place during the walk.
+      if (Kind != kernel_kind::local) inputs.place = share.place(hidden_from_optimiser(share.role.helper));
       prepare_own_column(pass, share, inputs);
       if (stages_.modulated) sync_block();
     }
@@ -136,7 +146,7 @@ private:
   const norm_stages& stages_;
   const block_role& role_;
   const Activation& activation_;
-  team_exchange<Walker, partial> exchange_;
+  team_exchange<Walker, partial, Kind> exchange_;
 };
 
 } // namespace detail

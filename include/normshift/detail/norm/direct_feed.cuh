@@ -51,10 +51,9 @@ public:
   NORMSHIFT_DEVICE void start(const norm_stages& /*stages*/) const {}
   NORMSHIFT_DEVICE void turn_round() const {}
 
-  template <class Visit>
-  NORMSHIFT_DEVICE void walk_down(Visit visit) {
-    NORMSHIFT_NO_UNROLL
-    for (int index = 0; index < steps_; ++index) visit(step(*this, index));
+  template <class Visit, class EndStretch>
+  NORMSHIFT_DEVICE void walk_down(Visit visit, EndStretch end_stretch) {
+    for_each_step<true>(steps_, end_stretch, [&](int index) { visit(step(*this, index)); });
   }
 
   template <class Visit>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../diagnostics.cuh"
+#include "../plan/batch_invariance.hpp"
 #include "../plan/lower_norm_args.hpp"
 #include "launch.cuh"
 
@@ -25,11 +26,21 @@ inline plan_choice cached_plan(const planner_input& input, int variant) {
   return cache.find_or_choose(input, variant);
 }
 
+inline plan_choice plan_for(const norm_request& request, const planner_input& input) {
+  if (!is_batch_invariant(request)) return cached_plan(input, request.options.plan_variant);
+  planner_input nominal = input;
+  nominal.problem = with_nominal_batch(input.problem, request);
+  plan_choice choice = cached_plan(nominal, request.options.plan_variant);
+  return fit_teams_to_batch(input.problem, choice.plan) ? choice : plan_choice{};
+}
+
 inline void report_plan(plan_report* report, const planner_input& input, const plan_choice& choice) {
   if (report == nullptr) return;
   report->schedule = choice.plan.schedule;
   report->tuned = input.problem.walker != walker_kind::strided;
   report->variants = choice.variants;
+  const auto used = static_cast<std::size_t>(lay_out_workspace(input.problem, choice.plan).bytes);
+  report->workspace_bytes = (std::max)(report->workspace_bytes, used); // Moving statistics take two plans.
   print_plan(input, choice.plan, report->text, sizeof report->text);
 }
 
@@ -43,7 +54,7 @@ status plan_and_launch(const norm_builds<Activation>& builds, const norm_request
   const norm_problem problem = describe_problem(request, matrix, builds.walker);
   planner_input input = make_planner_input(problem, limits.device, limits.kernel, request.options);
   while (true) {
-    const plan_choice choice = cached_plan(input, request.options.plan_variant);
+    const plan_choice choice = plan_for(request, input);
     if (choice.variants == 0) {
       return failure(status_code::unsupported, "no plan with options.schedule (%d) fits this tensor on this device",
                      static_cast<int>(request.options.schedule));
@@ -53,7 +64,9 @@ status plan_and_launch(const norm_builds<Activation>& builds, const norm_request
                                                 activation};
     result = launch_plan<T, Backward>(builds, input, choice.plan, arguments, stream);
     // A device can have less room than it says, as under MPS. Plans that need no blocks to run together remain.
-    const bool can_retreat = input.grid_sms > 0 || input.kernel.max_cluster_blocks > 1;
+    // They would give other bits, and only to the batches that are large enough to be refused.
+    const bool can_retreat =
+        (input.grid_sms > 0 || input.kernel.max_cluster_blocks > 1) && !is_batch_invariant(request);
     if (!result.too_large || !can_retreat) return status_of(result);
     input.grid_sms = 0;
     input.kernel.max_cluster_blocks = 1;
@@ -67,7 +80,16 @@ status run_valid(const norm_request& request, const Activation& activation, cons
   if (matrix.columns == 0) return {};
 
   constexpr compiled_walkers compiled = {!std::is_same_v<Layout, only_planes>, !std::is_same_v<Layout, channels_last>};
-  const walker_kind walker = choose_walker(matrix, request, compiled);
+  walker_kind walker = walker_kind::strided;
+  if (!is_batch_invariant(request)) {
+    walker = choose_walker(matrix, request, compiled);
+  } else if (walker = walker_for_one_sample(request, compiled); walker != walker_kind::strided) {
+    if (choose_walker(matrix, request, compiled) != walker) {
+      return failure(
+          status_code::unsupported,
+          "options.batch_invariant needs samples that start a multiple of 16 bytes apart, in tensors below 64 GiB");
+    }
+  }
   const auto strided = builds_for<strided_walker<T>, Backward, Activation>();
   auto builds = strided;
   if constexpr (compiled.columns) {

@@ -8,7 +8,7 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class Walker, class Partial>
+template <class Walker, class Partial, kernel_kind Kind>
 class team_exchange {
 public:
   using index = typename Walker::index;
@@ -49,8 +49,8 @@ public:
   }
 
   NORMSHIFT_DEVICE void publish(const tile<Walker>& share, int domain, const Partial& partial) const {
-    if (stages_.clustered) return send(partial, inbox_letter(domain, role_.part));
-    own_letter(partial).post(mailbox(share.first_domain + domain, role_.part));
+    if (stages_.clustered) return send(partial, inbox_letter(domain, share.role.part));
+    own_letter(partial).post(mailbox(share.first_domain + domain, share.role.part));
   }
 
   /// For a tile with one domain, in place of the deposits and `publish`. The whole warp must call.
@@ -58,7 +58,7 @@ public:
     const Partial total = merge_crew(own, warp_size_log2);
     if (share.role.thread % warp_size != 0) return;
     uint64_t* const place =
-        inbox_letter(0, (role_.part * parameters_.tiling.threads + share.role.thread) >> warp_size_log2);
+        inbox_letter(0, (share.role.part * parameters_.tiling.threads + share.role.thread) >> warp_size_log2);
     if (stages_.clustered) return send(total, place);
     *reinterpret_cast<Partial*>(place) = total;
   }
@@ -76,6 +76,8 @@ public:
 private:
   using real = statistic_t<typename Walker::element>;
   using own_letter = team_letter<real, Partial>;
+  /// The team of a grid fits the device, but two kernels may have any number of blocks.
+  using letters_total = std::conditional_t<Kind == kernel_kind::general, long_total<Partial>, short_total<Partial>>;
 
   /// A block may post before the others have cleared, so it clears its own.
   NORMSHIFT_DEVICE void clear_own_letters(index first_slice) const {
@@ -140,16 +142,16 @@ private:
     NORMSHIFT_NO_UNROLL
     while (true) {
       const bool relayed = stages_.relays && !relaying;
-      const auto domain_of = [&](int output) { return relaying ? role_.part + output * team_size() : output; };
+      const auto domain_of = [&](int output) { return relaying ? share.role.part + output * team_size() : output; };
       const auto collect = [&](int output, item_share items) {
         const index domain = share.first_domain + domain_of(output);
         const int letters = relayed ? 1 : (team_size() - items.first + items.stride - 1) >> parameters_.folds.team_crew;
-        return own_letter::template collect<letter_batch>(relayed ? relayed_total(domain) : mailbox(domain, 0),
-                                                          items.first, items.stride, letters, 0);
+        return own_letter::template collect<letter_batch, letters_total>(
+            relayed ? relayed_total(domain) : mailbox(domain, 0), items.first, items.stride, letters, 0);
       };
-      const int outputs = relaying
-                              ? quotient(share.domains + team_size() - 1 - role_.part, parameters_.tiling.team_size)
-                              : share.domains;
+      const int outputs =
+          relaying ? quotient(share.domains + team_size() - 1 - share.role.part, parameters_.tiling.team_size)
+                   : share.domains;
       fold(share.helper(), relayed ? 0 : parameters_.folds.team_crew, outputs, collect,
            [&](int output, const Partial& total) {
              if (relaying) return own_letter(total).post(relayed_total(share.first_domain + domain_of(output)));

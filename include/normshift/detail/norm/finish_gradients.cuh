@@ -35,8 +35,9 @@ NORMSHIFT_DEVICE void finish_gradients(const norm_parameters& parameters) {
     const int64_t first = sum.first_pair + member * sum.outputs + output;
 
     wait_for_previous_kernel();
-    const auto own = pending_letter<statistic_t<T>>::template collect<pending_batch>(parameters.pending.pairs, first,
-                                                                                     crew * sum.outputs, count, pause);
+    const auto own =
+        pending_letter<statistic_t<T>>::template collect<pending_batch, long_total<real_pair<statistic_t<T>>>>(
+            parameters.pending.pairs, first, crew * sum.outputs, count, pause);
     const auto total = merge_crew(own, sum.crew_log2);
     targets[0].write(total.first);
     targets[1].write(total.second);
@@ -50,7 +51,7 @@ NORMSHIFT_BEGIN_LAUNCHERS
 template <class T>
 NORMSHIFT_KERNEL(finishing_threads)
 void finish_gradients_kernel(const NORMSHIFT_GRID_CONSTANT norm_parameters parameters) {
-  finish_gradients<T>(parameters);
+  if constexpr (NORMSHIFT_HAS_KERNELS) finish_gradients<T>(parameters);
 }
 
 NORMSHIFT_END_LAUNCHERS

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../../activations.cuh"
+#include "long_sums.cuh"
 #include "moment_accumulators.cuh"
 #include "statistics.cuh"
 
@@ -42,9 +43,9 @@ public:
   /// Walks down the thread's rows, for a partial of each of its columns.
   template <class Feed>
   NORMSHIFT_DEVICE accumulator reduce(Feed& feed) const {
-    accumulator gathered;
-    feed.walk_down([&](const auto& step) { gathered.add(step.load(x_operand), step); });
-    return gathered;
+    return sum_in_stretches<accumulator>(parameters_.shared, feed, [&](accumulator& gathered, const auto& step) {
+      gathered.add(step.load(x_operand), shrink(), step);
+    });
   }
 
   /// A bias only moves the mean of its column.
@@ -53,15 +54,16 @@ public:
     unrolled<columns>([&](int i) { own[i] = gathered.column(i); });
     if (tile_.stages.modulated && own[0].count > 0) {
       const unit_coefficients coefficients = memory_.coefficients_of(tile_.own_unit());
-      unrolled<columns>([&](int i) { own[i].mean -= coefficients[i].centre; });
+      unrolled<columns>([&](int i) { own[i].mean -= coefficients[i].centre * shrink(); });
     }
     return own;
   }
 
   NORMSHIFT_DEVICE real_pair<real> result_of(int /*domain*/, const partial& total) const {
     const domain_constants& constants = parameters_.constants;
-    return {total.mean,
-            inverse_root(total.m2 * value_of<real>(constants.variance_weight) + value_of<real>(constants.epsilon))};
+    const real epsilon = value_of<real>(constants.epsilon) * shrink() * shrink();
+    const real variance = total.m2 * value_of<real>(constants.variance_weight) + epsilon;
+    return {total.mean * restore(), checked_inverse_root(variance) * shrink()};
   }
 
   NORMSHIFT_DEVICE void record(int domain) const {
@@ -69,7 +71,8 @@ public:
     const domain_statistics& statistics = rarely_read(parameters_.statistics);
     save(tile_.first_domain + domain, mean, rstd);
     if (tile_.stages.records_totals)
-      record_moments(statistics, tile_.first_domain + domain, memory_.totals()[domain], memory_.given()[domain]);
+      record_moments(statistics, tile_.first_domain + domain, memory_.totals()[domain], memory_.given()[domain],
+                     restore());
   }
 
   template <class Feed>
@@ -104,6 +107,17 @@ public:
   }
 
 private:
+  /// The moments are those of x times this power of two, which is exact, and keeps sums and squares from overflowing.
+  /// It costs next to nothing: a subtraction becomes a multiply-add. Those of a `__half` are small enough as they are.
+  NORMSHIFT_DEVICE real shrink() const {
+    if constexpr (std::is_same_v<element, __half>) return 1;
+    return tile_.stages.shrinks_far ? real{0x1p-20} : real{0x1p-3};
+  }
+  NORMSHIFT_DEVICE real restore() const {
+    if constexpr (std::is_same_v<element, __half>) return 1;
+    return tile_.stages.shrinks_far ? real{0x1p20} : real{0x1p3};
+  }
+
   NORMSHIFT_DEVICE void save(int64_t statistic, real mean, real rstd) const {
     write_if_wanted(parameters_.saved_mean, statistic, mean);
     write_if_wanted(parameters_.saved_rstd, statistic, rstd);

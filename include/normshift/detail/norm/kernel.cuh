@@ -48,10 +48,12 @@ NORMSHIFT_BEGIN_LAUNCHERS
 template <class Walker, bool Backward, class Activation, kernel_kind Kind>
 NORMSHIFT_KERNEL((resident_threads<Walker, Backward>))
 void norm_kernel(const NORMSHIFT_GRID_CONSTANT norm_kernel_arguments<Activation> arguments) {
-  const norm_parameters& parameters = arguments.parameters;
-  const norm_stages stages = known_stages<Walker, Backward, Kind>(parameters.stages);
-  const block_role role = find_block_role(parameters.tiling);
-  norm_block<Walker, Backward, Activation, Kind>(parameters, stages, role, arguments.activation).run();
+  if constexpr (NORMSHIFT_HAS_KERNELS) {
+    const norm_parameters& parameters = arguments.parameters;
+    const norm_stages stages = known_stages<Walker, Backward, Kind>(parameters.stages);
+    const block_role role = find_block_role(parameters.tiling, block_index());
+    norm_block<Walker, Backward, Activation, Kind>(parameters, stages, role, arguments.activation).run();
+  }
 }
 
 /// The builds for one walker. As a value, so that the host code around them is compiled once for all walkers.

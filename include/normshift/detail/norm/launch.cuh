@@ -33,6 +33,9 @@ runtime_result launch_finish(norm_parameters& parameters, bool dependent, cudaSt
 /// Group norm of an empty tensor has no plan, yet its gradients are 0.
 template <class T>
 runtime_result launch_empty_finish(const norm_request& request, cudaStream_t stream) {
+  launch_limits limits;
+  const runtime_result usable = query_limits<norm_parameters, finish_gradients_kernel<T>>(stream, limits);
+  if (usable.error != nullptr) return usable;
   const tensor_desc& x = request.x.desc;
   const channel_gradients& gradients = request.gradients;
   const pending_layout layout = lay_out_pending(

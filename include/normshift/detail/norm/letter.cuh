@@ -5,7 +5,7 @@
 #pragma once
 
 #include "../plan/norm_memory.hpp"
-#include "partials.cuh"
+#include "long_sums.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -43,10 +43,10 @@ public:
 
   /// Merges `count` letters that lie `stride` apart from `first` on. It reads a batch at a time, and again until all
   /// of that has arrived.
-  template <int Batch, class Index>
+  template <int Batch, class Total, class Index>
   NORMSHIFT_DEVICE static Partial collect(const uint64_t* letters, Index first, Index stride, Index count,
                                           unsigned pause) {
-    Partial total = {};
+    Total total;
     NORMSHIFT_NO_UNROLL
     while (count > 0) {
       const auto present = static_cast<int>(smaller<Index>(count, Batch));
@@ -55,14 +55,14 @@ public:
       bool complete = true;
       unrolled<Batch>([&](int i) { complete &= has_arrived(batch[i]); });
       if (complete) {
-        total = merge(total, merge_all(batch));
+        total.add(merge_all(batch));
         count -= present;
         first += present * stride;
       } else {
         keep_waiting(pause);
       }
     }
-    return total;
+    return total.get();
   }
 
 private:

@@ -25,6 +25,8 @@ inline norm_stages make_stages(const norm_request& request, const norm_matrix& m
   stages.own_totals = request.needs_own_totals();
   stages.given_rstd = statistics.given_rstd != nullptr;
   stages.lone_elements = !request.frozen && request.phase == norm_phase::whole && matrix.domain_size() <= 1;
+  stages.shrinks_far = statistics.epsilon >= 1e-20 && statistics.totals == nullptr;
+  stages.ragged = problem.ragged;
   stages.repeats = plan.teams < slice_count(problem, plan);
   stages.warps_publish = warps_publish(problem, plan);
   stages.clustered = plan.schedule == schedule::cluster;

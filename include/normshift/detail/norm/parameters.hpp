@@ -20,6 +20,8 @@ struct norm_stages {
   bool own_totals : 1;       ///< As `norm_request::needs_own_totals`.
   bool given_rstd : 1;       ///< Rather than a variance.
   bool lone_elements : 1;    ///< The domains are known to have one element each.
+  bool shrinks_far : 1;      ///< Epsilon hides the small variances that underflow when x is shrunk a lot.
+  bool ragged : 1;           ///< Planes start or end inside a pack.
   bool repeats : 1;          ///< A team may take more than one slice.
 
   bool reduces : 1; ///< Walks down the rows.

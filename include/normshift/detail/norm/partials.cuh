@@ -12,13 +12,14 @@ struct alignas(2 * sizeof(Real)) real_pair {
   Real second;
 };
 
-/// Chan's rule. It is exact for equal means, and when either side is empty.
+/// Chan's rule. It is exact for equal means, and when either side is empty: the 0 comes before the gap
+/// can be squared, and overflow.
 template <class Real>
 NORMSHIFT_DEVICE moments<Real> merge(const moments<Real>& a, const moments<Real>& b) {
   const Real count = a.count + b.count;
   const Real gap = b.mean - a.mean;
   const Real shift = a.count == 0 ? gap : gap * (b.count * reciprocal(count));
-  return {count, a.mean + shift, a.m2 + b.m2 + shift * (gap * a.count)};
+  return {count, a.mean + shift, a.m2 + b.m2 + (shift * a.count) * gap};
 }
 
 template <class Real>
@@ -48,9 +49,13 @@ NORMSHIFT_DEVICE Partial merge_all(const registers<Partial, Size>& items) {
 }
 
 template <class Real, int Size>
+NORMSHIFT_DEVICE Real sum_of(const registers<Real, Size>& x) {
+  return merge_tree<0, Size>(x, [](Real a, Real b) { return a + b; });
+}
+
+template <class Real, int Size>
 NORMSHIFT_DEVICE moments<Real> moments_of(const registers<Real, Size>& x) {
-  const Real sum = merge_tree<0, Size>(x, [](Real a, Real b) { return a + b; });
-  moments<Real> all = {Size, sum * (Real{1} / Size), 0};
+  moments<Real> all = {Size, sum_of(x) * (Real{1} / Size), 0};
   if constexpr (Size > 1) unrolled<Size>([&](int i) { all.m2 += (x[i] - all.mean) * (x[i] - all.mean); });
   return all;
 }

@@ -13,28 +13,38 @@ NORMSHIFT_DEVICE Real variance_weight(Real count, variance_kind kind) {
   return degrees > 0 ? reciprocal(degrees) : 0;
 }
 
+/// NaN for a variance that has overflowed or underflowed, where the root would give finite results that are wrong.
 template <class Real>
-NORMSHIFT_DEVICE Real inverse_deviation(const domain_statistics& statistics, const moments<Real>& total) {
-  return inverse_root(total.m2 * variance_weight(total.count, statistics.variance) +
-                      static_cast<Real>(statistics.epsilon));
+NORMSHIFT_DEVICE Real checked_inverse_root(Real variance) {
+  const bool in_range = variance >= smallest_normal<Real> && variance <= largest_finite<Real>;
+  return in_range ? inverse_root(variance) : not_a_number<Real>;
 }
+
+/// Backward needs the square of rstd, which from here down has too few bits left.
+template <class Real>
+inline constexpr Real least_rstd = static_cast<Real>(sizeof(Real) == sizeof(double) ? 0x1p-514 : 0x1p-66);
 
 template <class Real>
 NORMSHIFT_DEVICE real_pair<Real> read_running_statistics(const domain_statistics& statistics, int64_t domain) {
   return {read_or_zero<Real>(statistics.running_mean, domain), read_or_zero<Real>(statistics.running_var, domain)};
 }
 
-/// Writes the moments themselves, and moves the running statistics on from `before`.
+/// Writes the moments themselves, and moves the running statistics on from `before`. `total` is in units of
+/// `unit`.
 template <class Real>
 NORMSHIFT_DEVICE void record_moments(const domain_statistics& statistics, int64_t domain, const moments<Real>& total,
-                                     const real_pair<Real>& before) {
-  write_if_wanted(statistics.totals, domain, total);
+                                     const real_pair<Real>& before, Real unit = 1) {
+  const Real mean = total.mean * unit;
+  write_if_wanted(statistics.totals, domain, moments<Real>{total.count, mean, total.m2 * unit * unit});
   if (total.count == 0 || (statistics.running_mean == nullptr && statistics.running_var == nullptr)) return;
   const auto fresh = static_cast<Real>(statistics.momentum);
   const auto kept = static_cast<Real>(1 - statistics.momentum);
   const Real variance = total.m2 * variance_weight(total.count, statistics.running_variance);
-  write_if_wanted(statistics.running_mean, domain, kept * before.first + fresh * total.mean);
-  write_if_wanted(statistics.running_var, domain, kept * before.second + fresh * variance);
+  write_if_wanted(statistics.running_mean, domain, kept * before.first + fresh * mean);
+  // An infinite variance would go on to normalise everything to beta.
+  const Real taken_in = fresh * variance * unit * unit;
+  write_if_wanted(statistics.running_var, domain,
+                  is_finite(taken_in) ? kept * before.second + taken_in : not_a_number<Real>);
 }
 
 } // namespace detail

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "../diagnostics.cuh"
+#include "../plan/validate_norm.hpp"
+#include "long_sums.cuh"
 #include "statistics.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
@@ -18,14 +20,16 @@ struct moments_merge {
 
   NORMSHIFT_DEVICE void operator()(int64_t index) const {
     const real_pair<Real> before = read_running_statistics<Real>(outputs, index);
-    moments<Real> total = {};
+    long_total<moments<Real>> merged;
     for (int part = 0; part < parts; ++part) {
       const moments<Real> next = local[part * count + index];
-      if (next.count > 0) total = merge(total, next); // An empty part's mean may be anything.
+      if (next.count > 0) merged.add(next); // An empty part's mean may be anything.
     }
+    const moments<Real> total = merged.get();
+    const Real variance = total.m2 * variance_weight(total.count, outputs.variance);
     record_moments(outputs, index, total, before);
     write_if_wanted(outputs.mean, index, total.mean);
-    write_if_wanted(outputs.rstd, index, inverse_deviation(outputs, total));
+    write_if_wanted(outputs.rstd, index, checked_inverse_root(variance + static_cast<Real>(outputs.epsilon)));
   }
 };
 
@@ -48,16 +52,16 @@ NORMSHIFT_BEGIN_LAUNCHERS
 template <class Job>
 NORMSHIFT_KERNEL(statistics_threads)
 void statistics_kernel(const NORMSHIFT_GRID_CONSTANT Job job) {
-  const int64_t stride = int64_t{grid_blocks()} * block_threads();
-  for (int64_t index = int64_t{block_index()} * block_threads() + thread_index(); index < job.count; index += stride) {
-    job(index);
-  }
+  if constexpr (NORMSHIFT_HAS_KERNELS) for_each_in_grid(job.count, [&](int64_t index) { job(index); });
 }
 
 template <template <class> class Job, class Real>
 status launch_statistics(const argument_checker& check, Job<Real> job, cudaStream_t stream) {
   static_assert(std::is_same_v<Real, statistic_t<Real>>, "statistics must be float or double");
   if (!check.ok() || job.count == 0) return check.result();
+  launch_limits limits;
+  const runtime_result usable = query_limits<Job<Real>, statistics_kernel<Job<Real>>>(stream, limits);
+  if (usable.error != nullptr) return status_of(usable);
   launch_shape shape;
   shape.threads = statistics_threads;
   shape.blocks = std::min<int64_t>(ceil_div(job.count, statistics_threads), 1 << 16);
@@ -85,6 +89,19 @@ status run_merge_moments(const merge_moments_args<Real>& args, cudaStream_t stre
   check.require(args.local != nullptr || args.statistics == 0, "local is null, and this call needs it");
   check.aligned("local", args.local, sizeof(Real));
   check_statistics(check, outputs, sizeof(Real));
+  if (check.ok() && args.statistics > 0) {
+    const int64_t bytes = args.statistics * int64_t{sizeof(Real)};
+    // A thread reads all parts of its statistic before it writes, so the whole may replace one of them.
+    const auto distance = reinterpret_cast<std::uintptr_t>(args.merged) - reinterpret_cast<std::uintptr_t>(args.local);
+    const auto part_bytes = static_cast<uint64_t>(3 * bytes);
+    const bool replaces_part = distance % part_bytes == 0 && distance / part_bytes < static_cast<uint64_t>(args.parts);
+    footprints memory;
+    memory.array("local", memory_use::read, args.local, 3 * bytes * args.parts);
+    if (!replaces_part) memory.array("merged", memory_use::write, args.merged, 3 * bytes);
+    memory.array("mean", memory_use::write, args.mean, bytes);
+    add_written_statistics(memory, outputs, bytes);
+    memory.require_apart(check);
+  }
   return launch_statistics(check, moments_merge<Real>{args.local, args.parts, args.statistics, outputs}, stream);
 }
 
@@ -98,6 +115,12 @@ status run_variance_from_rstd(const variance_conversion<Real>& job, cudaStream_t
   check.aligned("rstd", job.rstd, sizeof(Real));
   check.aligned("variance", job.variance, sizeof(Real));
   check_epsilon(check, job.epsilon);
+  if (check.ok() && job.variance != job.rstd) {
+    footprints memory;
+    memory.array("rstd", memory_use::read, job.rstd, job.count * int64_t{sizeof(Real)});
+    memory.array("variance", memory_use::write, job.variance, job.count * int64_t{sizeof(Real)});
+    memory.require_apart(check);
+  }
   return launch_statistics(check, job, stream);
 }
 

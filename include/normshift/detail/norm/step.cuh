@@ -6,6 +6,20 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
+/// Calls `body(index)` for each step. A walk that may be `Long` calls `end_stretch(steps_done, is_last)` after each of
+/// its stretches.
+template <bool Long, class EndStretch, class Body>
+NORMSHIFT_DEVICE void for_each_step(int steps, EndStretch end_stretch, Body body) {
+  NORMSHIFT_NO_UNROLL
+  for (int index = 0; index < steps;) {
+    NORMSHIFT_NO_UNROLL
+    do body(index);
+    while (++index < steps && (!Long || index % stretch_steps != 0));
+    if (!Long || steps <= stretch_steps) return;
+    end_stretch(index, index == steps);
+  }
+}
+
 /// A `Plain` step is one of a plain call. It answers most questions at compile time, which halves a loop's overhead.
 template <class Walker, bool Plain>
 class step_output {
@@ -70,13 +84,14 @@ public:
     for (int i = 0; is_valid(i); ++i, offset += walker_.spacing(x_operand)) body(i, offset);
   }
 
+  /// A word of the mask is written either a byte at a time or with atomics, and never both ways.
   NORMSHIFT_DEVICE void store_mask(uint32_t bits) const {
     const auto replace = [&](uint64_t offset, uint32_t field, uint32_t value) {
       replace_bits(mask_word(offset), field << mask_shift(offset), value << mask_shift(offset));
     };
     if constexpr (!is_packed) {
       for_each_x_offset([&](int i, uint64_t offset) { replace(offset, 1, bits >> i); });
-    } else if (is_whole()) {
+    } else if (walker_.has_whole_mask_word(place_)) {
       parameters_.relu_mask[x_offset() / pack_bytes] = static_cast<std::uint8_t>(bits);
     } else if (valid_ != 0) {
       replace(x_offset(), valid_, bits);

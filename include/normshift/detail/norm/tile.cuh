@@ -41,8 +41,8 @@ struct block_role {
   int team, part, column_part, row_part;
 };
 
-NORMSHIFT_DEVICE block_role find_block_role(const norm_tiling& tiling) {
-  const auto [team, part] = divide(block_index(), tiling.team_size);
+NORMSHIFT_DEVICE block_role find_block_role(const norm_tiling& tiling, int block) {
+  const auto [team, part] = divide(block, tiling.team_size);
   const auto [row_part, column_part] = divide(part, tiling.column_parts);
   return {team, part, column_part, row_part};
 }

@@ -39,6 +39,7 @@ public:
 
   NORMSHIFT_DEVICE place locate(int step) const { return static_cast<uint32_t>(step); }
   NORMSHIFT_DEVICE uint32_t valid(place /*step*/) const { return (1U << elements) - 1; }
+  NORMSHIFT_DEVICE bool has_whole_mask_word(place /*step*/) const { return true; }
 
   NORMSHIFT_DEVICE uint64_t offset(operand which, place step) const {
     const packed_layout& layout = layout_of(parameters_, which);
@@ -78,10 +79,17 @@ public:
 
   NORMSHIFT_DEVICE uint32_t valid(place at) const {
     constexpr uint32_t all = (1U << elements) - 1;
-    const auto pack = static_cast<int>(at.row - at.plane * parameters_.plane_packs.value);
-    const auto lead = static_cast<int>(column_top(parameters_.x, column_) % elements);
-    const int left = lead + parameters_.plane_elements - pack * elements;
-    return (pack == 0 ? all << lead : all) & ((1U << clamped(left, 0, elements)) - 1);
+    const int pack = pack_in_plane(at);
+    const int left = lead() + parameters_.plane_elements - pack * elements;
+    return (pack == 0 ? all << lead() : all) & ((1U << clamped(left, 0, elements)) - 1);
+  }
+
+  /// Whether no plane starts or ends inside any of the four packs that share a word of the ReLU mask with this one.
+  NORMSHIFT_DEVICE bool has_whole_mask_word(place at) const {
+    if (!rarely_read(parameters_.stages).ragged) return true;
+    const auto packs_before = static_cast<int>(offset(x_operand, at) / pack_bytes % 4);
+    const int first = (pack_in_plane(at) - packs_before) * elements - lead();
+    return first >= 0 && first + 4 * elements <= parameters_.plane_elements;
   }
 
   NORMSHIFT_DEVICE uint64_t offset(operand which, place at) const {
@@ -91,6 +99,12 @@ public:
   }
 
 private:
+  NORMSHIFT_DEVICE int pack_in_plane(place at) const {
+    return static_cast<int>(at.row - at.plane * parameters_.plane_packs.value);
+  }
+  /// The elements of a plane's first pack that come before the plane.
+  NORMSHIFT_DEVICE int lead() const { return static_cast<int>(column_top(parameters_.x, column_) % elements); }
+
   const norm_parameters& parameters_;
   division<int> column_;
   uint32_t first_row_;

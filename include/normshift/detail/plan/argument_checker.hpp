@@ -47,6 +47,11 @@ public:
     if (!condition && ok()) result_ = failure(status_code::invalid_argument, format, values...);
   }
 
+  void finite(const char* name, double value) {
+    constexpr double largest = (std::numeric_limits<double>::max)();
+    require(value >= -largest && value <= largest, "%s (%g) must be finite", name, value);
+  }
+
   void aligned(const char* name, const void* pointer, int bytes) {
     require((reinterpret_cast<std::uintptr_t>(pointer) & static_cast<std::uintptr_t>(bytes - 1)) == 0,
             "%s (%p) must be aligned to %d bytes", name, pointer, bytes);

@@ -37,7 +37,7 @@ constexpr int resident_blocks(const device_limits& device, const kernel_limits& 
   if (shared_bytes > device.shared_bytes_per_block) return 0;
   const int64_t warp_registers = round_up(int64_t{kernel.registers} * warp_size, allocation_unit);
   const int64_t warps = register_files * (device.registers_per_sm / register_files / warp_registers);
-  const int64_t block_shared = round_up(std::max(1, shared_bytes + device.reserved_shared_bytes), allocation_unit);
+  const int64_t block_shared = round_up((std::max)(1, shared_bytes + device.reserved_shared_bytes), allocation_unit);
   return static_cast<int>(
       std::min<int64_t>({device.blocks_per_sm, device.threads_per_sm / threads, warps / (threads / warp_size),
                          device.shared_bytes_per_sm / block_shared}));
@@ -46,7 +46,7 @@ constexpr int resident_blocks(const device_limits& device, const kernel_limits& 
 /// The most shared memory a block can have while `blocks` of them share an SM.
 constexpr int shared_budget(const device_limits& device, int blocks) {
   const int share = device.shared_bytes_per_sm / blocks / 256 * 256 - device.reserved_shared_bytes;
-  return std::min(share, device.shared_bytes_per_block);
+  return (std::min)(share, device.shared_bytes_per_block);
 }
 
 } // namespace detail

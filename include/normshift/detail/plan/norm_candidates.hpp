@@ -16,9 +16,6 @@ struct planner_input {
   int grid_sms = 0; ///< What a cooperative grid may occupy. 0 rules it out.
 };
 
-/// A thread adds its rows one after another, so more than this would cost accuracy.
-inline constexpr int64_t max_steps = int64_t{1} << 14;
-
 /// Of a cluster. Hopper allows 16 blocks, but they are rarely faster, and compute-sanitizer's synccheck in CUDA 13.0
 /// itself crashes on an inbox in so large a cluster.
 inline constexpr int largest_team = 12;
@@ -33,8 +30,8 @@ inline int finishing_blocks(const planner_input& input, const norm_plan& plan) {
   const int64_t wanted = ceil_div(pending.workers(), plan.threads());
   // A round of sums lasts about as long as four steps of a tile, and longer once a crew reads less than a sector.
   const int64_t rounds =
-      ceil_div(step_count(input.problem, plan), std::max(4, 2 << pending.sums[pending_parameters].crew_log2));
-  return room * rounds >= wanted ? static_cast<int>(std::min(room, wanted)) : 0;
+      ceil_div(step_count(input.problem, plan), (std::max)(4, 2 << pending.sums[pending_parameters].crew_log2));
+  return room * rounds >= wanted ? static_cast<int>((std::min)(room, wanted)) : 0;
 }
 
 template <class Visitor>
@@ -64,7 +61,7 @@ public:
     if (fewest_domains > 1 || narrowest > max_block_threads) return;
     previous = 0;
     for (int64_t width = problem_.across ? 8 : 1; width < fewest_units && width <= max_block_threads; width *= 2) {
-      const int64_t parts = ceil_div(fewest_units, std::max(width, narrowest));
+      const int64_t parts = ceil_div(fewest_units, (std::max)(width, narrowest));
       if (parts != previous) with_width(1, ceil_div(fewest_units, parts), parts);
       previous = parts;
     }
@@ -80,7 +77,7 @@ private:
     for (int threads = max_block_threads / 4; threads <= max_block_threads; threads *= 2) {
       int64_t lanes = threads / units;
       lanes -= lanes % lane_multiple(lanes);
-      lanes = std::min(lanes, std::max<int64_t>(1, problem_.rows));
+      lanes = (std::min)(lanes, std::max<int64_t>(1, problem_.rows));
       if (lanes == plan.lanes) continue;
       plan.lanes = static_cast<int>(lanes);
       with_tile(plan);
@@ -94,7 +91,7 @@ private:
       for (const int row_parts : {1, 2, 3, 4, 6, 8, 12}) {
         const int64_t team = int64_t{row_parts} * tile.column_parts;
         const bool useful = row_parts <= most_row_parts(tile) || (forced() && team == 2);
-        const bool fits = team <= std::min(input_.kernel.max_cluster_blocks, int{largest_team});
+        const bool fits = team <= (std::min)(input_.kernel.max_cluster_blocks, int{largest_team});
         if (team > 1 && fits && useful) on_chip(tile, schedule::cluster, row_parts);
       }
     }
@@ -128,10 +125,10 @@ private:
       int64_t previous_teams = 0;
       for (int64_t wanted = 1;; wanted += ceil_div(wanted, 4)) {
         const int64_t teams =
-            ceil_div(slices, ceil_div(slices, std::max<int64_t>(1, std::min(capacity / wanted, slices))));
+            ceil_div(slices, ceil_div(slices, std::max<int64_t>(1, (std::min)(capacity / wanted, slices))));
         if (teams != previous_teams) {
           plan.teams = static_cast<int>(teams);
-          plan.row_parts = static_cast<int>(std::min(capacity / teams, most_row_parts(plan)));
+          plan.row_parts = static_cast<int>((std::min)(capacity / teams, most_row_parts(plan)));
           // Further waves only pay while they shrink a tile that is still large.
           if (previous_teams != 0 && step_count(problem_, plan) < short_lookahead) break;
           if (fill_ring(plan, blocks_per_sm)) offer(plan);
@@ -178,7 +175,7 @@ private:
   }
 
   void give_each_slice_a_team(norm_plan& plan) const {
-    plan.teams = static_cast<int>(std::min(slice_count(problem_, plan), int32_limit / plan.team_size()));
+    plan.teams = static_cast<int>((std::min)(slice_count(problem_, plan), int32_limit / plan.team_size()));
   }
 
   /// Sets the deepest useful ring that lets this many blocks share an SM. False if there is none.
@@ -193,7 +190,7 @@ private:
       const int least = lookahead(problem_, plan);
       const int shallowest = bytes_at(least);
       const int per_step = bytes_at(least + 1) - shallowest;
-      const int spare = std::max(0, shared_budget(input_.device, blocks_per_sm) - shallowest);
+      const int spare = (std::max)(0, shared_budget(input_.device, blocks_per_sm) - shallowest);
       plan.depth = static_cast<int>(std::min<int64_t>(steps, least + (keeps ? spare / per_step : 0)));
     }
     const int bytes = lay_out_shared(problem_, plan).bytes;

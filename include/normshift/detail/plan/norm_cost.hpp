@@ -19,7 +19,7 @@ struct tile_spread {
 
 inline tile_spread spread_tiles(const planner_input& input, const norm_plan& plan) {
   const int shared_bytes = lay_out_shared(input.problem, plan).bytes;
-  const int64_t resident = std::max(1, resident_blocks(input.device, input.kernel, plan.threads(), shared_bytes));
+  const int64_t resident = (std::max)(1, resident_blocks(input.device, input.kernel, plan.threads(), shared_bytes));
   int64_t sms = input.device.sms;
   int64_t places = sms * resident;
   if (plan.schedule == schedule::cluster && plan.team_size() > 2) {
@@ -30,11 +30,11 @@ inline tile_spread spread_tiles(const planner_input& input, const norm_plan& pla
       return group_sms < plan.team_size() ? 0 : group_sms * resident / plan.team_size();
     };
     places = std::max<int64_t>(1, (groups - 1) * clusters_in(group) + clusters_in(group - 6)) * plan.team_size();
-    sms = std::min(sms, places / resident + 1);
+    sms = (std::min)(sms, places / resident + 1);
   }
   const double tiles = static_cast<double>(slice_count(input.problem, plan)) * static_cast<double>(plan.team_size());
-  const int64_t together = std::min(places, plan.blocks());
-  return {tiles, static_cast<double>(together), static_cast<double>(std::min(sms, together))};
+  const int64_t together = (std::min)(places, plan.blocks());
+  return {tiles, static_cast<double>(together), static_cast<double>((std::min)(sms, together))};
 }
 
 inline double tensor_bytes(const norm_problem& problem) {
@@ -45,7 +45,7 @@ inline double tensor_bytes(const norm_problem& problem) {
 /// The share of the inputs that is read twice.
 inline double share_read_twice(const norm_problem& problem, const norm_plan& plan) {
   if (!problem.reduces || !problem.applies) return 0;
-  return keeps_on_chip(problem, plan) ? 1 - plan.depth / std::max(1.0, static_cast<double>(step_count(problem, plan)))
+  return keeps_on_chip(problem, plan) ? 1 - plan.depth / (std::max)(1.0, static_cast<double>(step_count(problem, plan)))
                                       : 1;
 }
 

@@ -45,7 +45,7 @@ inline shared_layout lay_out_shared(const norm_problem& problem, const norm_plan
   };
   const int64_t slots = int64_t{plan.depth} * plan.threads();
   const int64_t residual_slots =
-      problem.backward ? slots : std::min(plan.depth, +short_lookahead) * int64_t{plan.threads()};
+      problem.backward ? slots : (std::min)(plan.depth, +short_lookahead) * int64_t{plan.threads()};
   const int64_t mask_bytes = problem.backward && problem.has_mask ? slots * 4 : 0;
   take(slots * pack_bytes);
   layout.dy_ring = take(problem.backward ? slots * pack_bytes : 0);
@@ -77,6 +77,9 @@ inline shared_layout lay_out_shared(const norm_problem& problem, const norm_plan
     layout.centred_deposits = take(plan.threads() * padded_unit * real);
     layout.bias_terms = take(columns * 2 * real);
   }
+  // Last, as `sum_in_stretches` expects: three sums for each of a thread's columns, or two and a count.
+  const int64_t thread_sums = problem.backward ? 3 * problem.unit_columns() : 2 * problem.unit_columns() + 1;
+  if (step_count(problem, plan) > stretch_steps) take(plan.threads() * thread_sums * real);
   return layout;
 }
 

@@ -29,11 +29,20 @@ inline int64_t slice_count(const norm_problem& problem, const norm_plan& plan) {
   return ceil_div(problem.domains(), plan.slice_domains);
 }
 
+/// The most rows that any thread visits.
+inline int64_t step_count(const norm_problem& problem, const norm_plan& plan) {
+  return ceil_div(problem.rows, plan.row_step());
+}
+
+/// A thread sums this many steps in a row, and this many such stretches. More of either would cost accuracy.
+inline constexpr int stretch_steps = 128;
+inline constexpr int64_t max_steps = int64_t{stretch_steps} * stretch_steps;
+
 /// The kernel is compiled once for any call, and once more for each common kind. Those builds leave out what they never
 /// do, so that they fit an SM's instruction cache of 32 KB. Beyond that size each jump costs some 90 cycles, not 20.
 enum class kernel_kind : int {
   general,
-  local,    ///< A plain call, with a block or a cluster for each slice.
+  local,    ///< A plain call, with a block or a cluster for each slice, and walks of one stretch.
   grid,     ///< A plain call on the `grid` schedule.
   applying, ///< A plain forward whose statistics are given.
 };
@@ -42,7 +51,8 @@ inline kernel_kind kind_of_kernel(const norm_problem& problem, const norm_plan& 
   if (!problem.plain || plan.schedule == schedule::two_kernels) return kernel_kind::general;
   if (plan.schedule == schedule::grid) return kernel_kind::grid;
   if (plan.teams < slice_count(problem, plan)) return kernel_kind::general;
-  return problem.reduces ? kernel_kind::local : kernel_kind::applying;
+  if (!problem.reduces) return kernel_kind::applying;
+  return step_count(problem, plan) <= stretch_steps ? kernel_kind::local : kernel_kind::general;
 }
 
 /// The steps that a thread has in flight. A plain forward has one input, so it needs twice as many to fill the pipe.
@@ -51,11 +61,6 @@ inline constexpr int long_lookahead = 8;
 
 inline int lookahead(const norm_problem& problem, const norm_plan& plan) {
   return kind_of_kernel(problem, plan) != kernel_kind::general && !problem.backward ? long_lookahead : short_lookahead;
-}
-
-/// The most rows that any thread visits.
-inline int64_t step_count(const norm_problem& problem, const norm_plan& plan) {
-  return ceil_div(problem.rows, plan.row_step());
 }
 
 inline bool keeps_on_chip(const norm_problem& problem, const norm_plan& plan) {
@@ -115,7 +120,7 @@ struct crew_job {
   crew_job(int64_t threads, int64_t outputs, int64_t items_of_each, int batch)
       : items(items_of_each),
         crew_log2(
-            std::min({+warp_size_log2, floor_log2(threads / outputs), ceil_log2(ceil_div(items_of_each, batch))})) {}
+            (std::min)({+warp_size_log2, floor_log2(threads / outputs), ceil_log2(ceil_div(items_of_each, batch))})) {}
 };
 
 /// From the threads of a block to its domains.
@@ -133,7 +138,7 @@ inline int spare_threads(const norm_problem& problem, const norm_plan& plan) {
 }
 
 inline crew_job column_job(const norm_problem& problem, const norm_plan& plan) {
-  const int threads = std::max(spare_threads(problem, plan), plan.threads() / 2);
+  const int threads = (std::max)(spare_threads(problem, plan), plan.threads() / 2);
   return {threads, tile_columns(problem, plan) / problem.copies, plan.lanes * problem.copies, deposit_batch};
 }
 

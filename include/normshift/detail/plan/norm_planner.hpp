@@ -21,7 +21,7 @@ inline planner_input make_planner_input(const norm_problem& problem, const devic
   planner_input input{problem, device, kernel};
   input.schedule = chosen.schedule;
   if (device.cooperative_launch != 0 && chosen.allow_grid_barrier) {
-    input.grid_sms = std::max(0, device.sms - chosen.reserved_sms);
+    input.grid_sms = (std::max)(0, device.sms - chosen.reserved_sms);
   }
   return input;
 }

@@ -69,7 +69,7 @@ inline bool fits_packed_indices(const norm_matrix& matrix, const norm_request& r
   constexpr int64_t limit = int64_t{1} << 32;
   return matrix.columns <= max_packed_count && matrix.all_operands([&](const operand_layout& layout) {
     return is_pack_aligned(layout.base) &&
-           std::max(layout.sample_stride, layout.column_stride) < limit * request.element_bytes;
+           (std::max)(layout.sample_stride, layout.column_stride) < limit * request.element_bytes;
   });
 }
 
@@ -99,8 +99,8 @@ inline int64_t pixels_to_join(const norm_matrix& matrix, int element_bytes) {
 /// Batch norm over small planes wastes less as wide rows: a pack then spans channels, and none is cut short.
 inline bool gains_from_flattening(const norm_matrix& matrix, int element_bytes) {
   const int64_t plane = matrix.row_sizes[0];
-  const bool small = plane * element_bytes % pack_bytes == 0 ? plane * element_bytes < 256 : plane <= 256;
-  return matrix.row_axes == 2 && small && matrix.row_sizes[1] >= 8 &&
+  const bool is_small = plane * element_bytes % pack_bytes == 0 ? plane * element_bytes < 256 : plane <= 256;
+  return matrix.row_axes == 2 && is_small && matrix.row_sizes[1] >= 8 &&
          matrix.all_operands([&](const operand_layout& layout) {
            return layout.row_strides[0] == element_bytes && layout.column_stride == plane * element_bytes;
          });

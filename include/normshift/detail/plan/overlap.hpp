@@ -46,8 +46,8 @@ private:
       rest_high += terms_[i].stride * terms_[i].high;
     }
     const term& largest = terms_[first];
-    const int64_t low = std::max(largest.low, -floor_div(rest_high - target, largest.stride));
-    const int64_t high = std::min(largest.high, floor_div(target - rest_low, largest.stride));
+    const int64_t low = (std::max)(largest.low, -floor_div(rest_high - target, largest.stride));
+    const int64_t high = (std::min)(largest.high, floor_div(target - rest_low, largest.stride));
     for (int64_t k = low; k <= high; ++k) {
       if (--budget_ < 0 || search(first + 1, target - k * largest.stride)) return true;
     }

@@ -80,7 +80,7 @@ inline bool tile_planes(shift_pixel_plan& plan, int64_t rows, int64_t columns, i
 
   const int row_threads = (plan.columns.tile + 2 * plan.columns.halo) << plan.lanes_log2;
   // Small blocks, so that an SM has some loading while others store: 128 threads gain up to 9% on 256.
-  const int most_row_lanes = std::max(1, 128 / row_threads);
+  const int most_row_lanes = (std::max)(1, 128 / row_threads);
   constexpr int steps = 8; // Enough to spread the cost of starting a thread.
   const auto rows_that_fit = [&](int blocks_per_sm) {
     return (shared_budget(device, blocks_per_sm) - 1024) / (row_threads * pack_bytes);

@@ -52,7 +52,7 @@ inline bool suits_plane_kernel(const shift_request& request, const shift_geometr
   const int64_t width = geometry.sizes[width_axis];
   const int64_t elements = element_count(request.source.desc);
   if (height * width < pack || height * width > int32_limit / 2 || elements % pack != 0) return false;
-  if (std::max(elements / pack / shift_plane_plan::threads, elements / (height * width)) >= int32_limit) return false;
+  if ((std::max)(elements / pack / shift_plane_plan::threads, elements / (height * width)) >= int32_limit) return false;
 
   int outer_axes[3] = {depth_axis, channel_axis, sample_axis};
   sort_by_target_stride(geometry, outer_axes);
@@ -101,7 +101,7 @@ inline shift_plane_plan plan_plane_shift(const shift_request& request, const shi
   // no pack spans two planes that cost is low, and two parts gain 1% on four.
   const int64_t packs = ceil_div(plan.elements, step_elements * device.sms * 3);
   const int64_t most_parts = plane * request.element_bytes % pack_bytes == 0 ? 2 : shift_plane_plan::max_parts;
-  split_batch(geometry, request.element_bytes, std::min(packs, most_parts), plan);
+  split_batch(geometry, request.element_bytes, (std::min)(packs, most_parts), plan);
   const int64_t plane_a_thread = plane * shift_plane_plan::threads / step_elements;
   if (plan.parts == 1) plan.steps = static_cast<int>(std::min<int64_t>({3, packs, plane_a_thread}));
   plan.blocks = ceil_div(plan.elements, plan.steps * step_elements);

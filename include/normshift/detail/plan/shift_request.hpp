@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../../shift_args.hpp"
-#include "argument_checker.hpp"
+#include "footprints.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -43,6 +43,17 @@ inline status validate(const shift_request& request) {
   if (request.reads_x) check.tensor(x, source, 3, request.element_bytes);
   check.distinct_elements(target);
   check.apart(target, {source, x}, request.element_bytes, /*in_place=*/false);
+  return check.result();
+}
+
+/// The request must be valid.
+inline status validate_table(const shift_request& request, const std::int32_t* offsets) {
+  const shift_domain domain = request.domain();
+  footprints memory;
+  memory.tensor(request.backward ? "dx" : "y", memory_use::write, request.target, request.element_bytes);
+  memory.array("offsets", memory_use::read, offsets, domain.channels * domain.spatial_axes * int64_t{sizeof *offsets});
+  argument_checker check;
+  memory.require_apart(check);
   return check.result();
 }
 

@@ -1,6 +1,7 @@
 // Everything that can be wrong with a norm call's arguments.
 #pragma once
 
+#include "footprints.hpp"
 #include "norm_request.hpp"
 #include "workspace_bound.hpp"
 
@@ -14,6 +15,12 @@ inline std::size_t workspace_bound(const norm_request& request) {
   if (!request.backward && !request.reduces()) return 0;
   if (request.batch_norm) return batch_norm_workspace_bound(request.x.desc, request.element_bytes);
   return group_norm_workspace_bound(request.x.desc, request.groups, request.element_bytes, request.backward);
+}
+
+/// N * G or C. The sizes and `groups` must be valid.
+inline int64_t statistic_count(const norm_request& request) {
+  const tensor_desc& x = request.x.desc;
+  return request.batch_norm || x.sizes[1] == 0 ? x.sizes[1] : x.sizes[0] * request.groups;
 }
 
 inline void check_norm_tensors(argument_checker& check, const norm_request& request) {
@@ -61,8 +68,7 @@ inline void check_channel_arrays(argument_checker& check, const norm_request& re
   check.aligned("beta", inputs.beta, parameter_bytes);
   check.aligned("dgamma", gradients.dgamma, parameter_bytes);
   check.aligned("dbeta", gradients.dbeta, parameter_bytes);
-  check.require(gradients.dgamma == nullptr || gradients.dgamma != gradients.dbeta,
-                "dgamma and dbeta (%p) must not be the same array", gradients.dgamma);
+  check.finite("gradient_scale", gradients.gradient_scale);
 
   const int64_t samples = request.x.desc.sizes[0];
   const auto matrix = [&](const char* name, const auto& view, int64_t min_stride) {
@@ -83,15 +89,14 @@ inline void check_channel_arrays(argument_checker& check, const norm_request& re
 }
 
 inline void check_epsilon(argument_checker& check, double epsilon) {
-  check.require(epsilon >= 0 && epsilon <= std::numeric_limits<double>::max(),
+  check.require(epsilon >= 0 && epsilon <= (std::numeric_limits<double>::max)(),
                 "epsilon (%g) must be finite and not negative", epsilon);
 }
 
 /// What `merge_moments` has in common with the norms.
 inline void check_statistics(argument_checker& check, const domain_statistics& statistics, int bytes) {
   check_epsilon(check, statistics.epsilon);
-  check.require(statistics.momentum >= 0 && statistics.momentum <= 1, "momentum (%g) must be from 0 to 1",
-                statistics.momentum);
+  check.finite("momentum", statistics.momentum);
   for (const variance_kind kind : {statistics.variance, statistics.running_variance}) {
     check.require(kind == variance_kind::population || kind == variance_kind::unbiased,
                   "a variance_kind (%d) is not one of its named values", static_cast<int>(kind));
@@ -101,8 +106,6 @@ inline void check_statistics(argument_checker& check, const domain_statistics& s
   check.aligned("running_mean", statistics.running_mean, bytes);
   check.aligned("running_var", statistics.running_var, bytes);
   check.aligned("the array of totals", statistics.totals, bytes);
-  check.require(statistics.mean == nullptr || statistics.mean != statistics.rstd,
-                "mean and rstd (%p) must not be the same array", statistics.mean);
 }
 
 inline void check_required_statistics(argument_checker& check, const norm_request& request) {
@@ -129,6 +132,8 @@ inline void check_required_statistics(argument_checker& check, const norm_reques
     required("whole.sums", statistics.given_sums, has_elements);
     required("whole.merged", statistics.given_moments, has_elements);
     check.require(statistics.given_parts >= 1, "whole.parts (%d) must be at least 1", statistics.given_parts);
+    check.require(!check.ok() || product_fits(statistics.given_parts, statistic_count(request)),
+                  "whole.parts (%d) overflows", statistics.given_parts);
   }
 }
 
@@ -139,6 +144,63 @@ inline void check_options(argument_checker& check, const options& chosen) {
                 "options.schedule is grid but options.allow_grid_barrier is false");
   check.require(chosen.reserved_sms >= 0, "options.reserved_sms (%d) must not be negative", chosen.reserved_sms);
   check.require(chosen.plan_variant >= 0, "options.plan_variant (%d) must not be negative", chosen.plan_variant);
+}
+
+inline void add_written_statistics(footprints& memory, const domain_statistics& statistics, int64_t bytes) {
+  memory.array("rstd", memory_use::write, statistics.rstd, bytes);
+  memory.array("running_mean", memory_use::write, statistics.running_mean, bytes);
+  memory.array("running_var", memory_use::write, statistics.running_var, bytes);
+}
+
+inline void add_statistics(footprints& memory, const norm_request& request) {
+  const domain_statistics& statistics = request.statistics;
+  const int64_t bytes = statistic_count(request) * statistic_bytes(request.element_bytes);
+  // A call that normalises with the running mean saves that very value, so it may as well save it there.
+  const void* const used_mean = request.frozen ? statistics.given_mean : statistics.running_mean;
+  if (!request.moving || statistics.mean != used_mean) memory.array("mean", memory_use::write, statistics.mean, bytes);
+  add_written_statistics(memory, statistics, bytes);
+  memory.array(request.backward ? "sums" : "local", memory_use::write, statistics.totals,
+               (request.backward ? 2 : 3) * bytes);
+  memory.array(request.moving ? "running_mean" : "mean", memory_use::read, statistics.given_mean, bytes);
+  memory.array("rstd", memory_use::read, statistics.given_rstd, bytes);
+  memory.array("running_var", memory_use::read, statistics.given_variance, bytes);
+  if (request.frozen) return;
+  memory.array("whole.sums", memory_use::read, statistics.given_sums, 2 * bytes * statistics.given_parts);
+  memory.array("whole.merged", memory_use::read, statistics.given_moments, 3 * bytes);
+}
+
+/// Everything else about the request must be valid. `scratch` is the part of the workspace that the call may use.
+inline void check_footprints(argument_checker& check, const norm_request& request, const workspace& scratch) {
+  const int bytes = request.element_bytes;
+  const int64_t channels = request.x.desc.sizes[1];
+  footprints memory;
+  memory.array("workspace", memory_use::write, scratch.data, static_cast<int64_t>(scratch.bytes));
+  memory.tensor("x", memory_use::read, request.x, bytes);
+  memory.tensor("dy", memory_use::read, request.dy, bytes);
+  if (request.reads_residual()) memory.tensor("residual", memory_use::read, request.residual, bytes);
+  memory.tensor(request.backward ? "dx" : "y", memory_use::write, request.result, bytes);
+  memory.tensor("dresidual", memory_use::write, request.dresidual, bytes);
+  if (request.relu_mask != nullptr) {
+    memory.array("relu_mask", request.backward ? memory_use::read : memory_use::write, request.relu_mask,
+                 static_cast<int64_t>(mask_bytes(request.x.desc, bytes)));
+  }
+
+  const int64_t parameter_bytes = channels * (request.channels.float_parameters ? 4 : bytes);
+  memory.array("gamma", memory_use::read, request.channels.gamma, parameter_bytes);
+  memory.array("beta", memory_use::read, request.channels.beta, parameter_bytes);
+  memory.array("dgamma", memory_use::write, request.gradients.dgamma, parameter_bytes);
+  memory.array("dbeta", memory_use::write, request.gradients.dbeta, parameter_bytes);
+  const auto matrix = [&](const char* name, memory_use use, const auto& view) {
+    memory.matrix(name, use, view.data, request.x.desc.sizes[0], view.row_stride, channels, bytes);
+  };
+  matrix("bias", memory_use::read, request.channels.bias);
+  matrix("scale", memory_use::read, request.channels.scale);
+  matrix("shift", memory_use::read, request.channels.shift);
+  matrix("dbias", memory_use::write, request.gradients.dbias);
+  matrix("dscale", memory_use::write, request.gradients.dscale);
+  matrix("dshift", memory_use::write, request.gradients.dshift);
+  add_statistics(memory, request);
+  memory.require_apart(check);
 }
 
 inline status validate(const norm_request& request, const workspace& scratch) {
@@ -164,6 +226,7 @@ inline status validate(const norm_request& request, const workspace& scratch) {
   }
   check.require(scratch.data != nullptr || needed == 0, "workspace.data is null, and this call needs %zu bytes",
                 needed);
+  if (check.ok()) check_footprints(check, request, {scratch.data, needed});
   return check.result();
 }
 

@@ -10,9 +10,11 @@ namespace detail {
 
 constexpr int statistic_bytes(int element_bytes) { return element_bytes == 8 ? 8 : 4; }
 
+inline constexpr int64_t small_tensor_allowance = int64_t{64} * 1024;
+inline constexpr int64_t bytes_per_split = 64;
+
 /// Room for blocks to exchange partial sums. A plan that exchanged more than this would not be fast anyway.
 constexpr int64_t exchange_allowance(int64_t elements, int element_bytes) {
-  constexpr int64_t small_tensor_allowance = int64_t{64} * 1024;
   return small_tensor_allowance + elements * element_bytes / 32;
 }
 
@@ -30,7 +32,6 @@ constexpr std::size_t group_norm_workspace_bound(const tensor_desc& x, int64_t g
 
   // A group with more channels than a block has threads is split however small its planes are.
   constexpr int64_t channels_per_block = 256;
-  constexpr int64_t bytes_per_split = 64;
   if (x.sizes[1] / groups > channels_per_block) bytes += ceil_div(planes, channels_per_block) * bytes_per_split;
 
   // Each plane's share of dgamma and dbeta waits here for the sum over the batch.

@@ -56,6 +56,12 @@ NORMSHIFT_DEVICE float exponential(float factor, float value) {
 }
 NORMSHIFT_DEVICE double exponential(double factor, double value) { return ::exp(factor * value); }
 
+/// a * b + c, for where the compiler would rather keep a product that is used twice.
+NORMSHIFT_DEVICE float multiply_add(float a, float b, float c) { return ::fmaf(a, b, c); }
+NORMSHIFT_DEVICE double multiply_add(double a, double b, double c) { return ::fma(a, b, c); }
+
+NORMSHIFT_DEVICE float magnitude(float value) { return ::fabsf(value); }
+NORMSHIFT_DEVICE double magnitude(double value) { return ::fabs(value); }
 NORMSHIFT_DEVICE float inverse_root(float value) { return ::rsqrtf(value); }
 NORMSHIFT_DEVICE double inverse_root(double value) { return ::rsqrt(value); }
 NORMSHIFT_DEVICE float complementary_error(float value) { return ::erfcf(value); }

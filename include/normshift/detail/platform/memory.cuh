@@ -56,7 +56,7 @@ NORMSHIFT_DEVICE void copy_pack_async(uint32_t address, const void* global, [[ma
                                       bool wanted = true) {
 #if __CUDA_ARCH__ >= 800
   // The mask changes nothing, but keeps ptxas 13.0 from folding a uniform offset into the address, which together with
-  // a policy it encodes as an illegal instruction.
+  // a policy it encodes as an illegal instruction. The test packaging.async_copy_descriptors looks for that.
   asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %3, 0;\n"
                "@wanted cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2; }" ::"r"(address & ~15U),
                "l"(global), "l"(policy.bits), "r"(wanted ? 1U : 0U)
@@ -137,6 +137,12 @@ NORMSHIFT_DEVICE void load_relaxed_if(bool wanted, const uint64_t* global, uint6
                : "memory");
 }
 
+NORMSHIFT_DEVICE void sleep_for([[maybe_unused]] unsigned nanoseconds) {
+#if __CUDA_ARCH__ >= 700
+  __nanosleep(nanoseconds);
+#endif
+}
+
 /// A kernel parameter that few calls need. Blocks have one dimension, so it is the same object. But it is now read into
 /// a thread's register, where a miss is shorter, and the read cannot move ahead of the branch that guards it.
 template <class Parameter>
@@ -152,15 +158,16 @@ NORMSHIFT_DEVICE void warm_parameters(const Parameters& parameters) {
   constexpr int line_words = 16;
   constexpr int last = (End - First) / 4 - 1;
   const auto* const words = reinterpret_cast<const uint32_t*>(&parameters) + First / 4;
-  const uint32_t any = words[min(static_cast<int>(threadIdx.x) & -line_words, (RareEnd - First) / 4 - 1)];
+  const uint32_t any = words[(min)(static_cast<int>(threadIdx.x) & -line_words, (RareEnd - First) / 4 - 1)];
   uint32_t all = words[last];
   NORMSHIFT_UNROLL
   for (int word = 0; word < last; word += line_words) all ^= words[word];
   // Something has to depend on them. Nothing comes of it, even if they do match.
-  if ((any ^ all) == 0x9e3779b9U) __nanosleep(0);
+  if ((any ^ all) == 0x9e3779b9U) sleep_for(0);
 }
 
-/// Sets the bits under `field` to those of `bits`, while other threads do the same to other fields of the word.
+/// Sets the bits under `field` to those of `bits`, while other threads do the same to other fields of the word. No
+/// thread may store to a byte of that word meanwhile: PTX makes no promise for racing accesses of different sizes.
 NORMSHIFT_DEVICE void replace_bits(uint32_t* global, uint32_t field, uint32_t bits) {
   if ((field & ~bits) != 0) atomicAnd(global, ~field | bits);
   if ((field & bits) != 0) atomicOr(global, field & bits);

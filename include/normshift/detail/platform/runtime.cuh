@@ -15,11 +15,11 @@ NORMSHIFT_BEGIN_LAUNCHERS
 
 inline runtime_result result_of(cudaError_t error) {
   if (error == cudaSuccess) return {};
-  return {cudaGetErrorString(error),
-          error == cudaErrorCooperativeLaunchTooLarge || error == cudaErrorInvalidClusterSize};
+  const bool too_large = error == cudaErrorCooperativeLaunchTooLarge || error == cudaErrorInvalidClusterSize;
+  return {cudaGetErrorString(error), too_large, status_code::cuda_error, error};
 }
 
-inline cudaError_t query_device(device_limits& limits) {
+inline cudaError_t query_device(int device, device_limits& limits) {
   const std::pair<int*, cudaDeviceAttr> queries[] = {
       {&limits.sms, cudaDevAttrMultiProcessorCount},
       {&limits.threads_per_sm, cudaDevAttrMaxThreadsPerMultiProcessor},
@@ -31,8 +31,7 @@ inline cudaError_t query_device(device_limits& limits) {
       {&limits.l2_bytes, cudaDevAttrL2CacheSize},
       {&limits.cooperative_launch, cudaDevAttrCooperativeLaunch},
   };
-  int device = 0;
-  cudaError_t error = cudaGetDevice(&device);
+  cudaError_t error = cudaSuccess;
   for (const auto& [value, attribute] : queries) {
     if (error == cudaSuccess) error = cudaDeviceGetAttribute(value, attribute, device);
   }
@@ -61,13 +60,17 @@ inline cudaError_t query_cluster_blocks(const void* kernel, const device_limits&
 }
 
 /// Narrows the limits to what this kernel can do too, and lets it use all of an SM's shared memory.
-inline cudaError_t prepare_kernel(const void* kernel, launch_limits& limits) {
+inline runtime_result prepare_kernel(const void* kernel, launch_limits& limits) {
   cudaFuncAttributes attributes = {};
   cudaError_t error = cudaFuncGetAttributes(&attributes, kernel);
-  if (error != cudaSuccess) return error;
+  if (error != cudaSuccess) return result_of(error);
+  if (attributes.ptxVersion < 75) {
+    return {"normshift needs code for sm_75 or newer, and this program has only older code for this GPU", false,
+            status_code::unsupported};
+  }
   limits.device.shared_bytes_per_block -= static_cast<int>(attributes.sharedSizeBytes);
   limits.device.reserved_shared_bytes += static_cast<int>(attributes.sharedSizeBytes);
-  limits.kernel.registers = std::max(limits.kernel.registers, attributes.numRegs);
+  limits.kernel.registers = (std::max)(limits.kernel.registers, attributes.numRegs);
   error =
       set_kernel_attribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limits.device.shared_bytes_per_block);
 
@@ -76,47 +79,55 @@ inline cudaError_t prepare_kernel(const void* kernel, launch_limits& limits) {
   int blocks = 1;
   if (error == cudaSuccess && limits.kernel.max_cluster_blocks > 1)
     error = query_cluster_blocks(kernel, limits.device, blocks);
-  limits.kernel.max_cluster_blocks = std::min(limits.kernel.max_cluster_blocks, blocks);
-  return error;
+  limits.kernel.max_cluster_blocks = (std::min)(limits.kernel.max_cluster_blocks, blocks);
+  return result_of(error);
 }
 
-inline cudaError_t prepare_kernels(std::initializer_list<const void*> kernels, const context_key& context,
-                                   launch_limits& limits) {
-  cudaError_t error = query_device(limits.device);
+inline runtime_result prepare_kernels(std::initializer_list<const void*> kernels, int device,
+                                      const context_key& context, launch_limits& limits) {
+  runtime_result result = result_of(query_device(device, limits.device));
   limits.kernel = {1, largest_cluster, 1};
   if (const int sms = context_sms(context); sms > 0 && sms < limits.device.sms) {
     limits.device.sms = sms;
     limits.kernel.max_cluster_blocks = 1; // How a part of a device is grouped into clusters cannot be asked.
   }
   for (const void* kernel : kernels) {
-    if (error == cudaSuccess) error = prepare_kernel(kernel, limits);
+    if (result.error == nullptr) result = prepare_kernel(kernel, limits);
   }
-  return error;
+  return result;
 }
 
-/// The limits that hold for all of these kernels. Asks once for each context and host thread: keeping the answers by
-/// thread spares a lock.
+/// The limits that hold for all of these kernels, and whether they may be launched on this stream at all. Asks once for
+/// each context and host thread: keeping the answers by thread spares a lock.
 template <class Parameters, void (*... Kernels)(Parameters)>
 runtime_result query_limits(cudaStream_t stream, launch_limits& limits) {
   struct entry {
     context_key context;
+    int device = 0;
     launch_limits limits;
   };
   constexpr int capacity = 8;
   thread_local entry known[capacity];
   thread_local int oldest = 0;
 
+  int device = 0;
   context_key context;
-  cudaError_t error = find_context(stream, context);
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = find_context(stream, device, context);
   if (error != cudaSuccess) return result_of(error);
   for (const entry& candidate : known) {
-    if (context.handle == nullptr || !(candidate.context == context)) continue;
+    if (context.handle == nullptr || !(candidate.context == context) || candidate.device != device) continue;
     limits = candidate.limits;
     return {};
   }
-  error = prepare_kernels({reinterpret_cast<const void*>(Kernels)...}, context, limits);
-  if (error == cudaSuccess) known[std::exchange(oldest, (oldest + 1) % capacity)] = {context, limits};
-  return result_of(error);
+  // The runtime describes and prepares kernels for the current device, whatever the stream.
+  if (context_device(context, device) != device) {
+    return {"stream is not on the current device: call cudaSetDevice with the stream's device first", false,
+            status_code::invalid_argument};
+  }
+  const runtime_result result = prepare_kernels({reinterpret_cast<const void*>(Kernels)...}, device, context, limits);
+  if (result.error == nullptr) known[std::exchange(oldest, (oldest + 1) % capacity)] = {context, device, limits};
+  return result;
 }
 
 template <class Parameters>

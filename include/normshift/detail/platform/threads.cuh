@@ -70,13 +70,13 @@ NORMSHIFT_DEVICE void send_to_inbox([[maybe_unused]] uint64_t* inbox, [[maybe_un
 #endif
 }
 
-/// Returns once all the bytes have come.
+/// Returns once all the bytes have come. Their senders release them at the cluster's scope, so this acquires at that.
 NORMSHIFT_DEVICE void wait_for_inbox([[maybe_unused]] uint64_t* inbox) {
 #if __CUDA_ARCH__ >= 900
   uint32_t full = 0;
   while (full == 0) {
     asm volatile("{ .reg .pred full;\n"
-                 "mbarrier.try_wait.parity.shared::cta.b64 full, [%1], 0;\n"
+                 "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 full, [%1], 0;\n"
                  "selp.u32 %0, 1, 0, full; }"
                  : "=r"(full)
                  : "r"(shared_address(inbox))
@@ -91,7 +91,7 @@ NORMSHIFT_DEVICE void grid_wait(uint32_t ticket) { cooperative_groups::this_grid
 
 /// Called in each turn of a loop that waits for another block.
 NORMSHIFT_DEVICE void keep_waiting(unsigned nanoseconds) {
-  if (nanoseconds > 0) __nanosleep(nanoseconds);
+  if (nanoseconds > 0) sleep_for(nanoseconds);
 }
 
 NORMSHIFT_DEVICE void let_next_kernel_start() {

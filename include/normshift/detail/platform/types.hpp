@@ -1,6 +1,7 @@
 // The plain types that cross the seam.
 #pragma once
 
+#include "../../status.hpp"
 #include "../plan/device_limits.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
@@ -29,6 +30,8 @@ struct launch_limits {
 struct runtime_result {
   const char* error = nullptr;
   bool too_large = false; ///< Blocks that have to be resident together do not fit. Another schedule may.
+  status_code code = status_code::cuda_error; ///< Any other means that we refused before the runtime could.
+  int runtime_code = 0;
 };
 
 } // namespace detail

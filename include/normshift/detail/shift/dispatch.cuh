@@ -1,6 +1,7 @@
 // From a shift request to the GPU: validate, canonicalise, plan, launch.
 #pragma once
 
+#include "../../shift_patterns.cuh"
 #include "../diagnostics.cuh"
 #include "element_kernel.cuh"
 #include "pixel_kernel.cuh"
@@ -86,6 +87,9 @@ status run_shift(const shift_request& request, const Pattern& pattern, const Act
     if (status verdict = validate(request); !verdict.ok()) return verdict;
     if constexpr (has_check<Pattern>) {
       if (status verdict = pattern.check(request.domain()); !verdict.ok()) return verdict;
+    }
+    if constexpr (std::is_same_v<Pattern, offset_table>) {
+      if (status verdict = validate_table(request, pattern.offsets); !verdict.ok()) return verdict;
     }
     if (element_count(request.source.desc) == 0) return {};
     using operation = shift_operation<T, Pattern, Activation, Differentiates>;

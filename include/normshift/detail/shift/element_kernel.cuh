@@ -19,7 +19,7 @@ struct shift_element_plan {
 inline shift_element_plan plan_element_shift(const shift_request& request, const shift_geometry& geometry) {
   shift_element_plan plan;
   plan.elements = element_count(request.source.desc);
-  plan.blocks = std::min(ceil_div(plan.elements, shift_element_plan::threads), int32_limit);
+  plan.blocks = (std::min)(ceil_div(plan.elements, shift_element_plan::threads), int32_limit);
   sort_by_target_stride(geometry, plan.axes);
   for (int i = 0; i < max_rank; ++i) plan.sizes[i] = make_divisor<uint64_t>(geometry.sizes[plan.axes[i]]);
   return plan;
@@ -63,12 +63,9 @@ template <class Operation>
 NORMSHIFT_KERNEL(shift_element_plan::threads)
 void shift_element_kernel(
     const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Operation, shift_element_plan> arguments) {
-  const int64_t stride = int64_t{grid_blocks()} * block_threads();
-  NORMSHIFT_NO_UNROLL
-  for (int64_t index = int64_t{block_index()} * block_threads() + thread_index(); index < arguments.plan.elements;
-       index += stride) {
-    shift_element(arguments.operation, arguments.plan, index);
-  }
+  if constexpr (NORMSHIFT_HAS_KERNELS)
+    for_each_in_grid(arguments.plan.elements,
+                     [&](int64_t index) { shift_element(arguments.operation, arguments.plan, index); });
 }
 
 NORMSHIFT_END_LAUNCHERS

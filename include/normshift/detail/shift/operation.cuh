@@ -36,7 +36,7 @@ struct shift_operation {
 
   NORMSHIFT_DEVICE real activate(real moved, [[maybe_unused]] real x) const {
     if constexpr (Differentiates) {
-      return moved * static_cast<real>(activation.derivative(x));
+      return gradient_through(activation, x, moved);
     } else {
       return static_cast<real>(activation.value(moved));
     }

@@ -157,11 +157,8 @@ NORMSHIFT_DEVICE void shift_from_global(const Operation& operation, const pixel_
   });
 }
 
-NORMSHIFT_BEGIN_LAUNCHERS
-
 template <class Operation>
-NORMSHIFT_KERNEL(2 * max_pixel_threads)
-void shift_pixel_kernel(const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Operation, shift_pixel_plan> arguments) {
+NORMSHIFT_DEVICE void shift_pixels(const shift_kernel_arguments<Operation, shift_pixel_plan>& arguments) {
   using element = typename Operation::element;
   const Operation& operation = arguments.operation;
   const pixel_column own(arguments.plan);
@@ -183,6 +180,14 @@ void shift_pixel_kernel(const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Ope
     if (own.writes && gather.reaches_all()) return write_packs(operation, own, gather);
   }
   if (own.writes) shift_from_global(operation, own, own_moves);
+}
+
+NORMSHIFT_BEGIN_LAUNCHERS
+
+template <class Operation>
+NORMSHIFT_KERNEL(2 * max_pixel_threads)
+void shift_pixel_kernel(const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Operation, shift_pixel_plan> arguments) {
+  if constexpr (NORMSHIFT_HAS_KERNELS) shift_pixels(arguments);
 }
 
 NORMSHIFT_END_LAUNCHERS

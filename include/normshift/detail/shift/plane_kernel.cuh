@@ -140,11 +140,8 @@ NORMSHIFT_DEVICE void shift_plane_packs(const Operation& operation, const shift_
   });
 }
 
-NORMSHIFT_BEGIN_LAUNCHERS
-
 template <class Operation>
-NORMSHIFT_KERNEL(4 * shift_plane_plan::threads)
-void shift_plane_kernel(const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Operation, shift_plane_plan> arguments) {
+NORMSHIFT_DEVICE void shift_planes(const shift_kernel_arguments<Operation, shift_plane_plan>& arguments) {
   using element = typename Operation::element;
   constexpr int step_elements = shift_plane_plan::threads * pack_elements<element>;
   const shift_plane_plan& plan = arguments.plan;
@@ -183,6 +180,14 @@ void shift_plane_kernel(const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Ope
   for (int index = own; index < length; index += step_elements) {
     shift_plane_packs<1>(arguments.operation, plan, moves, skipped + index, 1);
   }
+}
+
+NORMSHIFT_BEGIN_LAUNCHERS
+
+template <class Operation>
+NORMSHIFT_KERNEL(4 * shift_plane_plan::threads)
+void shift_plane_kernel(const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Operation, shift_plane_plan> arguments) {
+  if constexpr (NORMSHIFT_HAS_KERNELS) shift_planes(arguments);
 }
 
 NORMSHIFT_END_LAUNCHERS

@@ -1,0 +1,15 @@
+# Programs written against release 0.1. They must build and pass as they are, so never adapt them to a change.
+add_executable(release_0_1 release_0_1.cu)
+target_link_libraries(release_0_1 PRIVATE normshift::normshift normshift_warnings)
+add_test(NAME compatibility.cpp_fields COMMAND release_0_1 --fields-only)
+add_test(NAME gpu.compatibility COMMAND release_0_1)
+set_tests_properties(gpu.compatibility PROPERTIES SKIP_RETURN_CODE 77)
+
+if(TARGET normshift_c)
+  enable_language(C)
+  add_executable(release_0_1_c release_0_1.c)
+  target_include_directories(release_0_1_c PRIVATE ${PROJECT_SOURCE_DIR}/examples/c_api)
+  target_compile_options(release_0_1_c PRIVATE -std=c11 -Wall -Wextra -Wpedantic -Werror)
+  target_link_libraries(release_0_1_c PRIVATE normshift_c)
+  add_test(NAME compatibility.c COMMAND release_0_1_c)
+endif()
