@@ -1,5 +1,13 @@
-add_executable(normshift_bench main.cpp cudnn_peer.cpp fixture.cpp sweep.cpp workload.cpp kernels.cu verify.cu)
-target_link_libraries(normshift_bench PRIVATE harness harness_gpu benchmark::benchmark)
+add_library(workloads OBJECT csv.cpp workload.cpp)
+target_link_libraries(workloads PUBLIC harness)
+if(NORMSHIFT_TESTS)
+  add_executable(workload_tests workload_test.cpp)
+  target_link_libraries(workload_tests PRIVATE workloads harness Catch2::Catch2WithMain)
+  add_catch_test(bench.workloads workload_tests)
+endif()
+
+add_executable(normshift_bench main.cpp cudnn_peer.cpp fixture.cpp sweep.cpp kernels.cu verify.cu)
+target_link_libraries(normshift_bench PRIVATE workloads harness harness_gpu benchmark::benchmark)
 if(TARGET harness_cudnn)
   target_link_libraries(normshift_bench PRIVATE harness_cudnn)
 endif()
@@ -11,8 +19,8 @@ list(TRANSFORM NORMSHIFT_BENCH_KERNELS REPLACE "(.*):(.*)" "norm:\\1:any_layout:
 link_instances(normshift_bench gpu ${instances} shift:f16:any_layout:patterns shift:bf16:any_layout:patterns
                shift:f32:any_layout:patterns)
 
-add_executable(normshift_fit fit_cost_model.cpp workload.cpp)
-target_link_libraries(normshift_fit PRIVATE harness)
+add_executable(normshift_fit fit_cost_model.cpp)
+target_link_libraries(normshift_fit PRIVATE workloads harness)
 
 add_executable(normshift_host_overhead host_overhead.cu)
 target_link_libraries(normshift_host_overhead PRIVATE harness harness_gpu benchmark::benchmark)

@@ -15,7 +15,7 @@ double time_cudnn(const fixture& workbench, bool backward, int replays) {
   const workload& job = workbench.job();
   const bool known = job.activation == activation::identity || job.activation == activation::relu ||
                      job.activation == activation::silu;
-  if (!job.is_batch_norm() || job.misalignment != 0 || !known) return std::nan("");
+  if (!job.is_batch_norm() || job.misalignment != 0 || job.mixes_layouts() || !known) return std::nan("");
 
   const std::vector<buffers>& sets = workbench.sets();
   const harness::cudnn_batch_norm cudnn(job.element, job.desc, job.activation, job.residual, sets.size());

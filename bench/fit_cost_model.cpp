@@ -30,15 +30,18 @@ struct timed_workload {
 
 std::vector<timed_workload> read_sweep(const std::string& path) {
   std::vector<timed_workload> sweep;
-  for (const auto& row : read_csv(path).rows) {
-    if (row.at("plan").find("registers=") == std::string::npos) continue;
-    if (row.at("variant") == "0") {
-      const workload job = parse_workload(row, "");
-      const int registers = harness::plan_field(row.at("plan"), "registers");
+  const csv_table table = read_csv(path);
+  const std::vector<workload> jobs = parse_workloads(table);
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    const csv_row& row = table.rows[i];
+    if (row.text("plan").find("registers=") == std::string::npos) continue;
+    if (row.text("variant") == "0") {
+      const workload& job = jobs[i];
+      const int registers = harness::plan_field(row.text("plan"), "registers");
       sweep.push_back(
-          {job.name + '/' + row.at("pass"), planner_view(job, row.at("pass") == "backward", registers), {}});
+          {job.name + '/' + row.text("pass"), planner_view(job, row.text("pass") == "backward", registers), {}});
     }
-    sweep.back().plans.push_back({harness::parse_plan(row.at("plan")), std::stod(row.at("normshift_us"))});
+    sweep.back().plans.push_back({harness::parse_plan(row.text("plan")), std::stod(row.text("normshift_us"))});
     sweep.back().best = std::min(sweep.back().best, sweep.back().plans.back().microseconds);
   }
   return sweep;

@@ -1,4 +1,5 @@
-// What a repeated call costs the host, beside the same number of launches of an empty kernel with no arguments.
+// What a call costs the host, beside the same number of launches of an empty kernel with no arguments: when it is
+// repeated, and when its shape is new and has to be planned.
 #include "../tests/harness/device.hpp"
 #include "../tests/harness/graph.hpp"
 
@@ -37,7 +38,7 @@ std::size_t count_launches(cudaStream_t stream, Call call) {
   return nodes;
 }
 
-void group_norm(benchmark::State& state, bool backward, std::int64_t side) {
+void group_norm(benchmark::State& state, bool backward, std::int64_t side, bool new_shapes) {
   const ns::tensor_desc desc = ns::make_desc<ns::channels_last>({2, 1280, side, side});
   constexpr std::size_t part = std::size_t{2} * 1280 * 64 * 64;
   const harness::device_memory memory = harness::allocate(8 * part * sizeof(__half));
@@ -52,10 +53,17 @@ void group_norm(benchmark::State& state, bool backward, std::int64_t side) {
   backward_args.mean = forward_args.mean = reinterpret_cast<float*>(array(3));
   backward_args.rstd = forward_args.rstd = reinterpret_cast<float*>(array(4));
   backward_args.dgamma = array(5);
-  const ns::workspace workspace = {array(6), ns::workspace_bytes(backward_args)};
+  const ns::workspace workspace = {array(6), part * sizeof(__half)};
 
+  int calls = 0;
   const harness::owned_stream stream = harness::make_stream();
   const auto call = [&] {
+    // Far more heights than the plan cache holds, in the same memory.
+    if (new_shapes) {
+      const ns::tensor_desc next = ns::make_desc<ns::channels_last>({2, 1280, 64 + calls++ % 4000});
+      forward_args.x.desc = forward_args.y.desc = backward_args.x.desc = backward_args.dy.desc = backward_args.dx.desc =
+          next;
+    }
     const ns::status result = backward
                                   ? ns::group_norm_backward<ns::channels_last>(backward_args, workspace, stream.get())
                                   : ns::group_norm_forward<ns::channels_last>(forward_args, workspace, stream.get());
@@ -82,12 +90,12 @@ int main(int count, char** arguments) {
   try {
     benchmark::Initialize(&count, arguments);
     for (const bool backward : {false, true}) {
-      for (const int side : {8, 64}) {
-        const std::string name = "group_norm/2x1280x" + std::to_string(side) + 'x' + std::to_string(side) +
-                                 (backward ? "/backward" : "/forward");
-        benchmark::RegisterBenchmark(name.c_str(), group_norm, backward, side)
+      for (const int side : {8, 64, 0}) {
+        const std::string plane = side == 0 ? "new" : std::to_string(side) + 'x' + std::to_string(side);
+        const std::string name = "group_norm/2x1280x" + plane + (backward ? "/backward" : "/forward");
+        benchmark::RegisterBenchmark(name.c_str(), group_norm, backward, std::max(side, 1), side == 0)
             ->UseManualTime()
-            ->Iterations(51)
+            ->Iterations(21)
             ->Unit(benchmark::kMicrosecond);
       }
     }

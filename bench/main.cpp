@@ -1,4 +1,4 @@
-// normshift_bench --workloads=FILE [--csv=OUT] [--sweep=PLANS] [Google Benchmark's own flags]
+// normshift_bench --workloads=FILE [--csv=OUT] [--sweep=PLANS] [--list] [Google Benchmark's own flags]
 #include "cudnn_peer.hpp"
 #include "fixture.hpp"
 #include "sweep.hpp"
@@ -20,6 +20,7 @@ struct flags {
   std::string workloads = NORMSHIFT_DEFAULT_WORKLOADS;
   std::string csv;
   std::size_t sweep = 0;
+  bool list = false; ///< Only prints the workloads as they were understood, which needs no GPU.
 };
 
 flags parse_flags(int count, char** arguments) {
@@ -34,9 +35,11 @@ flags parse_flags(int count, char** arguments) {
       parsed.csv = value;
     } else if (name == "--sweep=") {
       parsed.sweep = std::stoul(value);
+    } else if (argument == "--list") {
+      parsed.list = true;
     } else {
       throw std::runtime_error("unknown flag " + argument +
-                               "; the flags are --workloads=FILE, --csv=OUT and --sweep=PLANS");
+                               "; the flags are --workloads=FILE, --csv=OUT, --sweep=PLANS and --list");
     }
   }
   return parsed;
@@ -81,9 +84,11 @@ private:
 
 int run(const flags& chosen) {
   const csv_table table = read_csv(chosen.workloads);
-  std::vector<workload> jobs;
-  jobs.reserve(table.rows.size());
-  for (std::size_t i = 0; i < table.rows.size(); ++i) jobs.push_back(parse_workload(table.rows[i], table.lines[i]));
+  const std::vector<workload> jobs = parse_workloads(table);
+  if (chosen.list) {
+    for (const workload& job : jobs) std::cout << job.name << ": " << job.line << '\n';
+    return 0;
+  }
   if (!harness::device_present()) throw std::runtime_error("no CUDA GPU was found");
   // Once a process has used the per-thread stream, each kernel of a graph can take 0.35 us longer, the floor's too.
   harness::copy_stream() = nullptr;
@@ -91,7 +96,7 @@ int run(const flags& chosen) {
   std::ofstream csv(chosen.csv.empty() ? "/dev/null" : chosen.csv);
   if (!csv) throw std::runtime_error("cannot write " + chosen.csv);
   csv.precision(2);
-  csv << std::fixed << table.header << ",pass,floor_us,normshift_us,"
+  csv << std::fixed << join_csv(table.columns) << ",pass,floor_us,normshift_us,"
       << (chosen.sweep > 0 ? "variant,plan\n" : "cudnn_us\n");
   if (chosen.sweep > 0) {
     for (const workload& job : jobs) sweep_plans(job, chosen.sweep, csv);

@@ -24,7 +24,7 @@ struct triple {
 enum class quantity { input, squared_deviation, y_error, gradient, dx_error, shift_error };
 
 struct reference_job {
-  ns::tensor_desc desc; ///< Of rank 5.
+  ns::tensor_desc desc, output_desc; ///< Of rank 5.
   dtype element;
   harness::activation activation;
   buffers set;
@@ -33,6 +33,20 @@ struct reference_job {
   bool temporal, backward;
 };
 
+/// Where an element lies in x and dx, and where in the other tensors.
+struct element_place {
+  int64_t input, output;
+};
+
+__device__ element_place place_of(const reference_job& job, int64_t plane, const int64_t (&at)[3]) {
+  const auto offset_in = [&](const ns::tensor_desc& desc) {
+    const int64_t* strides = desc.strides;
+    return plane / desc.sizes[1] * strides[0] + plane % desc.sizes[1] * strides[1] + at[0] * strides[2] +
+           at[1] * strides[3] + at[2] * strides[4];
+  };
+  return {offset_in(job.desc), offset_in(job.output_desc)};
+}
+
 __device__ triple error_of(dtype type, double got, double exact) {
   double rounded = 0;
   store_as(type, &rounded, 0, exact);
@@ -40,7 +54,8 @@ __device__ triple error_of(dtype type, double got, double exact) {
   return {(got - exact) * (got - exact), (rounded - exact) * (rounded - exact), exact * exact};
 }
 
-__device__ triple shift_error(const reference_job& job, int64_t channel, const int64_t (&at)[3], int64_t index) {
+__device__ triple shift_error(const reference_job& job, int64_t plane, const int64_t (&at)[3]) {
+  const int64_t channel = plane % job.desc.sizes[1];
   const int64_t size = job.kernel_size;
   const int64_t channels = job.desc.sizes[1];
   int64_t offset[3] = {};
@@ -50,23 +65,30 @@ __device__ triple shift_error(const reference_job& job, int64_t channel, const i
     offset[2] = job.dilation * (channel % size - size / 2);
   }
   bool inside = true;
-  int64_t source = index;
+  int64_t from[3] = {};
   for (int axis = 0; axis < 3; ++axis) {
-    const int64_t steps = job.backward ? -offset[axis] : offset[axis];
-    inside &= at[axis] + steps >= 0 && at[axis] + steps < job.desc.sizes[2 + axis];
-    source += steps * job.desc.strides[2 + axis];
+    from[axis] = at[axis] + (job.backward ? -offset[axis] : offset[axis]);
+    inside &= from[axis] >= 0 && from[axis] < job.desc.sizes[2 + axis];
   }
+  const element_place target = place_of(job, plane, at);
+  const element_place source = place_of(job, plane, from);
   double exact = 0;
   if (inside) {
-    const auto function =
-        support::reference_activation(job.activation, load_as(job.element, job.set.x, job.backward ? index : source));
-    exact = job.backward ? load_as(job.element, job.set.dy, source) * function.derivative : function.value;
+    const auto function = support::reference_activation(
+        job.activation, load_as(job.element, job.set.x, job.backward ? target.input : source.input));
+    exact = job.backward ? load_as(job.element, job.set.dy, source.output) * function.derivative : function.value;
   }
-  return error_of(job.element, load_as(job.element, job.backward ? job.set.dx : job.set.y, index), exact);
+  return error_of(
+      job.element,
+      load_as(job.element, job.backward ? job.set.dx : job.set.y, job.backward ? target.input : target.output), exact);
 }
 
-__device__ triple norm_quantity(const reference_job& job, quantity wanted, const plane_terms& terms, int64_t index) {
-  const auto load = [&](const void* data) { return data == nullptr ? 0 : load_as(job.element, data, index); };
+__device__ triple norm_quantity(const reference_job& job, quantity wanted, const plane_terms& terms,
+                                element_place place) {
+  const auto load = [&](const void* data) {
+    const bool as_input = data == job.set.x || data == job.set.dx;
+    return data == nullptr ? 0 : load_as(job.element, data, as_input ? place.input : place.output);
+  };
   const double deviation = load(job.set.x) + terms.bias - terms.mean;
   if (wanted == quantity::input) return {deviation};
   if (wanted == quantity::squared_deviation) return {deviation * deviation};
@@ -77,7 +99,7 @@ __device__ triple norm_quantity(const reference_job& job, quantity wanted, const
   if (wanted == quantity::y_error) return error_of(job.element, load(job.set.y), function.value);
 
   // Where rounding decides the derivative, no gradient comes in.
-  if (support::distance_to_kink(job.activation, z) < 1e-4) store_as(job.element, job.set.dy, index, 0);
+  if (support::distance_to_kink(job.activation, z) < 1e-4) store_as(job.element, job.set.dy, place.output, 0);
   const double dz = load(job.set.dy) * function.derivative;
   if (wanted == quantity::gradient) return {dz, dz * normalised};
   return error_of(job.element, load(job.set.dx),
@@ -86,16 +108,14 @@ __device__ triple norm_quantity(const reference_job& job, quantity wanted, const
 
 __global__ void sum_planes_kernel(reference_job job, quantity wanted, triple* sums) {
   const int64_t* sizes = job.desc.sizes;
-  const int64_t* strides = job.desc.strides;
   const int64_t plane = blockIdx.x;
   triple sum;
   for (int64_t i = blockIdx.y * blockDim.x + threadIdx.x; i < sizes[2] * sizes[3] * sizes[4];
        i += int64_t{gridDim.y} * blockDim.x) {
     const int64_t at[3] = {i / (sizes[3] * sizes[4]), i / sizes[4] % sizes[3], i % sizes[4]};
-    const int64_t index = plane / sizes[1] * strides[0] + plane % sizes[1] * strides[1] + at[0] * strides[2] +
-                          at[1] * strides[3] + at[2] * strides[4];
-    const triple term = wanted == quantity::shift_error ? shift_error(job, plane % sizes[1], at, index)
-                                                        : norm_quantity(job, wanted, job.terms[plane], index);
+    const triple term = wanted == quantity::shift_error
+                            ? shift_error(job, plane, at)
+                            : norm_quantity(job, wanted, job.terms[plane], place_of(job, plane, at));
     sum = {sum.first + term.first, sum.second + term.second, sum.third + term.third};
   }
   if (sum.first != 0) atomicAdd(&sums[plane].first, sum.first);
@@ -114,18 +134,7 @@ std::vector<double> download(dtype type, const void* data, int64_t count) {
 class verifier {
 public:
   explicit verifier(const fixture& workbench)
-      : workbench_(workbench), job_(workbench.job()), set_(workbench.sets().front()), desc_(job_.desc) {
-    for (; desc_.rank < ns::max_rank; ++desc_.rank) {
-      const int first = job_.op == op::temporal_shift ? 3 : 2;
-      std::copy_backward(desc_.sizes + first, desc_.sizes + desc_.rank, desc_.sizes + desc_.rank + 1);
-      std::copy_backward(desc_.strides + first, desc_.strides + desc_.rank, desc_.strides + desc_.rank + 1);
-      desc_.sizes[first] = 1;
-    }
-    // Batch norm's samples become a part of the plane, or millions of tiny planes would each get a block.
-    if (job_.is_batch_norm() && desc_.sizes[2] == 1) {
-      std::swap(desc_.sizes[0], desc_.sizes[2]);
-      std::swap(desc_.strides[0], desc_.strides[2]);
-    }
+      : workbench_(workbench), job_(workbench.job()), set_(workbench.sets().front()), desc_(with_rank_5(job_.desc)) {
     terms_.resize(static_cast<std::size_t>(desc_.sizes[0] * desc_.sizes[1]));
   }
 
@@ -155,6 +164,21 @@ public:
   }
 
 private:
+  [[nodiscard]] ns::tensor_desc with_rank_5(ns::tensor_desc desc) const {
+    for (; desc.rank < ns::max_rank; ++desc.rank) {
+      const int first = job_.op == op::temporal_shift ? 3 : 2;
+      std::copy_backward(desc.sizes + first, desc.sizes + desc.rank, desc.sizes + desc.rank + 1);
+      std::copy_backward(desc.strides + first, desc.strides + desc.rank, desc.strides + desc.rank + 1);
+      desc.sizes[first] = 1;
+    }
+    // Batch norm's samples become a part of the plane, or millions of tiny planes would each get a block.
+    if (job_.is_batch_norm() && desc.sizes[2] == 1) {
+      std::swap(desc.sizes[0], desc.sizes[2]);
+      std::swap(desc.strides[0], desc.strides[2]);
+    }
+    return desc;
+  }
+
   void launch(bool backward) const {
     workbench_.normshift(backward)(0, nullptr);
     harness::synchronize(nullptr);
@@ -176,6 +200,7 @@ private:
     harness::copy_to_device(terms.get(), terms_.data(), terms_.size() * sizeof(plane_terms));
     harness::fill_bytes(device_sums.get(), 0, sums.size() * sizeof(triple));
     const reference_job job = {desc_,
+                               with_rank_5(job_.output_desc),
                                job_.element,
                                job_.activation,
                                set_,

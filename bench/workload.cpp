@@ -1,9 +1,7 @@
 #include "workload.hpp"
 
 #include <algorithm>
-#include <fstream>
 #include <sstream>
-#include <stdexcept>
 
 namespace bench {
 namespace {
@@ -15,23 +13,125 @@ std::vector<std::string> split(const std::string& text, char separator) {
   return fields;
 }
 
-template <std::size_t Count>
-int index_in(const std::array<std::string_view, Count>& names, const std::string& name, const char* column) {
-  const auto found = std::find(names.begin(), names.end(), name);
-  if (found == names.end()) throw std::runtime_error("unknown " + std::string(column) + " '" + name + "'");
-  return static_cast<int>(found - names.begin());
-}
-
 /// Frames stored as (N * T, C, ...) become the view (N, C, T, ...).
 ns::tensor_desc as_clips(const ns::tensor_desc& frames, int64_t clip_length) {
-  if (frames.rank == ns::max_rank || clip_length < 1 || frames.sizes[0] % clip_length != 0) {
-    throw std::runtime_error("temporal_shift needs at most two spatial axes, and a kernel_size that divides n");
-  }
   std::vector<int64_t> sizes = {frames.sizes[0] / clip_length, frames.sizes[1], clip_length};
   std::vector<int64_t> strides = {frames.strides[0] * clip_length, frames.strides[1], frames.strides[0]};
   sizes.insert(sizes.end(), frames.sizes + 2, frames.sizes + frames.rank);
   strides.insert(strides.end(), frames.strides + 2, frames.strides + frames.rank);
   return ns::make_desc(frames.rank + 1, sizes.data(), strides.data());
+}
+
+/// Reads the cells of a row, and keeps each as a clean file would have it.
+class row_reader {
+public:
+  explicit row_reader(const csv_row& row) : row_(row) {}
+
+  template <std::size_t Count>
+  int choice(const std::string& column, const std::array<std::string_view, Count>& names) {
+    const std::string name = clean_[column] = row_.keyword(column);
+    const auto found = std::find(names.begin(), names.end(), name);
+    if (found != names.end()) return static_cast<int>(found - names.begin());
+    std::string known;
+    for (const std::string_view each : names) known.append(known.empty() ? "" : ", ").append(each);
+    row_.refuse(column, "'" + row_.text(column) + "' is none of " + known);
+  }
+
+  /// Numbers from 1 up, with an x between them.
+  std::vector<int64_t> sizes(const std::string& column) {
+    std::vector<int64_t> numbers;
+    std::string& clean = clean_[column];
+    for (const std::string& digits : split(row_.keyword(column), 'x')) {
+      numbers.push_back(row_.whole_number(column, digits));
+      if (numbers.back() < 1) row_.refuse(column, "it must be at least 1");
+      clean.append(clean.empty() ? "" : "x").append(std::to_string(numbers.back()));
+    }
+    return numbers;
+  }
+
+  int64_t number(const std::string& column) {
+    const int64_t value = row_.whole_number(column, row_.keyword(column));
+    clean_[column] = std::to_string(value);
+    return value;
+  }
+
+  int64_t size(const std::string& column) {
+    const int64_t value = number(column);
+    if (value < 1) row_.refuse(column, "it must be at least 1");
+    return value;
+  }
+
+  int64_t optional_number(const std::string& column) { return row_.text(column).empty() ? 1 : number(column); }
+
+  bool flag(const std::string& column) {
+    if (row_.text(column).empty()) return false;
+    const std::string word = row_.keyword(column);
+    const bool set = word == "true" || word == "yes" || (word != "false" && word != "no" && number(column) != 0);
+    clean_[column] = set ? "1" : "0";
+    return set;
+  }
+
+  [[nodiscard]] std::string clean(const std::string& column) const {
+    return clean_.count(column) == 0 ? row_.text(column) : clean_.at(column);
+  }
+
+private:
+  const csv_row& row_;
+  std::map<std::string, std::string> clean_;
+};
+
+/// The order of x and of y, and how many elements their pointers are past an aligned address.
+struct layout {
+  bool x_is_last, y_is_last;
+  int misalignment;
+};
+
+constexpr std::array<std::string_view, 7> op_names = {"group_norm",    "group_norm_bias",      "group_norm_modulated",
+                                                      "batch_norm",    "batch_norm_inference", "shift",
+                                                      "temporal_shift"};
+constexpr std::array<std::string_view, 6> layout_names = {"channels_first", "channels_last", "strided_first",
+                                                          "strided_last",   "first_to_last", "last_to_first"};
+constexpr std::array<layout, 6> layouts = {
+    {{false, false, 0}, {true, true, 0}, {false, false, 1}, {true, true, 1}, {false, true, 0}, {true, false, 0}}};
+
+workload parse_workload(const csv_row& row, const std::vector<std::string>& columns) {
+  row_reader read(row);
+  workload job;
+  job.op = static_cast<op>(read.choice("op", op_names));
+  const layout& order = layouts.at(static_cast<std::size_t>(read.choice("layout", layout_names)));
+  job.element = static_cast<harness::dtype>(read.choice("dtype", harness::dtype_names));
+  job.activation = static_cast<harness::activation>(read.choice("activation", harness::activation_names));
+  job.groups = read.optional_number("groups");
+  job.residual = read.flag("residual");
+  job.kernel_size = read.optional_number("kernel_size");
+  job.dilation = read.optional_number("dilation");
+  job.misalignment = order.misalignment;
+
+  std::vector<int64_t> sizes = {read.size("n"), read.size("c")};
+  for (const int64_t size : read.sizes("spatial")) sizes.push_back(size);
+  const auto rank = static_cast<int>(sizes.size());
+  if (rank > ns::max_rank) row.refuse("spatial", "a tensor has at most three spatial axes");
+  if (!job.is_shift() && !job.is_batch_norm() && (job.groups < 1 || sizes[1] % job.groups != 0))
+    row.refuse("groups", "it must divide c");
+  if (job.op == op::temporal_shift && (rank == ns::max_rank || job.kernel_size < 1 || sizes[0] % job.kernel_size != 0))
+    row.refuse("kernel_size", "temporal_shift needs one that divides n, and at most two spatial axes");
+  const auto describe = [&](bool last) {
+    const ns::tensor_desc desc = last ? ns::make_desc<ns::channels_last>(rank, sizes.data())
+                                      : ns::make_desc<ns::channels_first>(rank, sizes.data());
+    if (ns::detail::element_count(desc) < 0) row.refuse("spatial", "the tensor has more than 2^56 elements");
+    return job.op == op::temporal_shift ? as_clips(desc, job.kernel_size) : desc;
+  };
+  job.desc = describe(order.x_is_last);
+  job.output_desc = describe(order.y_is_last);
+
+  std::vector<std::string> cells;
+  cells.reserve(columns.size());
+  for (const std::string& column : columns) cells.push_back(read.clean(column));
+  job.line = join_csv(cells);
+  job.name = read.clean("op") + '/' + read.clean("layout") + '/' + read.clean("dtype") + '/' + read.clean("n") + 'x' +
+             read.clean("c") + 'x' + read.clean("spatial") + '/' + read.clean("activation") +
+             (job.residual ? "+residual" : "");
+  return job;
 }
 
 template <class Args>
@@ -42,7 +142,7 @@ Args with_common(Args args, const workload& job, const buffers& set, const ns::o
   args.options = options;
   args.relu_mask = static_cast<std::uint8_t*>(set.mask);
   if (job.residual) {
-    args.residual = {set.residual, job.desc};
+    args.residual = {set.residual, job.output_desc};
     args.residual_mode = ns::residual_mode::before_activation;
   }
   if (job.op != op::batch_norm_inference) {
@@ -72,7 +172,7 @@ Args with_groups(Args args, const workload& job, const buffers& set) {
 template <class Args>
 Args forward_args(const workload& job, const buffers& set, const ns::options& options) {
   Args args;
-  args.y = {set.y, job.desc};
+  args.y = {set.y, job.output_desc};
   args.running_mean = static_cast<float*>(set.running_mean);
   args.running_var = static_cast<float*>(set.running_var);
   return with_common(args, job, set, options);
@@ -81,9 +181,9 @@ Args forward_args(const workload& job, const buffers& set, const ns::options& op
 template <class Args>
 Args backward_args(const workload& job, const buffers& set, const ns::options& options) {
   Args args;
-  args.dy = {set.dy, job.desc};
+  args.dy = {set.dy, job.output_desc};
   args.dx = {set.dx, job.desc};
-  args.dresidual = {set.dresidual, job.desc};
+  args.dresidual = {set.dresidual, job.output_desc};
   args.dgamma = set.dgamma;
   args.dbeta = set.dbeta;
   return with_common(args, job, set, options);
@@ -91,63 +191,13 @@ Args backward_args(const workload& job, const buffers& set, const ns::options& o
 
 } // namespace
 
-csv_table read_csv(const std::string& path) {
-  std::ifstream file(path);
-  const auto next_line = [&](std::string& line) {
-    const bool read = static_cast<bool>(std::getline(file, line));
-    if (!line.empty() && line.back() == '\r') line.pop_back();
-    return read;
-  };
-  csv_table table;
-  if (!next_line(table.header)) throw std::runtime_error("cannot read " + path);
-  const std::vector<std::string> columns = split(table.header, ',');
-  for (std::string line; next_line(line);) {
-    if (line.empty()) continue;
-    const std::vector<std::string> fields = split(line, ',');
-    if (fields.size() != columns.size()) throw std::runtime_error("wrong number of fields in: " + line);
-    table.lines.push_back(line);
-    auto& row = table.rows.emplace_back();
-    for (std::size_t i = 0; i < columns.size(); ++i) row[columns[i]] = fields[i];
-  }
-  return table;
-}
-
 int64_t workload::elements() const { return ns::detail::element_count(desc); }
 
-workload parse_workload(const std::map<std::string, std::string>& row, const std::string& line) {
-  const auto text = [&](const char* column) { return row.count(column) == 0 ? std::string() : row.at(column); };
-  const auto number = [&](const char* column, int64_t otherwise) {
-    return text(column).empty() ? otherwise : std::stoll(text(column));
-  };
-  constexpr std::array<std::string_view, 7> ops = {"group_norm",    "group_norm_bias",      "group_norm_modulated",
-                                                   "batch_norm",    "batch_norm_inference", "shift",
-                                                   "temporal_shift"};
-  constexpr std::array<std::string_view, 4> layouts = {"channels_first", "channels_last", "strided_first",
-                                                       "strided_last"};
-
-  workload job;
-  job.line = line;
-  job.op = static_cast<op>(index_in(ops, text("op"), "op"));
-  job.element = static_cast<harness::dtype>(index_in(harness::dtype_names, text("dtype"), "dtype"));
-  job.activation =
-      static_cast<harness::activation>(index_in(harness::activation_names, text("activation"), "activation"));
-  job.groups = number("groups", 1);
-  job.residual = number("residual", 0) != 0;
-  job.kernel_size = number("kernel_size", 1);
-  job.dilation = number("dilation", 1);
-  job.name = text("op") + '/' + text("layout") + '/' + text("dtype") + '/' + text("n") + 'x' + text("c") + 'x' +
-             text("spatial") + '/' + text("activation") + (job.residual ? "+residual" : "");
-
-  std::vector<int64_t> sizes = {number("n", 0), number("c", 0)};
-  for (const std::string& size : split(text("spatial"), 'x')) sizes.push_back(std::stoll(size));
-  const int layout = index_in(layouts, text("layout"), "layout");
-  const auto rank = static_cast<int>(sizes.size());
-  job.desc = layout % 2 == 0 ? ns::make_desc<ns::channels_first>(rank, sizes.data())
-                             : ns::make_desc<ns::channels_last>(rank, sizes.data());
-  job.misalignment = layout / 2;
-  if (job.elements() <= 0) throw std::runtime_error("not the sizes of a tensor with elements: " + line);
-  if (job.op == op::temporal_shift) job.desc = as_clips(job.desc, job.kernel_size);
-  return job;
+std::vector<workload> parse_workloads(const csv_table& table) {
+  std::vector<workload> jobs;
+  jobs.reserve(table.rows.size());
+  for (const csv_row& row : table.rows) jobs.push_back(parse_workload(row, table.columns));
+  return jobs;
 }
 
 harness::norm_call make_norm_call(const workload& job, const buffers& set, bool backward, const ns::options& options) {
@@ -181,8 +231,9 @@ harness::shift_call make_shift_call(const workload& job, const buffers& set, boo
   call.activation = job.activation;
   call.pattern = {harness::pattern_kind::shiftnet, job.kernel_size, job.dilation};
   if (job.op == op::temporal_shift) call.pattern = {harness::pattern_kind::temporal, 8};
-  call.args = ns::shift_forward_args<void>{{set.x, job.desc}, {set.y, job.desc}};
-  if (backward) call.args = ns::shift_backward_args<void>{{set.dy, job.desc}, {set.dx, job.desc}, {set.x, job.desc}};
+  call.args = ns::shift_forward_args<void>{{set.x, job.desc}, {set.y, job.output_desc}};
+  if (backward)
+    call.args = ns::shift_backward_args<void>{{set.dy, job.output_desc}, {set.dx, job.desc}, {set.x, job.desc}};
   return call;
 }
 

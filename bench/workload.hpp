@@ -2,8 +2,8 @@
 #pragma once
 
 #include "../tests/harness/calls.hpp"
+#include "csv.hpp"
 
-#include <map>
 #include <string>
 #include <vector>
 
@@ -21,23 +21,15 @@ enum class op {
   temporal_shift, ///< `n` counts frames, and `kernel_size` those of one clip.
 };
 
-struct csv_table {
-  std::string header;
-  std::vector<std::string> lines;
-  std::vector<std::map<std::string, std::string>> rows;
-};
-
-/// Fields hold no commas or quotes. Throws if the file cannot be read, or a line has the wrong number of fields.
-csv_table read_csv(const std::string& path);
-
 struct workload {
-  std::string line; ///< As in the file.
+  std::string line; ///< The row, with its keywords and numbers spelt the one way.
   std::string name;
   bench::op op = op::group_norm;
   harness::dtype element = harness::dtype::f32;
   harness::activation activation = harness::activation::identity;
-  ns::tensor_desc desc;
-  int64_t misalignment = 0; ///< In elements. The layouts `strided_first` and `strided_last` have 1.
+  ns::tensor_desc desc;        ///< Of x and dx.
+  ns::tensor_desc output_desc; ///< Of y and dy, and of the residual.
+  int64_t misalignment = 0;    ///< In elements. The layouts `strided_first` and `strided_last` have 1.
   int64_t groups = 1;
   bool residual = false;
   int64_t kernel_size = 1;
@@ -45,6 +37,7 @@ struct workload {
 
   [[nodiscard]] bool is_shift() const { return op == op::shift || op == op::temporal_shift; }
   [[nodiscard]] bool is_batch_norm() const { return op == op::batch_norm || op == op::batch_norm_inference; }
+  [[nodiscard]] bool mixes_layouts() const { return desc.strides[1] != output_desc.strides[1]; }
   [[nodiscard]] bool has_backward() const { return op != op::batch_norm_inference; }
   [[nodiscard]] bool uses_mask() const { return residual && has_backward() && activation == harness::activation::relu; }
   [[nodiscard]] int64_t samples() const { return desc.sizes[0]; }
@@ -57,7 +50,7 @@ struct workload {
 };
 
 /// Throws on a value that it does not know.
-workload parse_workload(const std::map<std::string, std::string>& row, const std::string& line);
+std::vector<workload> parse_workloads(const csv_table& table);
 
 /// What one call reads and writes. A pointer that the workload has no use for is null.
 struct buffers {
