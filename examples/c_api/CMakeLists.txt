@@ -1,7 +1,9 @@
 set(all_dtypes f16 bf16 f32 f64)
 set(all_activations identity relu leaky_relu relu6 silu gelu gelu_tanh hardswish mish)
 set(NORMSHIFT_C_DTYPES "${all_dtypes}" CACHE STRING "The C library's element types")
-set(NORMSHIFT_C_ACTIVATIONS "relu;silu" CACHE STRING "Its activations besides the identity, of: ${all_activations}")
+set(NORMSHIFT_C_ACTIVATIONS "${all_activations}" CACHE STRING "Its activations. It always has the identity")
+set(activations identity ${NORMSHIFT_C_ACTIVATIONS})
+list(REMOVE_DUPLICATES activations)
 
 add_library(normshift_c SHARED normshift_c.cpp)
 target_link_libraries(normshift_c PRIVATE normshift::normshift normshift_warnings)
@@ -9,7 +11,7 @@ set_target_properties(normshift_c PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_V
 
 # A file for each pair, so that they compile in parallel.
 foreach(dtype ${NORMSHIFT_C_DTYPES})
-  foreach(activation identity ${NORMSHIFT_C_ACTIVATIONS})
+  foreach(activation ${activations})
     list(FIND all_dtypes ${dtype} dtype_number)
     list(FIND all_activations ${activation} activation_number)
     if(dtype_number LESS 0 OR activation_number LESS 0)
@@ -30,5 +32,9 @@ if(Python3_FOUND)
                                                 $<TARGET_FILE:normshift_c> --arguments-only)
   add_test(NAME example.c_api COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/call_from_python.py
                                       $<TARGET_FILE:normshift_c>)
-  set_tests_properties(example.c_api PROPERTIES SKIP_RETURN_CODE 77)
+  add_test(NAME gpu.c_api_extras COMMAND Python3::Interpreter ${PROJECT_SOURCE_DIR}/tests/c_api/extras_test.py
+                                         $<TARGET_FILE:normshift_c> OnGpu)
+  add_test(NAME c_api_extras COMMAND Python3::Interpreter ${PROJECT_SOURCE_DIR}/tests/c_api/extras_test.py
+                                     $<TARGET_FILE:normshift_c> Anywhere)
+  set_tests_properties(example.c_api gpu.c_api_extras PROPERTIES SKIP_RETURN_CODE 77)
 endif()

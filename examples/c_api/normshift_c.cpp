@@ -3,6 +3,8 @@
 #include <normshift/batch_norm_args.hpp>
 #include <normshift/group_norm_args.hpp>
 
+#include <cstring>
+
 namespace normshift_c {
 namespace {
 
@@ -13,26 +15,56 @@ int report(const ns::status& result) {
   return static_cast<int>(result.code());
 }
 
-int not_built(int dtype, int activation) {
+ns::status not_built(int dtype, int activation) {
   char message[ns::status::max_message_bytes];
   std::snprintf(message, sizeof message, "this library has no kernels for dtype (%d) with activation (%d)", dtype,
                 activation);
-  return report({ns::status_code::unsupported, message});
+  return {ns::status_code::unsupported, message};
 }
 
-int run(norm_call call, const normshift_norm* args) {
-  if (args == nullptr) return report({ns::status_code::invalid_argument, "args is null"});
-  const int activation = call == norm_call::moments || call == norm_call::merge ? NORMSHIFT_IDENTITY : args->activation;
-  const bool known = args->dtype >= 0 && args->dtype < dtype_count && activation >= 0 && activation < activation_count;
-  if (!known || norm_functions[args->dtype][activation] == nullptr) return not_built(args->dtype, activation);
-  return report(norm_functions[args->dtype][activation](call, *args));
+/// An older caller's struct is shorter, and the rest is 0. A newer one's is longer, and must not use what it adds.
+template <class Extras>
+ns::status read_extras(const Extras* given, Extras& known) {
+  if (given == nullptr) return {};
+  if (given->size < sizeof given->size)
+    return {ns::status_code::invalid_argument, "extras.size must be the size of its struct"};
+  const auto* const bytes = reinterpret_cast<const char*>(given);
+  const std::size_t shared = (std::min)(given->size, sizeof known);
+  if (std::any_of(bytes + shared, bytes + given->size, [](char byte) { return byte != 0; }))
+    return {ns::status_code::unsupported, "extras has a field set that this version of the library does not know"};
+  std::memcpy(&known, given, shared);
+  return {};
 }
 
-int run(bool backward, const normshift_shift* args) {
-  if (args == nullptr) return report({ns::status_code::invalid_argument, "args is null"});
-  const bool known = args->dtype >= 0 && args->dtype < dtype_count;
-  if (!known || shift_functions[args->dtype] == nullptr) return not_built(args->dtype, NORMSHIFT_IDENTITY);
-  return report(shift_functions[args->dtype](backward, *args));
+template <class Function>
+Function find(const Function (&table)[dtype_count][activation_count], int dtype, int activation) {
+  const bool known = dtype >= 0 && dtype < dtype_count && activation >= 0 && activation < activation_count;
+  return known ? table[dtype][activation] : nullptr;
+}
+
+ns::status run_norm(int call, const normshift_norm* args, const normshift_norm_extras* given) {
+  if (args == nullptr) return {ns::status_code::invalid_argument, "args is null"};
+  normshift_norm_extras extras = {};
+  if (const ns::status read = read_extras(given, extras); !read.ok()) return read;
+  const int activation = is_statistics_call(call) ? NORMSHIFT_IDENTITY : args->activation;
+  const norm_function run = find(norm_functions, args->dtype, activation);
+  return run == nullptr ? not_built(args->dtype, activation) : run(call, *args, extras);
+}
+
+ns::status run_shift(bool backward, const normshift_shift* args, const normshift_shift_extras* given) {
+  if (args == nullptr) return {ns::status_code::invalid_argument, "args is null"};
+  normshift_shift_extras extras = {};
+  if (const ns::status read = read_extras(given, extras); !read.ok()) return read;
+  const shift_function run = find(shift_functions, args->dtype, extras.activation);
+  return run == nullptr ? not_built(args->dtype, extras.activation) : run(backward, *args, extras);
+}
+
+/// Sizes depend on no more of a type than its width.
+template <class Query>
+std::size_t for_dtype(const normshift_norm* args, Query query) {
+  if (args == nullptr) return 0;
+  if (args->dtype == NORMSHIFT_F64) return query(double{});
+  return args->dtype == NORMSHIFT_F32 ? query(float{}) : query(uint16_t{});
 }
 
 /// Backward never needs less than forward.
@@ -48,27 +80,61 @@ std::size_t workspace_bytes(const normshift_norm& args) {
 } // namespace
 } // namespace normshift_c
 
-using normshift_c::norm_call;
-using normshift_c::run;
+using normshift_c::for_dtype;
 
 const char* normshift_last_error(void) { return normshift_c::last_failure.message(); }
 
+int normshift_last_runtime_code(void) { return normshift_c::last_failure.runtime_code(); }
+
 size_t normshift_workspace_bytes(const normshift_norm* args) {
-  if (args == nullptr) return 0;
-  if (args->dtype == NORMSHIFT_F64) return normshift_c::workspace_bytes<double>(*args);
-  return args->dtype == NORMSHIFT_F32 ? normshift_c::workspace_bytes<float>(*args)
-                                      : normshift_c::workspace_bytes<uint16_t>(*args);
+  return for_dtype(args, [&](auto type) { return normshift_c::workspace_bytes<decltype(type)>(*args); });
 }
 
-int normshift_group_norm_forward(const normshift_norm* args) { return run(norm_call::group_forward, args); }
-int normshift_group_norm_backward(const normshift_norm* args) { return run(norm_call::group_backward, args); }
-int normshift_batch_norm_forward(const normshift_norm* args) { return run(norm_call::forward, args); }
-int normshift_batch_norm_inference(const normshift_norm* args) { return run(norm_call::inference, args); }
-int normshift_batch_norm_backward(const normshift_norm* args) { return run(norm_call::backward, args); }
-int normshift_batch_norm_moments(const normshift_norm* args) { return run(norm_call::moments, args); }
-int normshift_batch_norm_merge(const normshift_norm* args) { return run(norm_call::merge, args); }
-int normshift_batch_norm_apply(const normshift_norm* args) { return run(norm_call::apply, args); }
-int normshift_batch_norm_backward_reduce(const normshift_norm* args) { return run(norm_call::backward_reduce, args); }
-int normshift_batch_norm_backward_apply(const normshift_norm* args) { return run(norm_call::backward_apply, args); }
-int normshift_shift_forward(const normshift_shift* args) { return run(false, args); }
-int normshift_shift_backward(const normshift_shift* args) { return run(true, args); }
+size_t normshift_relu_mask_bytes(const normshift_norm* args) {
+  return for_dtype(args, [&](auto type) {
+    normshift::batch_norm_forward_args<decltype(type)> forward;
+    forward.x = normshift_c::view_of<const decltype(type)>(args->x);
+    return normshift::relu_mask_bytes(forward);
+  });
+}
+
+int normshift_run_norm(int32_t call, const normshift_norm* args, const normshift_norm_extras* extras) {
+  return normshift_c::report(normshift_c::run_norm(call, args, extras));
+}
+
+int normshift_run_shift(int32_t backward, const normshift_shift* args, const normshift_shift_extras* extras) {
+  return normshift_c::report(normshift_c::run_shift(backward != 0, args, extras));
+}
+
+int normshift_group_norm_forward(const normshift_norm* args) {
+  return normshift_run_norm(NORMSHIFT_GROUP_NORM_FORWARD, args, nullptr);
+}
+int normshift_group_norm_backward(const normshift_norm* args) {
+  return normshift_run_norm(NORMSHIFT_GROUP_NORM_BACKWARD, args, nullptr);
+}
+int normshift_batch_norm_forward(const normshift_norm* args) {
+  return normshift_run_norm(NORMSHIFT_BATCH_NORM_FORWARD, args, nullptr);
+}
+int normshift_batch_norm_inference(const normshift_norm* args) {
+  return normshift_run_norm(NORMSHIFT_BATCH_NORM_INFERENCE, args, nullptr);
+}
+int normshift_batch_norm_backward(const normshift_norm* args) {
+  return normshift_run_norm(NORMSHIFT_BATCH_NORM_BACKWARD, args, nullptr);
+}
+int normshift_batch_norm_moments(const normshift_norm* args) {
+  return normshift_run_norm(NORMSHIFT_BATCH_NORM_MOMENTS, args, nullptr);
+}
+int normshift_batch_norm_merge(const normshift_norm* args) {
+  return normshift_run_norm(NORMSHIFT_BATCH_NORM_MERGE, args, nullptr);
+}
+int normshift_batch_norm_apply(const normshift_norm* args) {
+  return normshift_run_norm(NORMSHIFT_BATCH_NORM_APPLY, args, nullptr);
+}
+int normshift_batch_norm_backward_reduce(const normshift_norm* args) {
+  return normshift_run_norm(NORMSHIFT_BATCH_NORM_BACKWARD_REDUCE, args, nullptr);
+}
+int normshift_batch_norm_backward_apply(const normshift_norm* args) {
+  return normshift_run_norm(NORMSHIFT_BATCH_NORM_BACKWARD_APPLY, args, nullptr);
+}
+int normshift_shift_forward(const normshift_shift* args) { return normshift_run_shift(0, args, nullptr); }
+int normshift_shift_backward(const normshift_shift* args) { return normshift_run_shift(1, args, nullptr); }

@@ -2,11 +2,20 @@
 
 import ctypes
 from collections.abc import Sequence
-from ctypes import c_double, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_char, c_double, c_int32, c_int64, c_size_t, c_void_p
+from typing import Any
 
 DTYPES = ("f16", "bf16", "f32", "f64")
 ACTIVATIONS = ("identity", "relu", "leaky_relu", "relu6", "silu", "gelu", "gelu_tanh", "hardswish", "mish")
-PATTERNS = ("shiftnet", "temporal", "axial", "four_way")
+PATTERNS = ("shiftnet", "temporal", "axial", "four_way", "offset_table")
+SCHEDULES = ("automatic", "two_kernels", "block", "cluster", "grid")
+PHASES = ("forward", "backward", "moments", "merge", "apply", "backward_reduce", "backward_apply")
+NORM_CALLS = (
+    *(f"{norm}_norm_{phase}" for norm in ("group", "batch") for phase in PHASES),
+    "batch_norm_inference",
+    "variance_from_rstd",
+)
+SHIFT_CALLS = ("shift_forward", "shift_backward")
 MAX_RANK = 5
 
 
@@ -46,16 +55,79 @@ class Shift(ctypes.Structure):
     )
 
 
+class Matrix(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("row_stride", c_int64))
+
+
+class Report(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int32) for name in ("schedule", "tuned", "variants")),
+        ("workspace_bytes", c_size_t),
+        ("text", c_char * 256),
+    )
+
+
+class Extras(ctypes.Structure):
+    """Fills in its own size. `negative_slope` and `gradient_scale` may be given as plain numbers."""
+
+    def __init__(self, **fields: Any) -> None:
+        for name in fields.keys() & {"negative_slope", "gradient_scale"}:
+            if isinstance(fields[name], int | float):
+                fields[name] = ctypes.pointer(c_double(fields[name]))
+        if unknown := [name for name in fields if not hasattr(type(self), name)]:
+            raise TypeError(f"{type(self).__name__} has no field {unknown[0]}")
+        super().__init__(size=ctypes.sizeof(type(self)), **fields)
+
+
+class NormExtras(Extras):
+    _fields_ = (
+        ("size", c_size_t),
+        *((name, Matrix) for name in ("bias", "scale", "shift", "dbias", "dscale", "dshift")),
+        ("relu_mask", c_void_p),
+        *((name, POINTER(c_double)) for name in ("negative_slope", "gradient_scale")),
+        ("merged", c_void_p),
+        ("report", POINTER(Report)),
+        *(
+            (name, c_int32)
+            for name in ("residual_after_activation", "unbiased_variance", "population_running_variance")
+        ),
+        *((name, c_int32) for name in ("frozen_forward", "accumulate", "sum_parts", "schedule", "forbid_grid_barrier")),
+        *((name, c_int32) for name in ("reserved_sms", "plan_variant", "batch_invariant", "unused")),
+    )
+
+
+class ShiftExtras(Extras):
+    _fields_ = (
+        ("size", c_size_t),
+        ("offsets", c_void_p),
+        ("x", Tensor),
+        ("negative_slope", POINTER(c_double)),
+        *((name, c_int32) for name in ("activation", "unused")),
+    )
+
+
 class Library:
     def __init__(self, path: str) -> None:
         self._functions = ctypes.CDLL(path)
         self._functions.normshift_last_error.restype = ctypes.c_char_p
-        self._functions.normshift_workspace_bytes.restype = c_size_t
+
+    def _size(self, name: str, args: Norm) -> int:
+        function = self._functions[name]
+        function.restype = c_size_t
+        return int(function(ctypes.byref(args)))
 
     def workspace_bytes(self, args: Norm) -> int:
-        return int(self._functions.normshift_workspace_bytes(ctypes.byref(args)))
+        return self._size("normshift_workspace_bytes", args)
 
-    def call(self, name: str, args: Norm | Shift) -> None:
-        """Calls normshift_<name>, and raises its message if it fails."""
-        if getattr(self._functions, "normshift_" + name)(ctypes.byref(args)) != 0:
+    def relu_mask_bytes(self, args: Norm) -> int:
+        return self._size("normshift_relu_mask_bytes", args)
+
+    def call(self, name: str, args: Norm | Shift, extras: NormExtras | ShiftExtras | None = None) -> None:
+        """Makes one of NORM_CALLS or SHIFT_CALLS, and raises its message if it fails."""
+        pointers = (ctypes.byref(args), None if extras is None else ctypes.byref(extras))
+        if name in SHIFT_CALLS:
+            result = self._functions.normshift_run_shift(SHIFT_CALLS.index(name), *pointers)
+        else:
+            result = self._functions.normshift_run_norm(NORM_CALLS.index(name), *pointers)
+        if result != 0:
             raise RuntimeError(f"{name}: {self._functions.normshift_last_error().decode()}")
