@@ -51,6 +51,7 @@ AT(normshift_shift, source, 32, 96);
 AT(normshift_shift, target, 128, 96);
 AT(normshift_shift, stream, 224, 8);
 
+/* NOLINTBEGIN(readability-implicit-bool-conversion): in C a comparison is an int. */
 _Static_assert(NORMSHIFT_F16 == 0 && NORMSHIFT_BF16 == 1 && NORMSHIFT_F32 == 2 && NORMSHIFT_F64 == 3, "dtypes");
 _Static_assert(NORMSHIFT_IDENTITY == 0 && NORMSHIFT_RELU == 1 && NORMSHIFT_LEAKY_RELU == 2 && NORMSHIFT_RELU6 == 3 &&
                    NORMSHIFT_SILU == 4 && NORMSHIFT_GELU == 5 && NORMSHIFT_GELU_TANH == 6 && NORMSHIFT_HARDSWISH == 7 &&
@@ -58,6 +59,7 @@ _Static_assert(NORMSHIFT_IDENTITY == 0 && NORMSHIFT_RELU == 1 && NORMSHIFT_LEAKY
                "activations");
 _Static_assert(NORMSHIFT_SHIFTNET == 0 && NORMSHIFT_TEMPORAL == 1 && NORMSHIFT_AXIAL == 2 && NORMSHIFT_FOUR_WAY == 3,
                "patterns");
+/* NOLINTEND(readability-implicit-bool-conversion) */
 
 int main(void) {
   int (*const norm_calls[])(const normshift_norm*) = {

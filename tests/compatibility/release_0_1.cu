@@ -176,6 +176,7 @@ struct own_activation {
   ns::leaky_relu leaky{0.2};
 
   __device__ float value(float z) const { return ns::identity{}.value(z) + 0 * all(z); }
+  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): this is the documented form.
   __device__ float derivative(float z) const { return ns::identity{}.derivative(z); }
 
   template <class... Activations>
@@ -235,7 +236,7 @@ void make_calls(Activation... activation) {
   const ns::group_norm_forward_args<float> group = {{x, desc}, {out, desc}, 1, 0, nullptr, nullptr, mean, rstd};
   const ns::group_norm_backward_args<float> back = {{x, desc}, {dy, desc}, {out, desc}, 1,
                                                     nullptr,   nullptr,    mean,        rstd};
-  ns::merge_moments_args<float> merge = {local, 1, 1, 0, ns::variance_kind::population, local, mean, rstd};
+  const ns::merge_moments_args<float> merge = {local, 1, 1, 0, ns::variance_kind::population, local, mean, rstd};
   EXPECT(gives(ns::group_norm_forward<last>(group, activation..., w, nullptr), out, y));
   EXPECT(gives(ns::group_norm_backward<last>(back, activation..., w, nullptr), out, dx));
   EXPECT(ns::group_norm_moments<last>(group, local, w, nullptr).ok() && ns::merge_moments(merge, nullptr).ok());

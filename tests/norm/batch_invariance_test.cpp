@@ -12,8 +12,9 @@ namespace {
 harness::norm_call samples_of(harness::norm_call call, int64_t first, int64_t count) {
   const auto element = static_cast<int64_t>(size_of(call.element));
   const auto advance = [first](auto*& pointer, int64_t sample_bytes) {
-    char* const bytes = const_cast<char*>(reinterpret_cast<const char*>(pointer));
-    if (bytes != nullptr) pointer = reinterpret_cast<std::decay_t<decltype(pointer)>>(bytes + first * sample_bytes);
+    if (pointer == nullptr) return;
+    const char* const moved = reinterpret_cast<const char*>(pointer) + first * sample_bytes;
+    pointer = reinterpret_cast<std::decay_t<decltype(pointer)>>(const_cast<char*>(moved));
   };
   const auto narrow = [&](auto& view) {
     advance(view.data, view.desc.strides[0] * element);

@@ -8,7 +8,8 @@ using namespace support;
 namespace {
 
 void check_dbeta(const norm_case& test) {
-  const double exact = static_cast<double>(product(test.sizes) / test.channels()) * round_to(test.element, 0.1);
+  const int64_t terms = product(test.sizes) / test.channels();
+  const double exact = static_cast<double>(terms) * round_to(test.element, 0.1);
   const norm_trial trial = run(test);
   INFO(trial.backward_plan.text);
   CHECK(largest_gap(trial.tensors().dbeta.read(), {exact}) < 5e-6 * exact);

@@ -131,7 +131,7 @@ private:
   /// A step's own sum comes first, so that the running one is rounded once a step.
   template <class Term>
   NORMSHIFT_DEVICE static real sum_of_column(int column, Term term_of) {
-    real sum = term_of(column);
+    real sum = term_of(column); // NOLINT(misc-const-correctness): it grows in some builds.
     if constexpr (elements > columns) unrolled<elements - 1>([&](int i) { sum += term_of(i + 1); });
     return sum;
   }

@@ -50,7 +50,7 @@ private:
   using index = typename Walker::index;
   using pass_type = std::conditional_t<Backward, backward_pass<Walker, Activation>, forward_pass<Walker, Activation>>;
   using feed_type = std::conditional_t<Walker::kind == walker_kind::strided, direct_feed<Walker, Backward>,
-                                       ring_feed<Walker, Backward, Kind>>;
+                                       ring_feed<Walker, Backward, Kind != kernel_kind::general>>;
   using partial = typename pass_type::partial;
 
   /// Of the parameters that a plain call reads.
@@ -60,12 +60,11 @@ private:
     return offsetof(norm_parameters, shared) + offsetof(shared_layout, dy_ring);
   }();
 
-  /// A block that may take several tiles works its role out anew for each, which spares registers.
+  /// The builds that are short of registers work the block's role out anew for each tile.
   NORMSHIFT_DEVICE block_role role_for_tile() const {
-    if constexpr (Kind == kernel_kind::local || Kind == kernel_kind::applying)
-      return role_;
-    else
-      return find_block_role(parameters_.tiling, hidden_from_optimiser(block_index()));
+    constexpr bool is_short =
+        Kind == kernel_kind::general || (Kind == kernel_kind::grid && !Backward && Walker::columns == 1);
+    return is_short ? find_block_role(parameters_.tiling, hidden_from_optimiser(block_index())) : role_;
   }
 
   NORMSHIFT_DEVICE void run_tile(const tile<Walker>& share, bool first) const {
@@ -126,8 +125,8 @@ private:
     const auto gathered = pass.reduce(feed);
     if (stages_.applies) feed.turn_round();
     if (!prepares_first) {
-      // Only the build for small tensors has the registers to keep the column's place during the walk.
-      if (Kind != kernel_kind::local) inputs.place = share.place(hidden_from_optimiser(share.role.helper));
+      // The general build has no registers to keep the column's place during the walk.
+      if (Kind == kernel_kind::general) inputs.place = share.place(hidden_from_optimiser(share.role.helper));
       prepare_own_column(pass, share, inputs);
       if (stages_.modulated) sync_block();
     }

@@ -1,5 +1,5 @@
 // Sums of many terms. Added one after another, equal terms are all rounded the same way, and the error grows with their
-// number: to 1e-5 after some hundreds. So no plain sum here is longer than `stretch_steps`.
+// number: to 1e-5 after some hundreds. So longer sums are taken in stretches, or compensated.
 #pragma once
 
 #include "../plan/norm_memory.hpp"

@@ -11,17 +11,16 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class Walker, bool Backward, kernel_kind Kind>
+/// `Plain` is as in `step_output`.
+template <class Walker, bool Backward, bool Plain>
 class ring_feed {
-  static constexpr bool plain = Kind != kernel_kind::general; // As in `step_output`.
-
 public:
   using element = typename Walker::element;
 
-  class step : public step_output<Walker, plain> {
+  class step : public step_output<Walker, Plain> {
   public:
     NORMSHIFT_DEVICE step(const ring_feed& feed, int index, uint32_t slot)
-        : step_output<Walker, plain>(feed.parameters_, feed.walker_, index), feed_(feed), index_(index), slot_(slot) {}
+        : step_output<Walker, Plain>(feed.parameters_, feed.walker_, index), feed_(feed), index_(index), slot_(slot) {}
 
     NORMSHIFT_DEVICE pack_values<element> load(operand which) const {
       return widen_pack<element>(load_shared_pack(pack_slot(which)));
@@ -38,7 +37,7 @@ public:
       if constexpr (Backward) {
         fetch(dy_operand, policy, wanted);
         if (this->has(residual_operand)) fetch(residual_operand, policy);
-        if (!plain && feed_.parameters_.relu_mask != nullptr)
+        if (!Plain && feed_.parameters_.relu_mask != nullptr)
           copy_word_async(mask_slot(), this->mask_word(this->x_offset()));
       }
     }
@@ -95,7 +94,7 @@ public:
     uint32_t slot = walks_down ? first_slot_ : last_slot();
     const int count = walks_down || stages.applies ? steps_ : 0;
     const auto start_one = [&](int started) {
-      if (plain || started < count) {
+      if (Plain || started < count) {
         const step early(*this, index, slot);
         early.fetch(policy, started < count);
         if (!walks_down) early.fetch_late_residual();
@@ -104,7 +103,7 @@ public:
       index += direction;
       slot += direction * slot_bytes();
     };
-    if constexpr (plain) {
+    if constexpr (Plain) {
       unrolled<lookahead>(start_one);
     } else {
       NORMSHIFT_NO_UNROLL
@@ -116,7 +115,7 @@ public:
   template <class Visit, class EndStretch>
   NORMSHIFT_DEVICE void walk_down(Visit visit, EndStretch end_stretch) {
     uint32_t ahead = next(first_slot_ + (lookahead - 1) * slot_bytes());
-    for_each_step<Kind != kernel_kind::local>(steps_, end_stretch, [&](int index) {
+    for_each_step<!Plain>(steps_, end_stretch, [&](int index) {
       wait_for_copies<lookahead - 1>();
       visit(step(*this, index, slot_));
       fetch_down(index + lookahead, ahead);
@@ -127,7 +126,7 @@ public:
 
   /// Between the walks. Asks for what only the walk up reads.
   NORMSHIFT_DEVICE void turn_round() const {
-    if (!Backward && !plain && parameters_.residual_mode != residual_mode::none) {
+    if (!Backward && !Plain && parameters_.residual_mode != residual_mode::none) {
       NORMSHIFT_NO_UNROLL
       for (int index = steps_ - 1; index >= steps_ - short_lookahead; --index) {
         if (index >= 0) step(*this, index, slot_).fetch_late_residual();
@@ -151,7 +150,7 @@ public:
   }
 
 private:
-  static constexpr int lookahead = plain && !Backward ? long_lookahead : short_lookahead;
+  static constexpr int lookahead = Plain && !Backward ? long_lookahead : short_lookahead;
 
   NORMSHIFT_DEVICE cache_policy last_use() const { return make_cache_policy(parameters_.stages.drops_inputs); }
 

@@ -13,8 +13,8 @@ NORMSHIFT_DEVICE void for_each_step(int steps, EndStretch end_stretch, Body body
   NORMSHIFT_NO_UNROLL
   for (int index = 0; index < steps;) {
     NORMSHIFT_NO_UNROLL
-    do body(index);
-    while (++index < steps && (!Long || index % stretch_steps != 0));
+    do body(index++);
+    while (index < steps && (!Long || index % stretch_steps != 0));
     if (!Long || steps <= stretch_steps) return;
     end_stretch(index, index == steps);
   }

@@ -61,7 +61,8 @@ private:
       };
       if (desc == nullptr) {
         add_axis(row_stride * element_bytes, rows);
-        return add_axis(1, span_bytes - (rows - 1) * row_stride * element_bytes);
+        add_axis(1, span_bytes - (rows - 1) * row_stride * element_bytes);
+        return;
       }
       for (int axis = 0; axis < desc->rank; ++axis) {
         if (desc->sizes[axis] > 1) add_axis(desc->strides[axis] * element_bytes, desc->sizes[axis]);

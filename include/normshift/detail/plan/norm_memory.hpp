@@ -79,7 +79,8 @@ inline shared_layout lay_out_shared(const norm_problem& problem, const norm_plan
   }
   // Last, as `sum_in_stretches` expects: three sums for each of a thread's columns, or two and a count.
   const int64_t thread_sums = problem.backward ? 3 * problem.unit_columns() : 2 * problem.unit_columns() + 1;
-  if (step_count(problem, plan) > stretch_steps) take(plan.threads() * thread_sums * real);
+  if (step_count(problem, plan) > stretch_steps && kind_of_kernel(problem, plan) == kernel_kind::general)
+    take(plan.threads() * thread_sums * real);
   return layout;
 }
 

@@ -42,17 +42,20 @@ inline constexpr int64_t max_steps = int64_t{stretch_steps} * stretch_steps;
 /// do, so that they fit an SM's instruction cache of 32 KB. Beyond that size each jump costs some 90 cycles, not 20.
 enum class kernel_kind : int {
   general,
-  local,    ///< A plain call, with a block or a cluster for each slice, and walks of one stretch.
+  local,    ///< A plain call, with a block or a cluster for each slice.
   grid,     ///< A plain call on the `grid` schedule.
   applying, ///< A plain forward whose statistics are given.
 };
 
 inline kernel_kind kind_of_kernel(const norm_problem& problem, const norm_plan& plan) {
   if (!problem.plain || plan.schedule == schedule::two_kernels) return kernel_kind::general;
+  // Only the general build sums in stretches. The columns walker does without for two of them: its moments are taken
+  // around running means, so their terms are never equal, and its plain sums stay within 1e-5.
+  const int longest_walk = problem.walker == walker_kind::columns ? 2 * stretch_steps : stretch_steps;
+  if (problem.reduces && step_count(problem, plan) > longest_walk) return kernel_kind::general;
   if (plan.schedule == schedule::grid) return kernel_kind::grid;
   if (plan.teams < slice_count(problem, plan)) return kernel_kind::general;
-  if (!problem.reduces) return kernel_kind::applying;
-  return step_count(problem, plan) <= stretch_steps ? kernel_kind::local : kernel_kind::general;
+  return problem.reduces ? kernel_kind::local : kernel_kind::applying;
 }
 
 /// The steps that a thread has in flight. A plain forward has one input, so it needs twice as many to fill the pipe.

@@ -70,18 +70,29 @@ NORMSHIFT_DEVICE void send_to_inbox([[maybe_unused]] uint64_t* inbox, [[maybe_un
 #endif
 }
 
-/// Returns once all the bytes have come. Their senders release them at the cluster's scope, so this acquires at that.
+// The senders release their bytes at the scope of the cluster, so the wait has to acquire at that. Done in the wait
+// itself that also empties L1. From CUDA 12.8 on a fence can do it for shared memory alone, at no cost.
+#if CUDART_VERSION >= 12080
+#define NORMSHIFT_INBOX_ORDER "relaxed"
+#define NORMSHIFT_INBOX_FENCE "fence.acquire.sync_restrict::shared::cluster.cluster;"
+#else
+#define NORMSHIFT_INBOX_ORDER "acquire"
+#define NORMSHIFT_INBOX_FENCE ""
+#endif
+
+/// Returns once all the bytes have come.
 NORMSHIFT_DEVICE void wait_for_inbox([[maybe_unused]] uint64_t* inbox) {
 #if __CUDA_ARCH__ >= 900
   uint32_t full = 0;
   while (full == 0) {
     asm volatile("{ .reg .pred full;\n"
-                 "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 full, [%1], 0;\n"
+                 "mbarrier.try_wait.parity." NORMSHIFT_INBOX_ORDER ".cluster.shared::cta.b64 full, [%1], 0;\n"
                  "selp.u32 %0, 1, 0, full; }"
                  : "=r"(full)
                  : "r"(shared_address(inbox))
                  : "memory");
   }
+  asm volatile(NORMSHIFT_INBOX_FENCE ::: "memory");
 #endif
 }
 
