@@ -1,9 +1,11 @@
 """Runs clang-tidy on every C, C++ and CUDA source, and through them on every header: lint.py BUILD_FOLDER [FILE...]"""
 
+import importlib.util
 import os
 import re
 import subprocess
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +17,7 @@ DEFINITIONS = (
     "KERNELS_DTYPE=2",
     "KERNELS_ACTIVATION=0",
     "ENTRY_POINT=run",
+    "TORCH_EXTENSION_NAME=_operators",
     'NORMSHIFT_DEFAULT_WORKLOADS="workloads.csv"',
 )
 
@@ -24,12 +27,20 @@ def cached(build: Path, name: str) -> str:
     return match[1] if match and not match[1].endswith("NOTFOUND") else ""
 
 
+def torch_folders() -> list[Path]:
+    spec = importlib.util.find_spec("torch")
+    assert spec and spec.origin, "the PyTorch back end needs torch's headers"
+    headers = Path(spec.origin).parent / "include"
+    return [headers, headers / "torch/csrc/api/include", Path(sysconfig.get_path("include"))]
+
+
 def flags_for(source: str, build: Path) -> list[str]:
     if source.endswith(".c"):
         return ["-std=c11", "-Iexamples/c_api"]
     toolkit = Path(cached(build, "CMAKE_CUDA_COMPILER")).resolve().parents[1]
     system = [toolkit / "include", toolkit / "include/cccl"]
     system += [path for package in ("Catch2", "benchmark") if (path := Path(".deps", package, "include")).exists()]
+    system += torch_folders() if source.startswith("examples/pytorch") else []
     flags = ["-std=c++17", "-Iinclude", *(f"-isystem{path}" for path in system), "-idirafter/usr/include"]
     flags += [f"-D{definition}" for definition in DEFINITIONS]
     if cached(build, "CUDNN_LIBRARY"):

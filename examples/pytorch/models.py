@@ -1,100 +1,57 @@
-"""Two real models, with torch's own norms or with ours swapped in. Either version loads the other's state dict."""
+"""Public models with random weights, and inputs for them. Needs torchvision, timm and diffusers."""
 
-import copy
+from typing import NamedTuple
 
 import torch
-import torchvision
-from normshift_torch import BatchNorm, GroupNorm
 from torch import Tensor, nn
-from torchvision.models.resnet import Bottleneck
+
+NAMES = ("sd_vae", "sd15_unet", "hunyuan_vae", "wan_vae", "resnet50", "efficientnet_b0", "mobilenetv3_large_100")
+FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
-def fused(stock: nn.BatchNorm2d, activation: str) -> BatchNorm:
-    ours = BatchNorm(stock.num_features, stock.eps, stock.momentum, activation=activation)
-    ours.load_state_dict(stock.state_dict())
-    return ours
+class Workload(NamedTuple):
+    model: nn.Module
+    inputs: list[Tensor]
+    trains: bool  # Classifiers are timed in training, and the others in inference.
 
 
-class FusedBottleneck(nn.Module):
-    def __init__(self, stock: Bottleneck) -> None:
-        super().__init__()
-        self.conv1, self.conv2, self.conv3 = stock.conv1, stock.conv2, stock.conv3
-        self.bn1, self.bn2, self.bn3 = (fused(norm, "relu") for norm in (stock.bn1, stock.bn2, stock.bn3))
-        self.downsample = stock.downsample or nn.Identity()
-        if stock.downsample is not None:
-            stock.downsample[1] = fused(stock.downsample[1], "identity")
+def classifier(name: str, small: bool) -> Workload:
+    import timm
+    import torchvision
 
-    def forward(self, x: Tensor) -> Tensor:
-        inner = self.bn2(self.conv2(self.bn1(self.conv1(x))))
-        y: Tensor = self.bn3(self.conv3(inner), residual=self.downsample(x))
-        return y
+    model = torchvision.models.resnet50() if name == "resnet50" else timm.create_model(name)
+    return Workload(model, [torch.randn(8, 3, 64, 64) if small else torch.randn(128, 3, 224, 224)], True)
 
 
-def resnet50_pair() -> tuple[nn.Module, nn.Module]:
-    stock = torchvision.models.resnet50(zero_init_residual=True)
-    ours = copy.deepcopy(stock)
-    ours.bn1, ours.relu = fused(ours.bn1, "relu"), nn.Identity()
-    for layer in (ours.layer1, ours.layer2, ours.layer3, ours.layer4):
-        for index, block in enumerate(layer):
-            layer[index] = FusedBottleneck(block)
-    return stock, ours
+def generator(name: str, small: bool) -> Workload:
+    import diffusers
 
-
-def norm_and_silu(channels: int, ours: bool) -> list[nn.Module]:
-    if ours:
-        return [GroupNorm(32, channels, eps=1e-6, activation="silu"), nn.Identity()]
-    return [nn.GroupNorm(32, channels, eps=1e-6), nn.SiLU()]
-
-
-class ResidualBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int, ours: bool) -> None:
-        super().__init__()
-        self.body = nn.Sequential(
-            *norm_and_silu(inputs, ours),
-            nn.Conv2d(inputs, outputs, 3, padding=1),
-            *norm_and_silu(outputs, ours),
-            nn.Conv2d(outputs, outputs, 3, padding=1),
+    side = 16 if small else 64
+    if name == "sd15_unet":
+        model = diffusers.UNet2DConditionModel(sample_size=64, cross_attention_dim=768)
+        inputs = [torch.randn(2, 4, side, side), torch.full((2,), 500.0), torch.randn(2, 77, 768)]
+    elif name == "hunyuan_vae":
+        model, inputs = (
+            diffusers.AutoencoderKLHunyuanVideo().decoder,
+            [torch.randn(1, 16, 2 if small else 5, side // 2, side // 2)],
         )
-        self.skip = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.skip(x) + self.body(x)
-        return y
-
-
-class Attention(nn.Module):
-    def __init__(self, channels: int, ours: bool) -> None:
-        super().__init__()
-        self.norm = (GroupNorm if ours else nn.GroupNorm)(32, channels, eps=1e-6)
-        self.project_in = nn.Linear(channels, 3 * channels)
-        self.project_out = nn.Linear(channels, channels)
-
-    def forward(self, x: Tensor) -> Tensor:
-        query, key, value = self.project_in(self.norm(x).flatten(2).mT).unsqueeze(1).chunk(3, dim=-1)
-        attended: Tensor = self.project_out(nn.functional.scaled_dot_product_attention(query, key, value).squeeze(1))
-        return x + attended.mT.reshape(x.shape)
+    elif name == "wan_vae":
+        model, inputs = (
+            diffusers.AutoencoderKLWan().decoder,
+            [torch.randn((1, 16, 2, 8, 8) if small else (1, 16, 4, 60, 104))],
+        )
+    else:
+        blocks = {"down_block_types": ["DownEncoderBlock2D"] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
+        model = diffusers.AutoencoderKL(**blocks, block_out_channels=(128, 256, 512, 512), layers_per_block=2).decoder
+        inputs = [torch.randn(1, 4, side, side)]
+    return Workload(model.eval(), inputs, False)
 
 
-def vae_decoder(ours: bool) -> nn.Module:
-    """The shape of Stable Diffusion's: four latent channels in, and an image eight times as wide out."""
-    layers = [
-        nn.Conv2d(4, 512, 3, padding=1),
-        ResidualBlock(512, 512, ours),
-        Attention(512, ours),
-        ResidualBlock(512, 512, ours),
-    ]
-    for inputs, outputs in ((512, 512), (512, 512), (512, 256), (256, 128)):
-        layers += [ResidualBlock(width, outputs, ours) for width in (inputs, outputs, outputs)]
-        if outputs > 128:
-            layers += [nn.Upsample(scale_factor=2), nn.Conv2d(outputs, outputs, 3, padding=1)]
-    return nn.Sequential(*layers, *norm_and_silu(128, ours), nn.Conv2d(128, 3, 3, padding=1))
-
-
-def vae_decoder_pair() -> tuple[nn.Module, nn.Module]:
-    stock, ours = vae_decoder(False), vae_decoder(True)
-    for module in stock.modules():
-        if isinstance(module, nn.GroupNorm):
-            torch.nn.init.normal_(module.weight, 1, 0.2)
-            torch.nn.init.normal_(module.bias, 0, 0.2)
-    ours.load_state_dict(stock.state_dict())
-    return stock, ours
+def build(name: str, device: str, small: bool = False) -> Workload:
+    """In float32 and channels-last. `small` shrinks the inputs, and not the model. Any name of timm's will do too."""
+    with torch.device(device):
+        workload = (generator if "vae" in name or "unet" in name else classifier)(name, small)
+    for tensor in (*workload.model.parameters(), workload.inputs[0]):
+        if tensor.dim() in FORMATS:
+            tensor.data = torch.empty_like(tensor.data, memory_format=FORMATS[tensor.dim()]).copy_(tensor.data)
+    return workload

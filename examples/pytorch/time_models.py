@@ -1,93 +1,86 @@
-"""Step times of both models, channels-last in bfloat16, with torch's norms and with ours, in three modes."""
+"""Milliseconds a step of public models in bfloat16, with torch's norms and with ours, eager and compiled."""
 
 import argparse
+import copy
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable
 from typing import Any
 
+import models
+import normshift_torch
 import torch
-from models import resnet50_pair, vae_decoder_pair
-from torch import nn
 
+ROUNDS = 15
 Step = Callable[[], None]
 
 
-def training_step(model: nn.Module, forward: Any) -> Step:
-    """A batch of 128 images of 224x224, under autocast, with SGD."""
-    model.to(device="cuda", memory_format=torch.channels_last)  # type: ignore[call-overload]
-    images = torch.randn(128, 3, 224, 224, device="cuda").contiguous(memory_format=torch.channels_last)
-    labels = torch.randint(1000, (128,), device="cuda")
-    optimiser = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
-
-    def step() -> None:
-        optimiser.zero_grad()
+def make_step(forward: Any, workload: models.Workload) -> Step:
+    def train() -> None:
+        forward.zero_grad()
         with torch.autocast("cuda", torch.bfloat16):
-            loss = nn.functional.cross_entropy(forward(images), labels)
-        torch.autograd.backward(loss)
-        optimiser.step()
+            loss = forward(*workload.inputs).float().square().mean()
+        loss.backward()
 
-    return step
-
-
-def decoding_step(model: nn.Module, forward: Any) -> Step:
-    """One image of 512x512."""
-    model.to(device="cuda", dtype=torch.bfloat16, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    latent = torch.randn(1, 4, 64, 64, device="cuda", dtype=torch.bfloat16).contiguous(
-        memory_format=torch.channels_last
-    )
-
-    def step() -> None:
-        with torch.no_grad():
-            forward(latent)
-
-    return step
+    return train if workload.trains else torch.no_grad()(lambda: forward(*workload.inputs))
 
 
-def graphed(step: Step) -> Step:
-    """The whole eager step as one CUDA graph, which leaves only the GPU's time."""
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(3):
-            step()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=stream):
-        step()
-    return graph.replay
+def make_steps(name: str) -> list[Step]:
+    """Eager with torch's norms and with ours, and then compiled likewise."""
+    workload = models.build(name, "cuda")
+    model = workload.model
+    if not workload.trains:
+        torch.nn.Module.to(model, torch.bfloat16)
+        workload = workload._replace(inputs=[t.bfloat16() if t.dim() > 1 else t for t in workload.inputs])
+    forms = [
+        model,
+        normshift_torch.convert(copy.deepcopy(model)),
+        torch.compile(model),
+        torch.compile(model, backend="normshift"),
+    ]
+    return [make_step(form, workload) for form in forms]
 
 
 def milliseconds(step: Step) -> float:
-    """The median of five runs of five steps, after one to warm up."""
-    runs = []
-    for _ in range(6):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(5):
-            step()
-        torch.cuda.synchronize()
-        runs.append((time.perf_counter() - start) * 200)
-    return statistics.median(runs[1:])
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    step()
+    step()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) * 500
+
+
+def time_model(name: str, all_compiled: Any, turn: Any) -> None:
+    try:
+        steps = make_steps(name)
+        for step in steps:
+            milliseconds(step)
+        torch.cuda.empty_cache()
+    finally:
+        all_compiled.wait()
+    with turn:
+        # The four take turns, so that a host whose speed drifts treats them alike.
+        rounds = [[milliseconds(step) for step in steps] for _ in range(ROUNDS)]
+        print(name, *(f"{statistics.median(times):.1f}" for times in zip(*rounds, strict=True)), sep=",", flush=True)
+        torch.cuda.empty_cache()
 
 
 def main() -> None:
-    models = {"resnet50": (resnet50_pair, training_step), "vae": (vae_decoder_pair, decoding_step)}
-    norms, modes = ["torch", "normshift"], ["eager", "compiled", "graphed"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=models, default=list(models))
-    parser.add_argument("--norms", nargs="+", choices=norms, default=norms)
-    parser.add_argument("--modes", nargs="+", choices=modes, default=modes)
-    options = parser.parse_args()
+    parser.add_argument("models", nargs="*", default=models.NAMES)
+    names = parser.parse_args().models
 
-    for name in options.models:
-        make_pair, make_step = models[name]
-        pair = make_pair()
-        for norm in options.norms:
-            model = pair[norms.index(norm)]
-            for mode in options.modes:
-                step = make_step(model, torch.compile(model) if mode == "compiled" else model)
-                time_taken = milliseconds(graphed(step) if mode == "graphed" else step)
-                print(f"{name:9}{norm:10}{mode:9}{time_taken:7.2f} ms", flush=True)
+    # The models compile side by side, and are timed one at a time.
+    context = multiprocessing.get_context("spawn")
+    shared = (context.Barrier(len(names)), context.Lock())
+    workers = [context.Process(target=time_model, args=(name, *shared)) for name in names]
+    print("model,eager_torch_ms,eager_normshift_ms,compiled_torch_ms,compiled_normshift_ms", flush=True)
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    raise SystemExit(any(worker.exitcode for worker in workers))
 
 
 if __name__ == "__main__":

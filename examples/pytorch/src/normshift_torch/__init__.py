@@ -1,5 +1,24 @@
-"""Group norm, batch norm and shift for PyTorch, with the activation fused in."""
+"""Faster group norm, batch norm and shift for PyTorch, with the work around them fused in.
 
-from .modules import BatchNorm, GroupNorm, Shift, SyncBatchNorm
+model = normshift_torch.convert(model)             # eager
+model = torch.compile(model, backend="normshift")  # compiled
+"""
 
-__all__ = ["BatchNorm", "GroupNorm", "Shift", "SyncBatchNorm"]
+from . import functional, norm_ops
+from .conversion import convert
+from .modules import BatchNorm, GroupNorm, InstanceNorm, Shift, SyncBatchNorm
+from .operators import options
+from .report import fusion_report
+
+__all__ = [
+    "BatchNorm",
+    "GroupNorm",
+    "InstanceNorm",
+    "Shift",
+    "SyncBatchNorm",
+    "convert",
+    "functional",
+    "fusion_report",
+    "norm_ops",
+    "options",
+]

@@ -1,19 +1,19 @@
 """The modules. Each norm derives from torch's own, so their state dicts are interchangeable."""
 
+import sys
+from functools import cached_property
 from typing import Any
 
-import normshift_ctypes as c
-import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.instancenorm import _InstanceNorm
 
-from .eager_norm import can_skip_dispatcher, eager_norm
-from .norm_ops import norm
-from .shift_ops import shift
+from . import functional
+from .functional import make_call, run
+from .operators import ACTIVATIONS, NormCall, is_distributed
+from .shift_ops import PATTERNS
 from .sync_ops import synchronised_norm
-
-# x, weight, bias, residual, running mean and running variance.
-NormTensors = tuple[Tensor, Tensor | None, Tensor | None, Tensor | None, Tensor | None, Tensor | None]
 
 
 def one_of(name: str, value: str, choices: tuple[str, ...]) -> str:
@@ -22,55 +22,84 @@ def one_of(name: str, value: str, choices: tuple[str, ...]) -> str:
     return value
 
 
-class GroupNorm(nn.GroupNorm):
-    """`activation(group_norm(x) + residual)`. Under autocast the output keeps the type of x, with float32 inside."""
+class FusedNorm(nn.Module):
+    """`activation(norm(x) + residual)`. Keywords of `forward` are those of normshift_torch.functional."""
 
-    def __init__(self, *args: Any, activation: str = "identity", **kwargs: Any) -> None:
+    activation = "identity"
+    negative_slope = 0.01
+
+    def __init__(self, *args: Any, activation: str = "identity", negative_slope: float = 0.01, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.activation = one_of("activation", activation, c.ACTIVATIONS)
+        self.activation = one_of("activation", activation, ACTIVATIONS)
+        self.negative_slope = negative_slope
 
-    def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
-        inputs = (input, self.weight, self.bias, residual, None, None, self.num_groups, False, 0.0, self.eps)
-        y: Tensor = (
-            eager_norm(*inputs, self.activation) if can_skip_dispatcher(input) else norm(*inputs, self.activation)[0]
+    def forward(self, input: Tensor, residual: Tensor | None = None, **fused: Any) -> Tensor:
+        return self._normalise(
+            input, activation=self.activation, negative_slope=self.negative_slope, residual=residual, **fused
         )
-        return y
+
+    def _normalise(self, x: Tensor, **fused: Any) -> Tensor:
+        raise NotImplementedError
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, activation={self.activation}"
 
 
-class BatchNorm(nn.modules.batchnorm._BatchNorm):
-    """`activation(batch_norm(x) + residual)`, in place of BatchNorm1d, BatchNorm2d and BatchNorm3d."""
+class GroupNorm(FusedNorm, nn.GroupNorm):
+    """Under autocast the output keeps the type of x, with float32 inside."""
 
-    def __init__(self, *args: Any, activation: str = "identity", **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.activation = one_of("activation", activation, c.ACTIVATIONS)
+    def _normalise(self, x: Tensor, **fused: Any) -> Tensor:
+        return run(make_call(x, self.weight, self.bias, None, None, self.num_groups, False, 0.0, self.eps, **fused))
 
-    def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
-        updates = self.training and self.track_running_stats
-        frozen = not self.training and self.running_mean is not None
-        momentum = self.momentum or 0.0
-        if updates and self.num_batches_tracked is not None:
-            self.num_batches_tracked.add_(1)
-            if self.momentum is None:
-                momentum = 1 / float(self.num_batches_tracked)
 
-        running = (self.running_mean, self.running_var) if updates or frozen else (None, None)
-        y, updated = self._normalise((input, self.weight, self.bias, residual, *running), frozen, momentum)
-        if updates and updated is not None and self.running_mean is not None and self.running_var is not None:
-            torch._foreach_copy_([self.running_mean, self.running_var], updated.unbind())
-        return y
+class InstanceNorm(FusedNorm, _InstanceNorm):
+    """In place of InstanceNorm1d, 2d and 3d, for an input that has a batch."""
 
-    def _normalise(self, tensors: NormTensors, frozen: bool, momentum: float) -> tuple[Tensor, Tensor | None]:
-        """Returns y, and the new running statistics unless they were updated in place."""
-        if can_skip_dispatcher(tensors[0], *tensors[4:]):
-            return eager_norm(*tensors, 0, frozen, momentum, self.eps, self.activation), None
-        y, _, _, updated = norm(*tensors, 0, frozen, momentum, self.eps, self.activation)
-        return y, updated
+    def _check_input_dim(self, input: Tensor) -> None:
+        pass
 
-    def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, activation={self.activation}"  # type: ignore[no-untyped-call]
+    def _get_no_batch_dim(self) -> int:
+        return -1
+
+    def _normalise(self, x: Tensor, **fused: Any) -> Tensor:
+        self._check_input_dim(x)
+        if x.dim() == self._get_no_batch_dim():  # A converted module knows its rank.
+            return self._normalise(x.unsqueeze(0), **fused).squeeze(0)
+        own = self.training or not self.track_running_stats
+        tensors = (self.running_mean, self.running_var, self.weight, self.bias)
+        return functional.instance_norm(x, *tensors, own, self.momentum or 0.0, self.eps, **fused)
+
+
+class BatchNorm(FusedNorm, _BatchNorm):
+    """In place of BatchNorm1d, BatchNorm2d and BatchNorm3d."""
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        pass
+
+    def _normalise(self, x: Tensor, **fused: Any) -> Tensor:
+        self._check_input_dim(x)
+        momentum, batches, mean, variance = self.momentum, None, None, None
+        if self.track_running_stats or not self.training:
+            mean, variance = self.running_mean, self.running_var
+            batches = self.num_batches_tracked if self.training else None
+        if momentum is None:
+            momentum = 0.0 if batches is None else 1 / (float(batches) + 1)
+        frozen = not (self.training or (mean is None and variance is None))
+        return self._run(
+            make_call(x, self.weight, self.bias, mean, variance, 0, frozen, momentum, self.eps, **fused), batches
+        )
+
+    def _run(self, call: NormCall, batches: Tensor | None) -> Tensor:
+        return run(call, batches)
+
+    @cached_property
+    def qconfig(self) -> Any:
+        """torch's and timm's converters would drop the activation in silence. They show only by asking for this."""
+        asker = sys._getframe(2).f_code.co_name  # Past cached_property's own frame.
+        if asker == "convert_sync_batchnorm" and self.activation != "identity":
+            ours = "normshift_torch.SyncBatchNorm.convert_sync_batchnorm"
+            raise TypeError(f"this converter would drop the fused {self.activation}: use {ours}")
+        raise AttributeError("qconfig")
 
 
 class SyncBatchNorm(BatchNorm):
@@ -80,11 +109,20 @@ class SyncBatchNorm(BatchNorm):
         super().__init__(*args, **kwargs)
         self.process_group = process_group
 
-    def _normalise(self, tensors: NormTensors, frozen: bool, momentum: float) -> tuple[Tensor, Tensor | None]:
-        if self.training and dist.is_available() and dist.is_initialized():
-            y, updated = synchronised_norm(*tensors, momentum, self.eps, self.activation, self.process_group)
-            return y, updated
-        return super()._normalise(tensors, frozen, momentum)
+    def _run(self, call: NormCall, batches: Tensor | None) -> Tensor:
+        if not (self.training and is_distributed() and dist.get_world_size(self.process_group) > 1):
+            return run(call, batches)
+        if batches is not None:
+            batches.add_(1)
+        y: Tensor = synchronised_norm(call, self.process_group)
+        return y
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
+        """Makes every batch norm of the model a synchronised one, in place, and keeps fused activations."""
+        from .conversion import synchronise
+
+        return synchronise(module, process_group)
 
 
 class Shift(nn.Module):
@@ -92,11 +130,10 @@ class Shift(nn.Module):
 
     def __init__(self, size: int = 3, dilation: int = 1, pattern: str = "shiftnet", axis: int = 0) -> None:
         super().__init__()
-        self.settings = (one_of("pattern", pattern, c.PATTERNS), size, dilation, axis)
+        self.settings = (one_of("pattern", pattern, PATTERNS), size, dilation, axis)
 
     def forward(self, input: Tensor) -> Tensor:
-        y: Tensor = shift(input, *self.settings, False)
-        return y
+        return functional.shift(input, *self.settings)
 
     def extra_repr(self) -> str:
         return "pattern={}, size={}, dilation={}, axis={}".format(*self.settings)

@@ -1,7 +1,6 @@
-"""Both norms as one pair of `torch.library` operators.
+"""normshift::norm and normshift::norm_backward, which take fewer arguments than the fused operators under them.
 
-An operator cannot return None, so an absent result is a tensor with no elements. One with a gradient cannot change its
-inputs either, so the running statistics come back as a new [2, C] tensor, for the module to copy.
+An absent result is a tensor with no elements, and the running statistics come back as a new [2, C] tensor.
 """
 
 from typing import Any
@@ -9,92 +8,63 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .native import statistic_dtype
-from .norm_calls import Gradients, backward_outputs, forward_outputs, run_backward, run_forward
+from . import unfused
+from .functional import fusable_part, make_call
+from .operators import NormCall, operator_for, ops
 
 Four = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
-def without_none(gradients: Gradients) -> Four:
-    dx, *others = gradients
-    dweight, dbias, dresidual = (dx.new_empty(0) if gradient is None else gradient for gradient in others)
+def forward(x: Tensor, weight: Any, bias: Any, residual: Any, mean: Any, variance: Any, *settings: Any) -> Four:
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    tracks = mean is not None and variance is not None
+    running: list[Any] = [own.detach().to(dtype, copy=True) if tracks else None for own in (mean, variance)]
+    call = make_call(x, weight, bias, *running, *settings)._replace(residual=residual)
+    part = fusable_part(call)
+    y, statistics, _ = operator_for(part)(*part, True)
+    mean, rstd = (row.reshape((x.shape[0], call.groups) if call.groups else -1).clone() for row in statistics.detach())
+    updated = torch.stack(running) if tracks else x.new_empty(0, dtype=dtype)
+    return y if part is call else unfused.finish(y, call), mean, rstd, updated
+
+
+def backward(
+    dy: Tensor, x: Tensor, weight: Any, bias: Any, residual: Any, mean: Tensor, rstd: Tensor, *rest: Any
+) -> Four:
+    groups, frozen, activation = rest
+    call = make_call(x, weight, bias, None, None, groups, frozen, 0.0, 0.0, activation, residual=residual)
+    statistics = torch.stack((mean.flatten(), rstd.flatten()))
+    part = fusable_part(call)
+    if part is not call:
+        dy = gradient_of_activation(dy, call, statistics)
+    wanted = [tensor is not None for tensor in part[: unfused.INPUTS]]
+    dx, dweight, dbias, dresidual = ops.fused_norm_backward(*part, dy, statistics, None, wanted)[:4]
+    if part is not call and residual is not None:
+        dresidual = dy.clone()
+    dweight, dbias, dresidual = (dx.new_empty(0) if one is None else one for one in (dweight, dbias, dresidual))
     return dx, dweight, dbias, dresidual
 
 
-def stack_running(x: Tensor, mean: Tensor | None, variance: Tensor | None) -> Tensor:
-    if mean is None or variance is None:
-        return x.new_empty(0, dtype=statistic_dtype(x))
-    return torch.stack((mean, variance)).to(statistic_dtype(x))
+def gradient_of_activation(dy: Tensor, call: NormCall, statistics: Tensor) -> Tensor:
+    """For an activation that this build has no kernels for."""
+    x = call.x
+    mean, rstd = statistics.reshape(2, -1, call.groups or x.shape[1]).repeat_interleave(
+        x.shape[1] // (call.groups or x.shape[1]), 2
+    )
+    z = unfused.from_definition(call._replace(frozen=True, activation="identity"), (mean, rstd))
+    pull_back = torch.func.vjp(lambda z: unfused.finish(z, call._replace(residual=None)), z)[1]
+    dz: Tensor = pull_back(dy.to(z.dtype))[0]
+    return dz.to(x.dtype)
 
 
-def unstack_running(running: Tensor) -> tuple[Tensor | None, Tensor | None]:
-    return (running[0], running[1]) if running.numel() else (None, None)
-
-
-@torch.library.custom_op("normshift::norm", mutates_args=())
-def norm(
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    residual: Tensor | None,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    groups: int,
-    frozen: bool,
-    momentum: float,
-    eps: float,
-    activation: str,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Group norm, or batch norm if `groups` is 0. Returns y, mean, rstd and the running statistics."""
-    running = stack_running(x, running_mean, running_var)
-    inputs = (x, weight, bias, residual, *unstack_running(running), groups, frozen, momentum, eps, activation)
-    return *run_forward(*inputs), running
-
-
-@torch.library.custom_op("normshift::norm_backward", mutates_args=())
-def norm_backward(
-    dy: Tensor,
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    residual: Tensor | None,
-    mean: Tensor,
-    rstd: Tensor,
-    groups: int,
-    frozen: bool,
-    activation: str,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Returns the gradients of x, weight, bias and residual."""
-    return without_none(run_backward(dy, x, weight, bias, residual, mean, rstd, groups, frozen, activation))
-
-
-def save_for_backward(ctx: Any, inputs: tuple[Any, ...], mean: Tensor, rstd: Tensor) -> None:
-    """Keeps what `norm_backward` takes after dy."""
-    ctx.save_for_backward(*inputs[:4], mean, rstd)
-    ctx.settings = (inputs[6], inputs[7], inputs[10])
-
-
-def set_up_context(ctx: Any, inputs: tuple[Any, ...], output: Four) -> None:
-    save_for_backward(ctx, inputs, *output[1:3])
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
-
-
-def only_needed(ctx: Any, gradients: Gradients) -> tuple[Tensor | None, ...]:
-    padded = (*gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients)))
-    return tuple(gradient if needed else None for gradient, needed in zip(padded, ctx.needs_input_grad, strict=True))
-
-
-def differentiate(ctx: Any, dy: Tensor | None, *_: Tensor | None) -> tuple[Tensor | None, ...]:
-    if dy is None:
-        return (None,) * len(ctx.needs_input_grad)
-    return only_needed(ctx, norm_backward(dy, *ctx.saved_tensors, *ctx.settings))
-
-
-norm.register_fake(
-    lambda x, weight, bias, residual, mean, var, groups, *_: (*forward_outputs(x, groups), stack_running(x, mean, var))
-)
-norm_backward.register_fake(
-    lambda dy, x, weight, bias, residual, *_: without_none(backward_outputs(x, weight, bias, residual))
-)
-norm.register_autograd(differentiate, setup_context=set_up_context)
+TENSORS = "Tensor x, Tensor? weight, Tensor? bias, Tensor? residual"
+for name, arguments, function in (
+    (
+        "norm",
+        f"{TENSORS}, Tensor? running_mean, Tensor? running_var, SymInt groups, bool frozen, float momentum, float eps",
+        forward,
+    ),
+    ("norm_backward", f"Tensor dy, {TENSORS}, Tensor mean, Tensor rstd, SymInt groups, bool frozen", backward),
+):
+    unfused.LIBRARY.define(f"{name}({arguments}, str activation) -> (Tensor, Tensor, Tensor, Tensor)")
+    unfused.LIBRARY.impl(name, function, "CompositeImplicitAutograd")
+norm, norm_backward = ops.norm.default, ops.norm_backward.default

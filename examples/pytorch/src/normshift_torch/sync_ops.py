@@ -1,64 +1,99 @@
 """Batch norm across processes: the split phases, with one collective in each direction."""
 
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .native import run_norm, statistic_dtype
-from .norm_calls import backward_outputs, forward_outputs, gradient_fields, laid_out_as
-from .norm_ops import only_needed, stack_running, unstack_running
+from . import unfused
+from .functional import fusable_part
+from .operators import NormCall, has_kernel, ops
+
+
+class SumOverGroup(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, group: Any) -> Tensor:
+        ctx.group = group
+        total = values.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total, group=group)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return sum_over_group(gradients[0], ctx.group), None
+
+
+def sum_over_group(values: Tensor, group: Any) -> Tensor:
+    total: Tensor = SumOverGroup.apply(values, group)  # type: ignore[no-untyped-call]
+    return total
+
+
+def count_over_group(x: Tensor, group: Any) -> Tensor:
+    return sum_over_group(torch.tensor(x.numel() // x.shape[1], device=x.device), group)
+
+
+def mean_over_group(values: Tensor, group: Any) -> Tensor:
+    total = sum_over_group(values.sum([0, *range(2, values.dim())], keepdim=True), group)
+    return total / count_over_group(values, group).clamp(min=1)
+
+
+def unfused_norm(call: NormCall, group: Any) -> Tensor:
+    if call.running_mean is not None:
+        with torch.no_grad():
+            x = call.x.to(torch.promote_types(call.x.dtype, torch.float32))
+            count, mean = count_over_group(x, group).to(x.dtype), mean_over_group(x, group)
+            variance = mean_over_group((x - mean).square(), group) * count / (count - 1).clamp(min=1)
+            for running, fresh in ((call.running_mean, mean), (call.running_var, variance)):
+                running.add_((fresh.flatten() - running) * (count > 0), alpha=call.momentum)
+    bare = call._replace(residual=None, activation="identity")
+    z = unfused.from_definition(bare, mean_of=partial(mean_over_group, group=group))
+    return unfused.finish(z.to(call.x.dtype), call)
 
 
 class SynchronisedNorm(torch.autograd.Function):
     """The gradients of weight and bias are this process's share, as DistributedDataParallel expects."""
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        residual: Tensor | None,
-        running_mean: Tensor | None,
-        running_var: Tensor | None,
-        momentum: float,
-        eps: float,
-        activation: str,
-        group: Any,
-    ) -> tuple[Tensor, Tensor]:
-        y, mean, rstd = forward_outputs(x, 0)
-        running = stack_running(x, running_mean, running_var)
-        running_mean, running_var = unstack_running(running)
-        local = x.new_empty((x.shape[1], 3), dtype=statistic_dtype(x))
+    def forward(ctx: Any, x: Tensor, weight: Any, bias: Any, residual: Any, call: NormCall, group: Any) -> Tensor:
+        local = ops.sync_moments(*call)
         moments = local.new_empty((dist.get_world_size(group), *local.shape))
-        run_norm("batch_norm_moments", x, "identity", {"moments": local})
         dist.all_gather(list(moments), local, group)
-        saved = {"mean": mean, "rstd": rstd}
-        merging = {"moments": moments, "running_mean": running_mean, "running_var": running_var, **saved}
-        run_norm("batch_norm_merge", x, "identity", merging, parts=len(moments), momentum=momentum, epsilon=eps)
-        applying = {"y": y, "gamma": weight, "beta": bias, "residual": residual, **saved}
-        run_norm("batch_norm_apply", x, activation, applying)
-
-        ctx.save_for_backward(x, weight, bias, residual, mean, rstd, moments)
-        ctx.settings = (activation, group)
-        ctx.mark_non_differentiable(running)
-        return y, running
+        y, statistics, mask, merged = ops.sync_apply(*call, moments)
+        # A residual after the activation has dy as its gradient, and a mask stands in for one before it.
+        kept = None if mask is not None or call.residual_after_activation else residual
+        ctx.save_for_backward(x, weight, bias, kept, statistics, mask, merged)
+        ctx.strides, ctx.settings, ctx.group = x.stride(), call[9:], group
+        result: Tensor = y
+        return result
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, bias, residual, mean, rstd, moments = ctx.saved_tensors
-        activation, group = ctx.settings
-        outputs = backward_outputs(x, weight, bias, residual)
-        sums = mean.new_empty((x.shape[1], 2))
-        fields = gradient_fields(outputs, weight, bias, residual)
-        fields.update(dy=laid_out_as(x, gradients[0]), mean=mean, rstd=rstd, sums=sums, moments=moments)
-        run_norm("batch_norm_backward_reduce", x, activation, fields)
-        dist.all_reduce(sums, group=group)
-        run_norm("batch_norm_backward_apply", x, activation, fields)
-        return only_needed(ctx, outputs)
+        x, weight, bias, residual, statistics, mask, merged = ctx.saved_tensors
+        if mask is not None and x.stride() != ctx.strides:  # As a hook that offloads it may leave it.
+            x = x.new_empty_strided(x.shape, ctx.strides).copy_(x)
+        call = NormCall(x, weight, bias, residual, None, None, None, None, None, *ctx.settings)
+        passes_dy = call.residual_after_activation and ctx.needs_input_grad[3]
+        wanted = [*ctx.needs_input_grad[:3], ctx.needs_input_grad[3] and not passes_dy, False, False, False]
+        inputs = (gradients[0], statistics, mask, wanted)
+        if torch.is_grad_enabled():
+            mean_of = partial(mean_over_group, group=ctx.group)
+            dx, dweight, dbias, dresidual = unfused.gradients(call, *inputs, mean_of=mean_of)[:4]
+        else:
+            sums, dweight, dbias = ops.sync_backward_reduce(*call, *inputs)
+            dist.all_reduce(sums, group=ctx.group)
+            dx, dresidual = ops.sync_backward_apply(*call, *inputs, sums, merged)
+        return dx, dweight, dbias, gradients[0] if passes_dy else dresidual, None, None
+
+
+def run(call: NormCall, group: Any) -> Tensor:
+    if not has_kernel(*call[:9]):
+        return unfused_norm(call, group)
+    part = fusable_part(call)
+    y: Tensor = SynchronisedNorm.apply(*part[:4], part, group)  # type: ignore[no-untyped-call]
+    return y if part is call else unfused.finish(y, call)
 
 
 # Each process has to reach its collectives in the same order, so a compiled model runs this part eagerly.
-synchronised_norm = torch.compiler.disable(SynchronisedNorm.apply)
+synchronised_norm = torch.compiler.disable(run)

@@ -1,0 +1,136 @@
+// The arguments that every norm operator begins with, and the outputs that follow from them. `NormCall` in Python has
+// the same fields. The operators are boxed, so that this list is written here and not in each one's signature.
+#pragma once
+
+#include "tensors.hpp"
+
+#include <ATen/core/stack.h>
+
+#include <string>
+
+namespace normshift_torch {
+
+/// Those that have a gradient, in the order of the schema.
+enum input : std::size_t {
+  x_input,
+  weight_input,
+  bias_input,
+  residual_input,
+  input_bias_input,
+  scale_input,
+  shift_input,
+  input_count
+};
+using per_input = std::array<Tensor, input_count>;
+
+/// Absent tensors are undefined.
+struct norm_call {
+  static constexpr std::size_t arguments = 19;
+
+  static std::string schema(bool writes_running) {
+    const std::string running = writes_running ? "Tensor(a!)? running_mean, Tensor(b!)? running_var"
+                                               : "Tensor? running_mean, Tensor? running_var";
+    return "Tensor x, Tensor? weight, Tensor? bias, Tensor? residual, "
+           "Tensor? input_bias, Tensor? scale, Tensor? shift, " +
+           running +
+           ", SymInt groups, bool frozen, float momentum, float eps, str activation, float negative_slope, "
+           "bool residual_after_activation, bool allow_grid_barrier, int reserved_sms, bool batch_invariant";
+  }
+
+  Tensor x, weight, bias, residual;
+  Tensor input_bias, scale, shift; ///< Group norm's, [N, C] or [1, C].
+  Tensor running_mean, running_var;
+  c10::SymInt groups; ///< 0 for batch norm.
+  bool frozen;        ///< Normalise with the running statistics.
+  double momentum, eps;
+  c10::intrusive_ptr<c10::ivalue::ConstantString> activation;
+  double negative_slope;
+  bool residual_after_activation;
+  bool allow_grid_barrier;
+  int64_t reserved_sms;
+  bool batch_invariant;
+
+  static Tensor tensor_of(const c10::IValue& value) { return value.isNone() ? Tensor() : value.toTensor(); }
+  static c10::IValue value_of(const Tensor& tensor) { return tensor.defined() ? c10::IValue(tensor) : c10::IValue(); }
+
+  static norm_call read(const c10::IValue* next) {
+    const auto tensor = [&] { return tensor_of(*next++); };
+    const auto flag = [&] { return next++->toBool(); };
+    const auto number = [&] { return next++->toDouble(); };
+    return {tensor(), tensor(),           tensor(), tensor(), tensor(), tensor(),           tensor(), tensor(),
+            tensor(), next++->toSymInt(), flag(),   number(), number(), next++->toString(), number(), flag(),
+            flag(),   next++->toInt(),    flag()};
+  }
+
+  per_input inputs() const { return {x, weight, bias, residual, input_bias, scale, shift}; }
+  bool is_batch_norm() const { return groups == 0; }
+  bool has_activation(std::string_view name) const { return activation->string() == name; }
+
+  /// The kernels take x's type or float. Anything else, or a mixture, is converted to the type of the statistics.
+  at::ScalarType parameter_type() const {
+    const at::ScalarType type =
+        weight.defined() ? weight.scalar_type() : (bias.defined() ? bias.scalar_type() : x.scalar_type());
+    const bool alike = !bias.defined() || bias.scalar_type() == type;
+    return alike && (type == x.scalar_type() || type == at::kFloat) ? type : statistic_type(x);
+  }
+};
+
+/// The format in which x is dense, if there is one. The ReLU mask is indexed by offsets into x, so backward has to be
+/// able to restore them.
+inline std::optional<at::MemoryFormat> dense_format(const Tensor& x) {
+  const at::MemoryFormat format = x.suggest_memory_format();
+  return x.is_contiguous(format) ? std::optional(format) : std::nullopt;
+}
+
+/// These work on symbolic sizes too, and so serve as the meta kernels.
+struct forward_outputs {
+  Tensor y;
+  Tensor statistics; ///< The mean, then rstd. This and the mask are only there if the call `saves` for backward.
+  Tensor mask;
+
+  forward_outputs(const norm_call& call, bool saves) : y(new_like(call.x)) {
+    if (!saves) return;
+    const Tensor& x = call.x;
+    const c10::SymInt count = call.is_batch_norm() ? x.sym_size(1) : x.sym_size(0) * call.groups;
+    statistics = new_dense(x, {2, count}, statistic_type(x));
+    if (call.residual.defined() && !call.residual_after_activation && call.has_activation("relu") && dense_format(x))
+      mask = new_dense(x, {(x.sym_numel() * static_cast<int64_t>(x.itemsize()) + 63) / 64}, at::kInt);
+  }
+};
+
+/// What backward's operators take after the call.
+struct backward_inputs {
+  static constexpr const char* schema = ", Tensor dy, Tensor statistics, Tensor? mask, bool[] wanted";
+  static constexpr std::size_t arguments = 4;
+
+  Tensor dy, statistics, mask;
+  c10::List<bool> wanted; ///< By `input`.
+
+  static backward_inputs read(const c10::IValue* first) {
+    backward_inputs inputs = {first[0].toTensor(), first[1].toTensor(), norm_call::tensor_of(first[2]),
+                              first[3].toBoolList()};
+    TORCH_CHECK_VALUE(inputs.wanted.size() == input_count,
+                      "wanted must have a flag for each of the 7 inputs with a gradient");
+    return inputs;
+  }
+};
+
+/// Autograd converts a gradient to its input's type, and sums [N, C] to [1, C].
+inline per_input allocate_gradients(const norm_call& call, const c10::List<bool>& wanted) {
+  const per_input inputs = call.inputs();
+  const Tensor& x = call.x;
+  per_input gradients;
+  for (std::size_t i = 0; i < input_count; ++i) {
+    if (!wanted[i]) continue;
+    if (i == x_input || i == residual_input) {
+      gradients[i] = new_like(x);
+    } else if (i == weight_input || i == bias_input) {
+      gradients[i] = new_dense(x, inputs[i].sym_sizes(), call.parameter_type());
+    } else {
+      gradients[i] = new_dense(x, {x.sym_size(0), x.sym_size(1)}, x.scalar_type());
+    }
+  }
+  return gradients;
+}
+
+} // namespace normshift_torch

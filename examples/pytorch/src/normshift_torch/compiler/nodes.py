@@ -1,0 +1,112 @@
+"""Questions about the nodes of a Dynamo graph. It has Python's own calls, so one operation has many spellings."""
+
+import inspect
+import operator
+import re
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.multiprocessing.reductions import StorageWeakRef
+
+TORCH_MODULES = ("torch", "torch._C._nn", "torch.nn.functional", "torch.functional", "_operator", "builtins")
+IN_PLACE_OPERATORS = {
+    getattr(operator, f"i{name}")
+    for name in (
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "and",
+        "or",
+        "xor",
+        "lshift",
+        "rshift",
+        "matmul",
+    )
+} | {operator.setitem}
+
+
+def value_of(node: Any) -> Any:
+    """The fake tensor that Dynamo traced with, or None for anything else."""
+    value = node.meta.get("example_value") if isinstance(node, Node) else None
+    return value if isinstance(value, Tensor) else None
+
+
+def storage_of(node: Any) -> StorageWeakRef | None:
+    value = value_of(node)
+    return StorageWeakRef(value.untyped_storage()) if value is not None and torch._C._has_storage(value) else None
+
+
+def share_storage(nodes: list[Node], storages: set[Any]) -> bool:
+    return any(storage is not None and storage in storages for storage in map(storage_of, nodes))
+
+
+def name_of(node: Any) -> str | None:
+    """The name of a method, or of one of torch's or Python's own functions."""
+    if not isinstance(node, Node):
+        return None
+    if node.op == "call_method":
+        return str(node.target)
+    own = node.op == "call_function" and getattr(node.target, "__module__", None) in TORCH_MODULES
+    return getattr(node.target, "__name__", None) if own else None
+
+
+def argument(node: Node, index: int, name: str, default: Any = None) -> Any:
+    return node.args[index] if index < len(node.args) else node.kwargs.get(name, default)
+
+
+def writes_first_argument(node: Node) -> bool:
+    name = name_of(node) or ""
+    if node.target in IN_PLACE_OPERATORS or name == "__setitem__" or re.fullmatch(r"\w*[^_]_|__i\w+__", name):
+        return True
+    if not inspect.isfunction(node.target):
+        return False
+    names = list(inspect.signature(node.target).parameters)
+    return "inplace" in names and bool(argument(node, names.index("inplace"), "inplace"))
+
+
+def written_by(node: Node) -> list[Node]:
+    """The inputs that a node may write. For a call that is not torch's own, that is all of them."""
+    if node.op in ("placeholder", "get_attr", "output"):
+        return []
+    written: list[Node] = []
+    if isinstance(node.target, torch._ops.OpOverload):
+        for index, formal in enumerate(node.target._schema.arguments):
+            if formal.alias_info is not None and formal.alias_info.is_write:
+                torch.fx.map_arg(argument(node, index, formal.name), written.append)
+        return written
+    name = name_of(node)
+    if name is None or "out" in node.kwargs:
+        return node.all_input_nodes
+    if name.endswith(("batch_norm", "instance_norm")):
+        return node.all_input_nodes[1:]
+    if writes_first_argument(node):
+        torch.fx.map_arg(argument(node, 0, "input"), written.append)
+    return written
+
+
+def changes_mode(node: Node) -> bool:
+    """Such as turning gradients or autocast on or off. Those calls have no value."""
+    has_value = node.meta.get("example_value") is not None or "from_normshift" in node.meta
+    return node.op.startswith("call") and not has_value and not writes_first_argument(node)
+
+
+def insert_before(place: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
+    """A call of a function, or of the method with this name."""
+    with place.graph.inserting_before(place):
+        node = place.graph.create_node(
+            "call_method" if isinstance(target, str) else "call_function", target, args, kwargs
+        )
+    node.meta = {key: value for key, value in place.meta.items() if key != "example_value"} | {"from_normshift": True}
+    return node
+
+
+def module_path(node: Node) -> str:
+    stack = list(node.meta.get("nn_module_stack", {}).values())
+    path = re.sub(r"\._modules|^L\['\w+'\]", "", stack[-1][0]) if stack else ""
+    return re.sub(r"\['?([^]']*)'?\]", r".\1", path).lstrip(".") or node.name

@@ -1,0 +1,107 @@
+"""Finds the norms of a graph, and says which of them have kernels."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses import FakeTensor
+from torch.fx import Node
+from torch.nn import functional
+
+from ..operators import NormCall, fused_norm, fused_norm_update, suits_kernels
+from .nodes import value_of
+
+
+class Norm(NamedTuple):
+    kind: str
+    call: NormCall
+    nodes: list[Node]  # The last gives its result.
+    obstacle: str | None = None
+
+
+def group_norm(
+    input: Any, num_groups: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5, cudnn_enabled: Any = None
+) -> Norm:
+    return Norm("group_norm", NormCall(input, weight, bias, groups=num_groups, eps=eps), [])
+
+
+def batch_norm(
+    input: Any,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: Any = False,
+    momentum: Any = 0.1,
+    eps: Any = 1e-5,
+) -> Norm:
+    call = NormCall(input, weight, bias, running_mean=running_mean, running_var=running_var)
+    return Norm("batch_norm", call._replace(frozen=not training, momentum=momentum, eps=eps), [])
+
+
+def builtin_batch_norm(
+    input: Any,
+    weight: Any,
+    bias: Any,
+    running_mean: Any,
+    running_var: Any,
+    training: Any,
+    momentum: Any,
+    eps: Any,
+    cudnn_enabled: Any,
+) -> Norm:
+    return batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
+
+
+def instance_norm(
+    input: Any,
+    running_mean: Any = None,
+    running_var: Any = None,
+    weight: Any = None,
+    bias: Any = None,
+    use_input_stats: Any = True,
+    momentum: Any = 0.1,
+    eps: Any = 1e-5,
+) -> Norm:
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)._replace(
+            kind="instance_norm"
+        )
+    obstacle = None if running_mean is None and running_var is None else "it updates running statistics"
+    return Norm("instance_norm", NormCall(input, weight, bias, groups=None, eps=eps), [], obstacle)
+
+
+READERS: dict[Any, Callable[..., Norm]] = {
+    functional.group_norm: group_norm,
+    torch.group_norm: group_norm,
+    functional.batch_norm: batch_norm,
+    torch.batch_norm: builtin_batch_norm,
+    functional.instance_norm: instance_norm,
+}
+
+
+def read_norm(node: Node) -> Norm | None:
+    """`groups` is None for one in each channel. A converted model's norms are ours already, but may fuse more."""
+    if node.op != "call_function":
+        return None
+    if node.target in READERS:
+        return READERS[node.target](*node.args, **node.kwargs)._replace(nodes=[node])
+    if node.target in (fused_norm, fused_norm_update) and len(node.args) == len(NormCall._fields):
+        used = [user for user in node.users if user.users]
+        if len(used) == 1 and used[0].target is operator.getitem and used[0].args[1] == 0:
+            call = NormCall._make(node.args)
+            return Norm("batch_norm" if call.groups == 0 else "group_norm", call, [node, used[0]])
+    return None
+
+
+def reason_to_leave(norm: Norm) -> str | None:
+    x = value_of(norm.call.x)
+    tensors = [value_of(node) for node in norm.call[:9] if node is not None]
+    if any(type(tensor) is not FakeTensor for tensor in tensors):
+        return "a tensor is a subclass, or under a torch.func transform"
+    if any("_dual" in str(node.target) for node in norm.nodes[0].graph.nodes):
+        return "the graph takes forward-mode derivatives"
+    if not suits_kernels(x):
+        return f"there is no kernel for a {x.dtype} tensor of rank {x.dim()} on {x.device.type}"
+    return "eps is negative" if isinstance(norm.call.eps, int | float) and norm.call.eps < 0 else norm.obstacle

@@ -1,0 +1,91 @@
+"""Loads the operators that csrc/ registers, and says which calls they can take."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+
+from . import _operators  # type: ignore[attr-defined]
+
+run_eagerly = _operators.run_eagerly
+ops: Any = torch.ops.normshift
+fused_norm, fused_norm_update = ops.fused_norm.default, ops.fused_norm_update.default
+
+ACTIVATIONS = ("identity", "relu", "leaky_relu", "relu6", "silu", "gelu", "gelu_tanh", "hardswish", "mish")
+DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+BUILT = {(dtype, name) for dtype in DTYPES for name in ACTIVATIONS if _operators.has_kernels(dtype, name)}
+DEVICES = {"cuda"}
+PLAIN_TYPES = (Tensor, nn.Parameter)
+
+
+@dataclass(slots=True)
+class Options:
+    """The library's options, for every call. A compiled graph keeps those that it was compiled with."""
+
+    # A grid barrier can deadlock with a collective on another stream. None allows it until a process group exists.
+    allow_grid_barrier: bool | None = None
+    reserved_sms: int = 0
+    batch_invariant: bool = False
+
+    def as_arguments(self) -> tuple[bool, int, bool]:
+        allowed = not is_distributed() if self.allow_grid_barrier is None else self.allow_grid_barrier
+        return allowed, self.reserved_sms, self.batch_invariant
+
+
+options = Options()
+
+
+class NormCall(NamedTuple):
+    """What every norm operator takes first. The graph rewrite fills it with nodes in place of tensors."""
+
+    x: Any
+    weight: Any = None
+    bias: Any = None
+    residual: Any = None
+    input_bias: Any = None  # These three are group norm's, [N, C] or [1, C].
+    scale: Any = None
+    shift: Any = None
+    running_mean: Any = None
+    running_var: Any = None
+    groups: Any = 0  # 0 for batch norm.
+    frozen: bool = False  # Normalise with the running statistics.
+    momentum: Any = 0.0
+    eps: Any = 1e-5
+    activation: str = "identity"
+    negative_slope: float = 0.01
+    residual_after_activation: bool = False
+    allow_grid_barrier: bool = True
+    reserved_sms: int = 0
+    batch_invariant: bool = False
+
+
+def operator_for(call: NormCall) -> Any:
+    return fused_norm if call.frozen or call.running_mean is None else fused_norm_update
+
+
+def is_distributed() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def suits_kernels(x: Tensor) -> bool:
+    return (
+        x.device.type in DEVICES
+        and (x.dtype, "identity") in BUILT
+        and x.layout == torch.strided
+        and not x.is_nested
+        and 2 <= x.dim() <= 5
+    )
+
+
+def has_kernel(x: Tensor, *others: Tensor | None) -> bool:
+    """Not for tensor subclasses, nor under anything that traces or transforms the call, torch.compile aside."""
+    if type(x) not in PLAIN_TYPES or not suits_kernels(x):
+        return False
+    for other in others:
+        if other is not None and type(other) not in PLAIN_TYPES:
+            return False
+    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    return not (is_traced or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)

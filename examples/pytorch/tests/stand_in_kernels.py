@@ -1,0 +1,105 @@
+"""CPU kernels for the fused operators, so that all above the CUDA kernels can be tested without a GPU."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from unittest import mock
+
+import torch
+from normshift_torch import operators, unfused
+from normshift_torch.operators import NormCall, ops
+from normshift_torch.shift_ops import shift_by_padding
+from torch.utils._pytree import tree_map_only
+
+CALL = len(NormCall._fields)
+
+
+def allocate(operator, *arguments):
+    """The outputs that the real meta kernel describes."""
+    outputs = operator(
+        *tree_map_only(
+            torch.Tensor, lambda t: torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device="meta"), arguments
+        )
+    )
+    return [None if t is None else torch.empty_strided(t.shape, t.stride(), dtype=t.dtype) for t in outputs]
+
+
+def forward(*arguments):
+    call = NormCall(*arguments[:CALL])
+    y, statistics, mask = allocate(ops.fused_norm_update, *arguments)
+    x = unfused.biased_input(call).double()
+    if call.frozen:
+        mean, variance = call.running_mean.flatten().double(), call.running_var.flatten().double()
+    else:
+        rows = (
+            x.unflatten(1, (call.groups, -1)).flatten(2).flatten(0, 1) if call.groups else x.transpose(0, 1).flatten(1)
+        )
+        mean, variance = rows.mean(1), (rows - rows.mean(1, keepdim=True)).square().mean(1)
+        if call.running_mean is not None and x.numel() > 0:
+            unbiased = variance * rows.shape[1] / max(rows.shape[1] - 1, 1)
+            for running, fresh in ((call.running_mean, mean), (call.running_var, unbiased)):
+                running.data.copy_(torch.lerp(running.double(), fresh, call.momentum))
+    saved = torch.stack((mean, (variance + call.eps).rsqrt()))
+    y.copy_(unfused.from_definition(call, saved))
+    if statistics is not None:
+        statistics.copy_(saved)
+    if mask is not None:
+        bits = torch.nn.functional.pad((y > 0).flatten(), (0, 32 * len(mask) - y.numel())).view(-1, 32)
+        mask.copy_((bits.long() << torch.arange(32)).sum(1))
+    return y, statistics, mask
+
+
+def backward(*arguments):
+    call, (dy, statistics, mask, _) = NormCall(*arguments[:CALL]), arguments[CALL:]
+    outputs = allocate(ops.fused_norm_backward, *arguments)
+    if mask is not None:
+        dy = dy * (mask[:, None] >> torch.arange(32) & 1).flatten()[: dy.numel()].view(dy.shape)
+        call = call._replace(activation="identity")
+    if call.groups and call.frozen:  # Only for the gate.
+        return (*(None if output is None else output.copy_(dy) for output in outputs),)
+    given = {
+        name: t.expand_as(out)
+        for name, t, out in zip(call._fields, call, outputs, strict=False)
+        if t is not None and out is not None
+    }
+    # An operator's kernel runs below autograd, so the derivatives are taken in a thread of their own.
+    with ThreadPoolExecutor(1) as pool:
+        found = pool.submit(derivatives, call, given, statistics, dy).result()
+    return tuple(
+        None if out is None else out.copy_(found.get(name, dy))
+        for name, out in zip(call._fields, outputs, strict=False)
+    )
+
+
+def derivatives(call, given, statistics, dy):
+    call = tree_map_only(torch.Tensor, torch.Tensor.detach, call)
+    leaves = {name: t.detach().clone().requires_grad_() for name, t in given.items()}
+    y = unfused.from_definition(call._replace(**leaves), statistics)
+    return (
+        dict(zip(leaves, torch.autograd.grad(y, list(leaves.values()), dy.to(y.dtype)), strict=True)) if leaves else {}
+    )
+
+
+def shift(x, pattern, size, dilation, axis, reverse):
+    flipped = list(range(2, x.dim())) if reverse else []
+    return torch.empty_like(x).copy_(shift_by_padding(x.flip(flipped), pattern, size, dilation, axis).flip(flipped))
+
+
+LIBRARY = torch.library.Library("normshift", "IMPL")
+for name, kernel in {
+    "fused_norm": forward,
+    "fused_norm_update": forward,
+    "fused_norm_backward": backward,
+    "shift": shift,
+}.items():
+    LIBRARY.impl(name, kernel, "CPU")
+
+
+@contextmanager
+def cpu_kernels():
+    absent = {(dtype, name) for dtype in operators.DTYPES for name in operators.ACTIVATIONS} - operators.BUILT
+    operators.BUILT.update(absent)
+    try:
+        with mock.patch.object(operators, "DEVICES", {"cpu"}):
+            yield
+    finally:
+        operators.BUILT.difference_update(absent)
