@@ -11,7 +11,7 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from setuptools import setup
+from setuptools import find_packages, setup
 from setuptools.command.build_py import build_py
 from setuptools.command.sdist import sdist
 
@@ -97,4 +97,4 @@ def extension() -> dict[str, Any]:
 
 settings = extension()
 settings["cmdclass"] |= {"build_py": BuildWithCtypes, "sdist": SdistWithHeaders}
-setup(packages=["normshift_torch"], package_dir={"": "src"}, **settings)
+setup(packages=find_packages("src"), package_dir={"": "src"}, **settings)

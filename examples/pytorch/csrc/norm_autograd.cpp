@@ -136,6 +136,17 @@ private:
   bool residual_takes_dy_ = false;
 };
 
+/// Newer versions of PyTorch count the references inside a node. Older ones have a deleter that frees a long chain of
+/// nodes without recursion.
+template <class Node, class... Arguments>
+auto make_node(const Arguments&... arguments) {
+  if constexpr (std::is_base_of_v<c10::intrusive_ptr_target, Node>) {
+    return c10::make_intrusive<Node>(arguments...);
+  } else {
+    return std::shared_ptr<Node>(new Node(arguments...), [](Node* node) { deleteNode(node); });
+  }
+}
+
 void differentiable_norm(const c10::OperatorHandle& op, Stack* stack) {
   const c10::IValue* const arguments = &*(stack->end() - norm_call::arguments - 1);
   const norm_call call = norm_call::read(arguments);
@@ -149,8 +160,7 @@ void differentiable_norm(const c10::OperatorHandle& op, Stack* stack) {
     return;
   }
 
-  // PyTorch's deleter frees a long chain of nodes without recursion.
-  const std::shared_ptr<norm_backward> node(new norm_backward(inputs, arguments), torch::autograd::deleteNode);
+  const auto node = make_node<norm_backward>(inputs, arguments);
   stack->back() = true; // `saves`
   call_below_autograd(op, *stack);
   const auto results = stack->end() - 3;

@@ -42,6 +42,10 @@ def test_a_forward_derivative(device):
     assert_close(torch.func.jvp(Shift(), (x,), (x,))[1], Shift()(x))
 
 
+def torchscript(name):
+    return getattr(torch.jit, name, None) or pytest.skip("this PyTorch has no TorchScript")
+
+
 def dual(model, x):
     with forward_ad.dual_level():
         return forward_ad.unpack_dual(model(forward_ad.make_dual(x, x.cos()))).tangent
@@ -59,8 +63,8 @@ def dual(model, x):
         lambda model, x: torch.autograd.functional.hvp(lambda x: model(x).sum(), x, x.cos()),
         lambda model, x: torch.func.vmap(partial(torch.autograd.grad, model(x), x))(torch.stack((x, -x))),
         lambda model, x: torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False),
-        lambda model, x: torch.jit.trace(model, x)(x + 1),
-        lambda model, x: torch.jit.script(model)(x),
+        lambda model, x: torchscript("trace")(model, x)(x + 1),
+        lambda model, x: torchscript("script")(model)(x),
         lambda model, x: torch.fx.symbolic_trace(model)(x),
         lambda model, x: torch.export.export(model, (x,)).module()(x + 1),
         lambda model, x: copy.deepcopy(model).to("meta")(x.to("meta")).shape,
