@@ -4,6 +4,7 @@ import argparse
 import copy
 import multiprocessing
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -57,6 +58,7 @@ def time_model(name: str, all_compiled: Any, turn: Any) -> None:
         for step in steps:
             milliseconds(step)
         torch.cuda.empty_cache()
+        print(name, "has compiled", file=sys.stderr, flush=True)
     finally:
         all_compiled.wait()
     with turn:
