@@ -19,6 +19,7 @@ DEFINITIONS = (
     "ENTRY_POINT=run",
     "TORCH_EXTENSION_NAME=_operators",
     'NORMSHIFT_DEFAULT_WORKLOADS="workloads.csv"',
+    'NORMSHIFT_RECORDED_SWEEP="sweep.csv"',
 )
 
 
@@ -41,7 +42,7 @@ def flags_for(source: str, build: Path) -> list[str]:
     system = [toolkit / "include", toolkit / "include/cccl"]
     system += [path for package in ("Catch2", "benchmark") if (path := Path(".deps", package, "include")).exists()]
     system += torch_folders() if source.startswith("examples/pytorch") else []
-    flags = ["-std=c++17", "-Iinclude", *(f"-isystem{path}" for path in system), "-idirafter/usr/include"]
+    flags = ["-std=c++17", "-Iinclude", "-Itests", *(f"-isystem{path}" for path in system), "-idirafter/usr/include"]
     flags += [f"-D{definition}" for definition in DEFINITIONS]
     if cached(build, "CUDNN_LIBRARY"):
         flags.append("-DHARNESS_HAS_CUDNN")

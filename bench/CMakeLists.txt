@@ -1,12 +1,14 @@
-add_library(workloads OBJECT csv.cpp workload.cpp)
+add_library(workloads OBJECT csv.cpp sweep.cpp workload.cpp)
 target_link_libraries(workloads PUBLIC harness)
+set(recorded_sweep ${CMAKE_CURRENT_SOURCE_DIR}/results/sweep_h100.csv)
 if(NORMSHIFT_TESTS)
-  add_executable(workload_tests workload_test.cpp)
+  add_executable(workload_tests sweep_test.cpp workload_test.cpp)
+  target_compile_definitions(workload_tests PRIVATE NORMSHIFT_RECORDED_SWEEP="${recorded_sweep}")
   target_link_libraries(workload_tests PRIVATE workloads harness Catch2::Catch2WithMain)
   add_catch_test(bench.workloads workload_tests)
 endif()
 
-add_executable(normshift_bench main.cpp cudnn_peer.cpp fixture.cpp sweep.cpp kernels.cu verify.cu)
+add_executable(normshift_bench main.cpp cudnn_peer.cpp fixture.cpp record_sweep.cpp kernels.cu verify.cu)
 target_link_libraries(normshift_bench PRIVATE workloads harness harness_gpu benchmark::benchmark)
 if(TARGET harness_cudnn)
   target_link_libraries(normshift_bench PRIVATE harness_cudnn)
@@ -19,8 +21,12 @@ list(TRANSFORM NORMSHIFT_BENCH_KERNELS REPLACE "(.*):(.*)" "norm:\\1:any_layout:
 link_instances(normshift_bench gpu ${instances} shift:f16:any_layout:patterns shift:bf16:any_layout:patterns
                shift:f32:any_layout:patterns)
 
-add_executable(normshift_fit fit_cost_model.cpp)
+add_executable(normshift_fit fit_tuning.cpp)
 target_link_libraries(normshift_fit PRIVATE workloads harness)
+add_custom_target(tune
+  COMMAND normshift_bench --workloads=${CMAKE_CURRENT_SOURCE_DIR}/tuning_workloads.csv --sweep=60 --csv=${recorded_sweep}
+  COMMAND normshift_fit ${recorded_sweep} ${PROJECT_SOURCE_DIR}/include/normshift/detail/norm/host/planner/hopper_tuning.hpp
+  USES_TERMINAL)
 
 add_executable(normshift_host_overhead host_overhead.cu)
 target_link_libraries(normshift_host_overhead PRIVATE harness harness_gpu benchmark::benchmark)

@@ -1,7 +1,7 @@
 // Reads and writes elements of a run-time type as doubles, on the device.
 #pragma once
 
-#include "../tests/harness/elements.hpp"
+#include <harness/elements.hpp>
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>

@@ -1,7 +1,7 @@
 #include "cudnn_peer.hpp"
 
 #ifdef HARNESS_HAS_CUDNN
-#include "../tests/harness/cudnn_batch_norm.hpp"
+#include <harness/cudnn_batch_norm.hpp>
 #endif
 
 #include <cmath>

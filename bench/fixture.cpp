@@ -1,8 +1,8 @@
 #include "fixture.hpp"
 
-#include "../tests/harness/cuda_check.hpp"
-#include "../tests/harness/graph.hpp"
 #include "kernels.hpp"
+#include <harness/cuda_check.hpp>
+#include <harness/graph.hpp>
 
 #include <algorithm>
 #include <cmath>

@@ -1,8 +1,8 @@
 // A workload on the device: enough sets of random buffers to keep L2 cold, and the timing of calls over them.
 #pragma once
 
-#include "../tests/harness/device.hpp"
 #include "workload.hpp"
+#include <harness/device.hpp>
 
 #include <functional>
 

@@ -1,7 +1,7 @@
 // What a call costs the host, beside the same number of launches of an empty kernel with no arguments: when it is
 // repeated, and when its shape is new and has to be planned.
-#include "../tests/harness/device.hpp"
-#include "../tests/harness/graph.hpp"
+#include <harness/device.hpp>
+#include <harness/graph.hpp>
 
 #include <normshift/group_norm.cuh>
 

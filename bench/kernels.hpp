@@ -1,7 +1,7 @@
 // The benchmark's own kernels: random data, and the floor.
 #pragma once
 
-#include "../tests/harness/elements.hpp"
+#include <harness/elements.hpp>
 
 #include <cuda_runtime_api.h>
 

@@ -1,6 +1,7 @@
 // normshift_bench --workloads=FILE [--csv=OUT] [--sweep=PLANS] [--list] [Google Benchmark's own flags]
 #include "cudnn_peer.hpp"
 #include "fixture.hpp"
+#include "record_sweep.hpp"
 #include "sweep.hpp"
 #include "verify.hpp"
 
@@ -96,10 +97,10 @@ int run(const flags& chosen) {
   std::ofstream csv(chosen.csv.empty() ? "/dev/null" : chosen.csv);
   if (!csv) throw std::runtime_error("cannot write " + chosen.csv);
   csv.precision(2);
-  csv << std::fixed << join_csv(table.columns) << ",pass,floor_us,normshift_us,"
-      << (chosen.sweep > 0 ? "variant,plan\n" : "cudnn_us\n");
+  csv << std::fixed << join_csv(table.columns) << ','
+      << (chosen.sweep > 0 ? sweep_columns : "pass,floor_us,normshift_us,cudnn_us") << '\n';
   if (chosen.sweep > 0) {
-    for (const workload& job : jobs) sweep_plans(job, chosen.sweep, csv);
+    for (const workload& job : jobs) record_sweep(job, chosen.sweep, csv);
     return 0;
   }
 

@@ -1,67 +1,73 @@
 #include "sweep.hpp"
 
-#include "fixture.hpp"
-#include "planner_view.hpp"
-
 #include <algorithm>
-#include <random>
+#include <iomanip>
+#include <sstream>
 
 namespace bench {
 namespace {
 
-struct candidate {
-  int variant;
-  double predicted;
-};
-
-std::vector<candidate> list_plans(const fixture& workbench, bool backward) {
-  ns::plan_report report;
-  ns::options options;
-  options.report = &report;
-  workbench.normshift(backward, options)(0, nullptr);
-  harness::synchronize(nullptr);
-  const ns::detail::planner_input input =
-      planner_view(workbench.job(), backward, harness::plan_field(report.text, "registers"));
-  std::vector<candidate> plans = {{0, 0}};
-  for_each_candidate(input, [&](const ns::detail::norm_plan& plan) {
-    plans.push_back({static_cast<int>(plans.size()), predict_microseconds(input, plan)});
-  });
-  return plans;
-}
-
-void keep_most_telling(std::vector<candidate>& plans, std::size_t count) {
-  if (plans.size() <= count) return;
-  std::stable_sort(plans.begin(), plans.end(),
-                   [](const candidate& a, const candidate& b) { return a.predicted < b.predicted; });
-  // Plans that are predicted to be hopeless would take most of the time.
-  const auto hopeless = std::find_if(plans.begin() + static_cast<std::ptrdiff_t>(count), plans.end(),
-                                     [&](const candidate& plan) { return plan.predicted > 2 * plans[1].predicted; });
-  std::mt19937 random(static_cast<unsigned>(plans.size()));
-  std::shuffle(plans.begin() + static_cast<std::ptrdiff_t>((count + 1) / 2), hopeless, random);
-  plans.resize(count);
+/// Planning looks at a pointer only to see whether it is there, and how it is aligned.
+buffers unused_buffers(const workload& job) {
+  alignas(16) static char anywhere[32];
+  void* const tensor = anywhere + static_cast<std::size_t>(job.misalignment) * size_of(job.element);
+  buffers set;
+  set.x = set.y = set.dy = set.dx = set.dgamma = set.dbeta = set.embedding = set.dembedding = tensor;
+  if (job.residual) set.residual = set.dresidual = tensor;
+  if (job.uses_mask()) set.mask = tensor;
+  return set;
 }
 
 } // namespace
 
-void sweep_plans(const workload& job, std::size_t most_plans, std::ostream& csv) {
-  if (job.is_shift()) return; // It has one plan.
-  const fixture workbench(job);
-  for (const bool backward : {false, true}) {
-    if (backward && !job.has_backward()) continue;
-    std::vector<candidate> plans = list_plans(workbench, backward);
-    keep_most_telling(plans, most_plans);
-    const double floor = workbench.time(workbench.floor(backward), 5);
-    for (const candidate& plan : plans) {
-      ns::options options;
-      ns::plan_report report;
-      options.report = &report;
-      options.plan_variant = plan.variant;
-      const double time = workbench.time(workbench.normshift(backward, options), 1);
-      csv << job.line << (backward ? ",backward," : ",forward,") << floor << ',' << time << ',' << plan.variant << ','
-          << report.text << '\n';
+double swept_workload::best() const {
+  return std::min_element(microseconds.begin(), microseconds.end(),
+                          [](const auto& a, const auto& b) { return a.second < b.second; })
+      ->second;
+}
+
+double swept_workload::slowdown(const ns::detail::norm_plan& plan) const {
+  const auto timed = microseconds.find(name_of(plan));
+  if (timed == microseconds.end())
+    throw std::runtime_error("the sweep has no time for plan " + name_of(plan) + " of " + job.name +
+                             ": record it again");
+  return timed->second / best();
+}
+
+std::string name_of(const ns::detail::norm_plan& plan) {
+  constexpr std::string_view schedules = "-tbcg";
+  const bool is_grid = plan.schedule == ns::schedule::grid;
+  std::string name = schedules.at(static_cast<std::size_t>(plan.schedule)) + std::to_string(plan.threads_across);
+  for (const int choice : {plan.threads_down, plan.row_splits, plan.depth}) name += '/' + std::to_string(choice);
+  return is_grid ? name + '/' + std::to_string(plan.teams) : name;
+}
+
+std::string to_row(const swept_workload& swept) {
+  std::ostringstream row;
+  row << swept.job.line << (swept.backward ? ",backward," : ",forward,") << swept.input.kernel.registers << ','
+      << std::setprecision(4);
+  const char* separator = "";
+  for (const auto& [plan, time] : swept.microseconds) row << std::exchange(separator, " ") << plan << '=' << time;
+  return row.str();
+}
+
+std::vector<swept_workload> read_sweep(const std::string& path) {
+  const csv_table table = read_csv(path);
+  const std::vector<workload> jobs = parse_workloads(table);
+  std::vector<swept_workload> sweep;
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    const csv_row& row = table.rows[i];
+    swept_workload swept = {jobs[i], row.keyword("pass") == "backward", {}, {}};
+    ns::detail::launch_limits limits;
+    limits.kernel.registers = static_cast<int>(row.whole_number("registers", row.keyword("registers")));
+    swept.input = plan_of(make_norm_call(swept.job, unused_buffers(swept.job), swept.backward), limits).input;
+    std::istringstream times(row.keyword("microseconds"));
+    for (std::string plan; std::getline(times >> std::ws, plan, '=');) {
+      if (!(times >> swept.microseconds[plan])) row.refuse("microseconds", "plan " + plan + " has no time");
     }
-    csv.flush();
+    sweep.push_back(swept);
   }
+  return sweep;
 }
 
 } // namespace bench

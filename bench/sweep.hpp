@@ -1,14 +1,37 @@
-// Times many plans of each workload: the data that the planner's cost model is fitted to and judged by.
+// A sweep: the times of many plans of each workload. The planner's numbers are fitted to one, and tested against it.
+//
+// A row of its file is a workload and a pass, the kernel's registers, and `plan=time` for each plan that was timed.
 #pragma once
 
 #include "workload.hpp"
 
-#include <ostream>
+#include <harness/planning.hpp>
+
+#include <map>
 
 namespace bench {
 
-/// Writes a row for each plan timed. The planner's own choice comes first, as variant 0. If a workload has more than
-/// `most_plans`, half of those timed are the ones predicted fastest, and the rest are drawn from all the others.
-void sweep_plans(const workload& job, std::size_t most_plans, std::ostream& csv);
+struct swept_workload {
+  workload job;
+  bool backward = false;
+  ns::detail::planner_input input;
+  std::map<std::string, double> microseconds; ///< By `name_of(plan)`.
+
+  [[nodiscard]] double best() const;
+  /// A plan's time over the best one. Throws if it was not timed.
+  [[nodiscard]] double slowdown(const ns::detail::norm_plan& plan) const;
+  /// Its rows are timed, and never fitted to.
+  [[nodiscard]] bool is_held_out() const { return job.model == "held_out"; }
+};
+
+/// Tells the plans of one problem apart.
+std::string name_of(const ns::detail::norm_plan& plan);
+
+inline constexpr const char* sweep_columns = "pass,registers,microseconds";
+
+std::string to_row(const swept_workload& swept);
+
+/// For a device with the default `device_limits`, which is an H100.
+std::vector<swept_workload> read_sweep(const std::string& path);
 
 } // namespace bench

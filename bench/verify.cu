@@ -1,8 +1,8 @@
 #include "verify.hpp"
 
-#include "../tests/harness/cuda_check.hpp"
 #include "../tests/support/reference_activations.hpp"
 #include "any_element.cuh"
+#include <harness/cuda_check.hpp>
 
 #include <algorithm>
 #include <array>

@@ -128,6 +128,7 @@ workload parse_workload(const csv_row& row, const std::vector<std::string>& colu
   cells.reserve(columns.size());
   for (const std::string& column : columns) cells.push_back(read.clean(column));
   job.line = join_csv(cells);
+  job.model = row.text("model");
   job.name = read.clean("op") + '/' + read.clean("layout") + '/' + read.clean("dtype") + '/' + read.clean("n") + 'x' +
              read.clean("c") + 'x' + read.clean("spatial") + '/' + read.clean("activation") +
              (job.residual ? "+residual" : "");

@@ -1,8 +1,8 @@
 // One row of a workloads file.
 #pragma once
 
-#include "../tests/harness/calls.hpp"
 #include "csv.hpp"
+#include <harness/calls.hpp>
 
 #include <string>
 #include <vector>
@@ -24,6 +24,7 @@ enum class op {
 struct workload {
   std::string line; ///< The row, with its keywords and numbers spelt the one way.
   std::string name;
+  std::string model; ///< Whatever that column says.
   bench::op op = op::group_norm;
   harness::dtype element = harness::dtype::f32;
   harness::activation activation = harness::activation::identity;

@@ -8,7 +8,7 @@
 // z is a `double` for `double` tensors and a `float` for the rest. At a kink, derivatives are those of PyTorch.
 #pragma once
 
-#include "detail/elements.cuh"
+#include "detail/device/elements.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 

@@ -1,7 +1,7 @@
 // Arguments of the batch norm calls, and their workspace sizes. Needs no CUDA.
 #pragma once
 
-#include "detail/plan/workspace_bound.hpp"
+#include "detail/core/workspace_bound.hpp"
 #include "norm_types.hpp"
 #include "options.hpp"
 

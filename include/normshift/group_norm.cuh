@@ -5,7 +5,7 @@
 #pragma once
 
 #include "activations.cuh"
-#include "detail/norm/dispatch.cuh"
+#include "detail/norm/host/dispatch.cuh"
 #include "group_norm_args.hpp"
 #include "statistics.cuh"
 

@@ -6,7 +6,7 @@
 // `shift_hint hint(shift_domain) const`.
 #pragma once
 
-#include "detail/diagnostics.cuh"
+#include "detail/host/diagnostics.cuh"
 #include "shift_args.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE

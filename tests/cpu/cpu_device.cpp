@@ -1,6 +1,6 @@
 // The harness's device, in host memory.
-#include "../harness/device.hpp"
 #include "emulator.hpp"
+#include <harness/device.hpp>
 
 #include <sys/mman.h>
 

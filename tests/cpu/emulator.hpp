@@ -4,7 +4,7 @@
 // garbage, and an asynchronous copy lands only when it is waited for. If no thread can go on, the launch fails.
 #pragma once
 
-#include <normshift/detail/platform/types.hpp>
+#include <normshift/detail/core/launch_types.hpp>
 
 #include <cstdint>
 #include <functional>

@@ -1,7 +1,7 @@
 // Devices that stretch the planner in different directions.
 #pragma once
 
-#include <normshift/detail/platform/types.hpp>
+#include <normshift/detail/core/launch_types.hpp>
 
 #include <array>
 

@@ -24,6 +24,14 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
+template <class Value, std::size_t Size>
+struct registers {
+  Value values[Size];
+
+  Value& operator[](int index) { return values[index]; }
+  const Value& operator[](int index) const { return values[index]; }
+};
+
 template <class To, class From>
 To bit_cast(const From& from) {
   To to;
@@ -92,20 +100,26 @@ T shuffle_down(T value, int distance) {
   return value;
 }
 
+template <class Real>
+Real warp_sum(Real value) {
+  for (int distance = 1; distance < warp_size; distance *= 2) value += shuffle_down(value, distance);
+  return value;
+}
+
 template <class T>
 T* in_cluster_block(T* shared, int rank) {
   return reinterpret_cast<T*>(emulator::cluster_shared(rank) + (reinterpret_cast<char*>(shared) - shared_memory()));
 }
 
-inline void open_inbox(uint64_t* inbox, int bytes) { *inbox = static_cast<uint64_t>(bytes); }
-inline void send_to_inbox(uint64_t* inbox, int rank, uint64_t* place, uint64_t low, uint64_t high) {
+inline void expect_bytes(uint64_t* mbarrier, int bytes) { *mbarrier = static_cast<uint64_t>(bytes); }
+inline void store_to_cluster(uint64_t* mbarrier, int rank, uint64_t* place, uint64_t low, uint64_t high) {
   in_cluster_block(place, rank)[0] = low;
   in_cluster_block(place, rank)[1] = high;
-  *in_cluster_block(inbox, rank) -= pack_bytes;
+  *in_cluster_block(mbarrier, rank) -= pack_bytes;
   emulator::note_remote_store();
 }
-inline void wait_for_inbox(const uint64_t* inbox) {
-  while (*inbox != 0) emulator::wait_for_remote_store();
+inline void wait_for_bytes(const uint64_t* mbarrier) {
+  while (*mbarrier != 0) emulator::wait_for_remote_store();
 }
 
 inline uint32_t grid_arrive() {

@@ -3,7 +3,7 @@
 #include "../support/suite.hpp"
 
 #ifdef HARNESS_HAS_CUDNN
-#include "../harness/cudnn_batch_norm.hpp"
+#include <harness/cudnn_batch_norm.hpp>
 
 #include <catch2/generators/catch_generators.hpp>
 

@@ -1,8 +1,8 @@
 // Graph capture, several streams at once, and the caller's own errors.
-#include "../harness/graph.hpp"
 #include "../support/norm_trial.hpp"
 #include "../support/shift_trial.hpp"
 #include "../support/suite.hpp"
+#include <harness/graph.hpp>
 
 #include <catch2/generators/catch_generators.hpp>
 

@@ -1,7 +1,7 @@
 // A context that has only 16 of the device's SMs.
-#include "../harness/graph.hpp"
 #include "../support/norm_trial.hpp"
 #include "../support/suite.hpp"
+#include <harness/graph.hpp>
 
 #include <catch2/generators/catch_generators.hpp>
 #include <cuda.h>

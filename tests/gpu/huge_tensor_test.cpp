@@ -1,9 +1,9 @@
 // Dense tensors of 2.5e9 elements. Each is one sample repeated, so its result is that sample's, repeated.
-#include "../harness/cuda_check.hpp"
 #include "../support/norm_trial.hpp"
 #include "../support/shift_trial.hpp"
 #include "../support/suite.hpp"
 #include "../support/variants.hpp"
+#include <harness/cuda_check.hpp>
 
 using namespace support;
 

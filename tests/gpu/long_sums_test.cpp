@@ -1,8 +1,8 @@
 // dbeta of a very large plane, under every plan.
-#include "../harness/calls.hpp"
-#include "../harness/cuda_check.hpp"
 #include "../support/device_tensor.hpp"
 #include "../support/suite.hpp"
+#include <harness/calls.hpp>
+#include <harness/cuda_check.hpp>
 
 #include <catch2/generators/catch_generators.hpp>
 

@@ -1,4 +1,6 @@
 add_library(harness OBJECT calls.cpp elements.cpp)
+cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH parent)
+target_include_directories(harness PUBLIC ${parent})
 target_include_directories(harness SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(harness PUBLIC normshift::normshift normshift_warnings)
 

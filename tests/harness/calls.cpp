@@ -1,7 +1,11 @@
 #include "calls.hpp"
 
+#include "planning.hpp"
 #include "retype.hpp"
 
+#include <normshift/detail/norm/host/lower.hpp>
+
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -16,7 +20,7 @@ std::vector<instance<Call>>& instances() {
 }
 
 template <class Call>
-ns::status invoke_closest(const Call& call, activation wanted, std::optional<pattern_kind> pattern) {
+const instance<Call>& closest_instance(const Call& call, activation wanted, std::optional<pattern_kind> pattern) {
   const instance<Call>* best = nullptr;
   const auto closeness = [](const instance<Call>& kernels) {
     return (kernels.activation ? 2 : 0) + (kernels.pattern ? 1 : 0);
@@ -30,12 +34,12 @@ ns::status invoke_closest(const Call& call, activation wanted, std::optional<pat
     throw std::runtime_error("no kernels were built for " + std::string(name_of(call.element)) + " with " +
                              std::string(activation_names.at(static_cast<std::size_t>(wanted))));
   }
-  return best->invoke(call);
+  return *best;
 }
 
 /// Sizes depend on no more of a type than its width.
 template <class Query>
-std::size_t with_type(dtype element, Query query) {
+auto with_type(dtype element, Query query) {
   if (element == dtype::f64) return query(double{});
   return element == dtype::f32 ? query(float{}) : query(std::uint16_t{});
 }
@@ -56,10 +60,36 @@ ns::status invoke(const norm_call& call) {
   const bool forward =
       std::holds_alternative<group_forward>(call.args) || std::holds_alternative<batch_forward>(call.args);
   const bool has_activation = !forward || call.phase != phase::reduce;
-  return invoke_closest(call, has_activation ? call.activation : activation::identity, std::nullopt);
+  return closest_instance(call, has_activation ? call.activation : activation::identity, std::nullopt).invoke(call);
 }
 
-ns::status invoke(const shift_call& call) { return invoke_closest(call, call.activation, call.pattern.kind); }
+ns::status invoke(const shift_call& call) {
+  return closest_instance(call, call.activation, call.pattern.kind).invoke(call);
+}
+
+call_plan plan_of(const norm_call& call) {
+  call_plan planned;
+  const ns::status result = closest_instance(call, call.activation, std::nullopt).plan(call, planned);
+  if (!result.ok()) throw std::runtime_error(result.message());
+  return planned;
+}
+
+call_plan plan_of(const norm_call& call, const ns::detail::launch_limits& limits) {
+  ns::detail::norm_request request = with_type(call.element, [&](auto type) {
+    using T = decltype(type);
+    return std::visit([](const auto& args) { return ns::detail::lower(retype<T, T>(args)); }, call.args);
+  });
+  request.relu = call.activation == activation::relu;
+  request.identity = call.activation == activation::identity;
+  const auto query = [&](ns::detail::walker_kind, ns::detail::launch_limits& answer) {
+    answer = limits;
+    return ns::status{};
+  };
+  ns::detail::planned_call planned;
+  const ns::status result = plan_call(request, {}, query, *std::make_unique<ns::detail::plan_cache>(), planned);
+  if (!result.ok()) throw std::runtime_error(result.message());
+  return {planned.input, planned.plan};
+}
 
 std::size_t workspace_bytes(const norm_call& call) {
   return with_type(call.element, [&](auto type) {

@@ -79,6 +79,8 @@ ns::status variance_from_rstd(dtype element, const void* rstd, void* variance, s
 /// The newest that the instances were compiled for, such as 900.
 int compiled_architecture();
 
+struct call_plan;
+
 /// Kernels for one element type. Those with no activation or pattern of their own choose at run time, and serve the
 /// calls that no other instance does.
 template <class Call>
@@ -87,6 +89,7 @@ struct instance {
   std::optional<harness::activation> activation;
   std::optional<pattern_kind> pattern;
   ns::status (*invoke)(const Call&);
+  ns::status (*plan)(const Call&, call_plan&) = nullptr; ///< Only norms have one.
 };
 
 bool add_instance(const instance<norm_call>& kernels) noexcept;

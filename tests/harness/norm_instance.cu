@@ -1,5 +1,6 @@
 // Both norms for one element type, layout tag and activation.
 #include "instance.cuh"
+#include "planning.hpp"
 
 #include <normshift/batch_norm.cuh>
 #include <normshift/group_norm.cuh>
@@ -67,8 +68,27 @@ ns::status invoke_here(const norm_call& call) {
   return std::visit(typed_call<element>{call}, call.args);
 }
 
+ns::status plan_here(const norm_call& call, call_plan& found) {
+  const auto plan = [&](const auto& erased) {
+    using args = std::decay_t<decltype(erased)>;
+    using activation = decltype(functor::make({}));
+    constexpr bool is_group = std::is_same_v<args, group_forward> || std::is_same_v<args, group_backward>;
+    constexpr bool backward = std::is_same_v<args, group_backward> || std::is_same_v<args, batch_backward>;
+    using tag = std::conditional_t<is_group, ns::detail::group_norm_layout<layout>, layout>;
+    ns::detail::norm_request request = ns::detail::lower(retype<element, element>(erased));
+    request.channels.float_parameters |= call.float_parameters;
+    ns::detail::note_activation<activation>(request);
+    ns::detail::planned_call planned;
+    const ns::status result =
+        ns::detail::plan_on_device<tag, element, backward, activation>(request, call.stream, true, planned);
+    found = {planned.input, planned.plan};
+    return result;
+  };
+  return std::visit(plan, call.args);
+}
+
 [[maybe_unused]] const bool added =
-    add_instance(instance<norm_call>{dtype::INSTANCE_DTYPE, functor::kind, std::nullopt, invoke_here});
+    add_instance(instance<norm_call>{dtype::INSTANCE_DTYPE, functor::kind, std::nullopt, invoke_here, plan_here});
 
 } // namespace
 } // namespace harness

@@ -1,7 +1,7 @@
 // Equal terms are all rounded the same way, so they are the worst case for a long sum.
-#include "../harness/plan_text.hpp"
 #include "../support/known_values.hpp"
 #include "../support/variants.hpp"
+#include <harness/planning.hpp>
 
 using namespace support;
 
@@ -37,7 +37,7 @@ TEST_CASE("the sum over a large batch loses no accuracy", "[large]") {
   check_dbeta(with_equal_terms(group_norm_case({harness::device_is_emulated() ? 3 << 16 : 3 << 20, 4}, 1)));
 }
 
-TEST_CASE("a walk of several stretches matches the reference", "[schedules]") {
+TEST_CASE("a walk of several chunks matches the reference", "[schedules]") {
   NEEDS_DEVICE();
   norm_case test = on_each_walker(group_norm_case({1, 32, 9000}, 1, dtype::f16));
   test.activation = activation::silu;
@@ -46,5 +46,5 @@ TEST_CASE("a walk of several stretches matches the reference", "[schedules]") {
   test.options.reserved_sms = harness::device_sms() - 1;
   test.options.plan_variant = 1;
   const norm_trial trial = run(test);
-  CHECK(harness::plan_field(trial.backward_plan.text, "steps") > ns::detail::stretch_steps);
+  CHECK(plan_of(trial.backward_call()).plan.steps > ns::detail::chunk_steps);
 }

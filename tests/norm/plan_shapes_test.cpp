@@ -1,7 +1,7 @@
 // Plans that take a path of their own through the kernel. Each test looks for one among the plans of a small case.
-#include "../harness/plan_text.hpp"
 #include "../support/suite.hpp"
 #include "../support/variants.hpp"
+#include <harness/planning.hpp>
 
 using namespace support;
 using ns::detail::norm_plan;
@@ -21,7 +21,7 @@ void check_plan_where(norm_case test, Wanted wanted) {
       const ns::plan_report& report = backward ? trial.backward_plan : trial.forward_plan;
       INFO(describe(test) << '\n' << report.text);
       REQUIRE(test.options.plan_variant <= report.variants);
-      if (!wanted(harness::parse_plan(report.text))) continue;
+      if (!wanted(plan_of(backward ? trial.backward_call() : trial.forward_call()).plan)) continue;
       found.at(backward ? 1 : 0) = true;
       CHECK(report.tuned);
       CHECK_CLEAN(trial.verify());
@@ -40,7 +40,7 @@ norm_case with_or_without_extras(norm_case test) {
 
 } // namespace
 
-TEST_CASE("the warps of a block or a cluster publish a lone domain", "[schedules]") {
+TEST_CASE("the warps of a block or a cluster send their own partials of a lone domain", "[schedules]") {
   NEEDS_DEVICE();
   const auto schedule = GENERATE(ns::schedule::block, ns::schedule::cluster);
   if (schedule == ns::schedule::cluster && !harness::device_has_clusters()) SKIP("no clusters");
@@ -56,12 +56,12 @@ TEST_CASE("the warps of a block or a cluster publish a lone domain", "[schedules
   check_plan_where(with_or_without_extras(test), [](const norm_plan& plan) { return plan.slice_domains == 1; });
 }
 
-TEST_CASE("a large team relays the totals of many domains", "[schedules]") {
+TEST_CASE("a large team scatters the reduction of many domains", "[schedules]") {
   NEEDS_DEVICE();
   const shape sizes = {1, 128, 48};
   norm_case test = either_norm(sizes, 128, dtype::f16).place_all(channels_last(sizes));
   test.options.schedule = ns::schedule::grid;
-  check_plan_where(with_or_without_extras(test), ns::detail::relays_totals);
+  check_plan_where(with_or_without_extras(test), ns::detail::scatters_reduction);
 }
 
 TEST_CASE("a tile may have more columns than threads", "[schedules]") {
@@ -69,7 +69,8 @@ TEST_CASE("a tile may have more columns than threads", "[schedules]") {
   const shape sizes = {1, 80, 3};
   norm_case test = either_norm(sizes, 4, dtype::f16).place_all(channels_last(sizes));
   test.options.schedule = GENERATE(ns::schedule::block, ns::schedule::grid);
-  check_plan_where(with_or_without_extras(test), [](const norm_plan& plan) { return plan.units * 8 > plan.threads(); });
+  check_plan_where(with_or_without_extras(test),
+                   [](const norm_plan& plan) { return plan.threads_across * 8 > plan.threads(); });
 }
 
 TEST_CASE("pixels that are no whole packs are joined into rows that are", "[schedules]") {
@@ -80,7 +81,7 @@ TEST_CASE("pixels that are no whole packs are joined into rows that are", "[sche
   const shape sizes = {2, channels, 24, 10};
   norm_case test = either_norm(sizes, 3, element).place_all(channels_last(sizes));
   test.options.schedule = schedule;
-  check_plan_where(with_or_without_extras(test), [](const norm_plan& plan) { return plan.row_parts > 1; });
+  check_plan_where(with_or_without_extras(test), [](const norm_plan& plan) { return plan.row_splits > 1; });
 }
 
 TEST_CASE("dbias is whole when several blocks share the rows of a column", "[schedules]") {
@@ -88,5 +89,5 @@ TEST_CASE("dbias is whole when several blocks share the rows of a column", "[sch
   norm_case test = in_either_layout(group_norm_case({2, 16, 1024}, 2));
   test.options.schedule = GENERATE(ns::schedule::two_kernels, ns::schedule::grid);
   test.bias = true;
-  check_plan_where(test, [](const norm_plan& plan) { return plan.row_parts > 1; });
+  check_plan_where(test, [](const norm_plan& plan) { return plan.row_splits > 1; });
 }

@@ -74,6 +74,37 @@ each_header_alone() {
   done
 }
 
+# A header may include its own layer and those above it in this list, and nothing of the other operator.
+includes_point_one_way() {
+  layer_of() {
+    case $1 in
+      version.hpp | status.hpp | tensor.hpp | options.hpp | norm_types.hpp) echo 0 ;;
+      detail/core/*) echo 1 ;;
+      *_args.hpp) echo 2 ;;
+      detail/platform/*) echo 3 ;;
+      detail/device/* | activations.cuh) echo 4 ;;
+      detail/*/device/*) echo 5 ;;
+      detail/host/* | shift_patterns.cuh) echo 6 ;;
+      detail/*/host/*) echo 7 ;;
+      *) echo 8 ;;
+    esac
+  }
+  local header included faults=0
+  cd "$root/include/normshift"
+  for header in $(find . -type f -printf '%P\n'); do
+    for included in $(sed -n 's/^#include "\(.*\)"$/\1/p' "$header"); do
+      included=$(realpath --relative-to=. "$(dirname "$header")/$included")
+      case $header:$included in
+        detail/norm/*:detail/shift/* | detail/shift/*:detail/norm/* | *.hpp:*.cuh | detail/platform/device/*:detail/platform/host/*) ;;
+        *) (($(layer_of "$included") <= $(layer_of "$header"))) && continue ;;
+      esac
+      echo "$header must not include $included"
+      faults=$((faults + 1))
+    done
+  done
+  ((faults == 0))
+}
+
 compile_every_operator() { "$nvcc" "${strict[@]}" -c "$here/every_operator.cu" "$@"; }
 torch_macros=(-D__CUDA_NO_HALF_{OPERATORS,CONVERSIONS}__ -D__CUDA_NO_HALF2_OPERATORS__ -D__CUDA_NO_BFLOAT16_CONVERSIONS__)
 

@@ -1,7 +1,7 @@
 // Against the stand-in for a newer runtime, whose own look-up would return a function with another argument.
 #include "../runtime/fake_cuda.hpp"
 
-#include <normshift/detail/platform/context.cuh>
+#include <normshift/detail/platform/host/context.cuh>
 
 int main() {
   normshift::detail::context_key context;

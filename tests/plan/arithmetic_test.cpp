@@ -1,7 +1,7 @@
 // The planner's arithmetic, against brute force.
 #include "../support/chooser.hpp"
 
-#include <normshift/detail/plan/overlap.hpp>
+#include <normshift/detail/host/overlap.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 

@@ -3,10 +3,8 @@
 #include "../support/chooser.hpp"
 #include "fake_arguments.hpp"
 
-#include <normshift/detail/norm/make_parameters.hpp>
-#include <normshift/detail/plan/batch_invariance.hpp>
-#include <normshift/detail/plan/norm_planner.hpp>
-#include <normshift/detail/plan/shift_pixel_plan.hpp>
+#include <normshift/detail/norm/host/make_parameters.hpp>
+#include <normshift/detail/shift/host/pixel_plan.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 
@@ -41,39 +39,52 @@ norm_request random_request(chooser& choose, const ns::tensor_desc& desc) {
                                        lower(fake_forward<ns::batch_norm_forward_args<T>>(desc)),
                                        lower(fake_backward<ns::batch_norm_backward_args<T>>(desc))});
   if (choose.one_in(4)) {
-    request.residual = {fake_pointer<T>(8), desc};
+    request.operands[residual_operand] = {fake_pointer<T>(8), desc};
     request.residual_mode = ns::residual_mode::before_activation;
   }
   return request;
 }
 
-planner_input input_for(const norm_request& request, const launch_limits& limits) {
-  norm_matrix matrix = canonicalise(request);
-  const walker_kind walker = choose_walker(matrix, request);
-  const auto with = [&](const norm_problem& problem) {
-    return make_planner_input(problem, limits.device, limits.kernel, request.options);
+/// The call as the library plans it.
+planned_call plan_on(const norm_request& request, const launch_limits& limits) {
+  static plan_cache cache;
+  const auto query = [&](walker_kind, launch_limits& answer) {
+    answer = limits;
+    return ns::status{};
   };
-  const planner_input tuned = with(describe_problem(request, matrix, walker));
-  bool feasible = false;
-  for_each_candidate(tuned, [&](const norm_plan&) { feasible = true; });
-  return feasible ? tuned : with(describe_problem(request, canonicalise(request), walker_kind::strided));
+  planned_call call;
+  const ns::status planned = plan_call(request, {}, query, cache, call);
+  if (!planned.ok()) throw std::runtime_error(planned.message());
+  return call;
+}
+
+/// The same call with another of its plans.
+planned_call with_plan(planned_call call, const norm_plan& plan) {
+  call.plan = plan;
+  call.launches = list_launches(call.input, plan);
+  return call;
 }
 
 /// Null if the plan is sound.
-const char* broken_limit(const planner_input& input, const norm_plan& plan) {
+const char* broken_limit(const planned_call& call) {
+  const planner_input& input = call.input;
+  const norm_plan& plan = call.plan;
   const norm_problem& problem = input.problem;
   const int shared = lay_out_shared(problem, plan).bytes;
-  const int64_t tile_columns = int64_t{plan.units} * problem.unit_columns();
+  const int64_t tile_columns = int64_t{plan.threads_across} * problem.thread_columns;
   if (plan.threads() < 32 || plan.threads() > max_block_threads) return "threads";
-  if (plan.blocks() < 1 || plan.blocks() > int32_limit || plan.teams > slice_count(problem, plan)) return "blocks";
-  if (shared > input.device.shared_bytes_per_block) return "shared memory";
-  if (tile_columns * plan.column_parts < plan.slice_domains * problem.domain_columns) return "columns left out";
-  if (tile_columns * (plan.column_parts - 1) >= problem.domain_columns) return "an empty column part";
-  if (problem.rows > int64_t{128} * 128 * plan.lanes * plan.row_parts) return "a sum too long to be accurate";
-  if (plan.schedule == ns::schedule::block && problem.reduces && plan.team_size() > 1) return "no exchange";
+  if (plan.blocks() < 1 || plan.blocks() > int32_limit || plan.teams > ceil_div(problem.domains, plan.slice_domains))
+    return "blocks";
+  if (!is_supported(problem, plan, call.launches)) return "a build that lacks what the call needs";
+  if (shared != plan.shared_bytes || shared > input.device.shared_bytes_per_block) return "shared memory";
+  if (tile_columns * plan.column_splits < plan.slice_domains * problem.domain_columns) return "columns left out";
+  if (tile_columns * (plan.column_splits - 1) >= problem.domain_columns) return "an empty column part";
+  if (problem.rows > int64_t{128} * 128 * plan.threads_down * plan.row_splits) return "a sum too long to be accurate";
+  if (plan.schedule == ns::schedule::block && problem.has(feature::reduces) && plan.team_size() > 1)
+    return "no exchange";
   if (plan.schedule == ns::schedule::cluster && plan.team_size() > input.kernel.max_cluster_blocks) return "cluster";
   if (plan.schedule == ns::schedule::grid) {
-    const int64_t per_sm = ceil_div(plan.blocks() + finishing_blocks(input, plan), input.device.sms);
+    const int64_t per_sm = ceil_div(call.launches.tiles[0].shape.blocks, input.device.sms);
     if (input.device.cooperative_launch == 0 || per_sm * plan.threads() > input.device.threads_per_sm ||
         per_sm * plan.threads() * input.kernel.registers > input.device.registers_per_sm ||
         per_sm * (shared + input.device.reserved_shared_bytes) > input.device.shared_bytes_per_sm) {
@@ -85,10 +96,13 @@ const char* broken_limit(const planner_input& input, const norm_plan& plan) {
 
 /// Follows the addresses that a kernel is given as the kernel does, in a workspace at the worst alignment. Null if its
 /// parts come one after another, and end within what the caller was told to provide.
-const char* workspace_fault(const norm_request& request, const norm_problem& problem, const norm_plan& plan) {
+const char* workspace_fault(const planned_call& call) {
+  const norm_request& request = *call.geometry.request;
+  const norm_problem& problem = call.input.problem;
+  const norm_plan& plan = call.plan;
   const ns::workspace given = {fake_pointer<char>(9) + 1, workspace_bound(request)};
   norm_parameters told;
-  share_out_workspace(request.x.desc, problem, plan, given, told);
+  share_out_workspace(call, given, told);
   const int64_t real = request.element_bytes == 8 ? 8 : 4;
   int64_t used = 0;
   const auto follows = [&](const void* start, int64_t bytes) {
@@ -96,20 +110,24 @@ const char* workspace_fault(const norm_request& request, const norm_problem& pro
         start == nullptr ? -1 : static_cast<const char*>(start) - static_cast<const char*>(given.data);
     return offset >= std::exchange(used, offset + bytes);
   };
-  const int64_t statistics =
-      request.x.desc.sizes[request.batch_norm ? 1 : 0] * (request.batch_norm ? 1 : request.groups);
-  const int64_t team = int64_t{plan.row_parts} * plan.column_parts;
+  const int64_t statistics = request.x().sizes[request.batch_norm ? 1 : 0] * (request.batch_norm ? 1 : request.groups);
+  const int64_t team = int64_t{plan.row_splits} * plan.column_splits;
   const bool posts = plan.schedule == ns::schedule::two_kernels || (plan.schedule == ns::schedule::grid && team > 1);
-  if (posts && !follows(told.mailbox, statistics * team * 4 * real)) return "mailbox";
-  if (relays_totals(plan) && !follows(told.relayed_totals, statistics * 4 * real)) return "relayed totals";
-  const int64_t part_bytes = request.x.desc.sizes[0] * request.x.desc.sizes[1] * 2 * real;
-  const auto shares = [&](pending_kind kind) {
-    return follows(reinterpret_cast<const char*>(told.pending.pairs) + told.pending.first_pairs[kind] * 2 * real,
-                   plan.row_parts * part_bytes);
+  if (posts && !follows(told.messages, statistics * team * 4 * real)) return "messages";
+  if (scatters_reduction(plan) && !follows(told.shared_totals, statistics * 4 * real)) return "shared totals";
+  const int64_t part_bytes = request.x().sizes[0] * request.x().sizes[1] * 2 * real;
+  const auto shares = [&](gradient_kind kind) {
+    return follows(reinterpret_cast<const char*>(told.partials.pairs) + told.partials.first_pairs[kind] * 2 * real,
+                   plan.row_splits * part_bytes);
   };
-  if (problem.parameter_sums && !shares(pending_parameters)) return "shares of dgamma";
-  if (problem.bias_sums && plan.row_parts > 1 && !shares(pending_bias)) return "shares of dbias";
+  if (problem.has(feature::sums_affine) && !shares(affine_gradients)) return "shares of dgamma";
+  if (problem.has(feature::sums_bias) && plan.row_splits > 1 && !shares(bias_gradient)) return "shares of dbias";
   return used <= static_cast<int64_t>(given.bytes) ? nullptr : "past the workspace's end";
+}
+
+const char* fault_of(const planned_call& call) {
+  const char* const broken = broken_limit(call);
+  return broken != nullptr ? broken : workspace_fault(call);
 }
 
 std::string describe(const ns::tensor_desc& desc) {
@@ -127,15 +145,12 @@ TEST_CASE("100,000 norms of up to 2^40 elements each get a plan that holds every
     norm_request request = choose.among({random_request<std::uint16_t>(choose, desc),
                                          random_request<float>(choose, desc), random_request<double>(choose, desc)});
     request.options.allow_grid_barrier = !choose.one_in(4);
-    const planner_input input = input_for(request, emulator::made_up_devices().at(static_cast<std::size_t>(i % 5)));
-    const char* fault = validate(request, {fake_pointer<char>(9), workspace_bound(request)}).ok() ? nullptr : "refused";
-    int plans = 0;
-    for_each_candidate(input, [&](const norm_plan& plan) {
-      ++plans;
-      if (fault == nullptr) fault = broken_limit(input, plan);
-      if (fault == nullptr) fault = workspace_fault(request, input.problem, plan);
+    const planned_call call = plan_on(request, emulator::made_up_devices().at(static_cast<std::size_t>(i % 5)));
+    const char* fault =
+        validate(request, {fake_pointer<char>(9), workspace_bound(request)}).ok() ? fault_of(call) : "refused";
+    for_each_candidate(call.input, search_scope::everything, [&](const norm_plan& plan, const workspace_layout&) {
+      if (fault == nullptr) fault = fault_of(with_plan(call, plan));
     });
-    if (plans == 0) fault = "no plan";
     if (fault == nullptr) continue;
     ++faults;
     UNSCOPED_INFO(fault << ": problem " << i << ' ' << describe(desc) << " groups " << request.groups);
@@ -148,20 +163,15 @@ TEST_CASE("a batch invariant plan holds every limit for any batch") {
   int faults = 0;
   for (int i = 0; i < 20000 && faults < 10; ++i) {
     const ns::tensor_desc desc = random_desc(choose, 2);
-    const norm_request request = random_request<float>(choose, desc);
+    norm_request request = random_request<float>(choose, desc);
     if (request.batch_norm || element_count(desc) > int64_t{1} << 34) continue;
-    const planner_input input = input_for(request, {});
-    planner_input nominal = input;
-    nominal.problem = with_nominal_batch(input.problem, request);
-    const char* fault = nullptr;
-    int plans = 0;
-    for_each_candidate(nominal, [&](norm_plan plan) {
-      ++plans;
-      if (fault != nullptr || !fit_teams_to_batch(input.problem, plan)) return;
-      fault = broken_limit(input, plan);
-      if (fault == nullptr) fault = workspace_fault(request, input.problem, plan);
+    request.options.batch_invariant = true;
+    if (walker_for_one_sample(request, {}) != make_geometry(request).problem.walker) continue;
+    const planned_call call = plan_on(request, {});
+    const char* fault = fault_of(call);
+    for_each_candidate(question_for(call), search_scope::everything, [&](norm_plan plan, const workspace_layout&) {
+      if (fault == nullptr && fit_teams_to_batch(call.input.problem, plan)) fault = fault_of(with_plan(call, plan));
     });
-    if (plans == 0 && input.problem.walker == walker_kind::strided) fault = "no plan";
     if (fault == nullptr) continue;
     ++faults;
     UNSCOPED_INFO(fault << ": problem " << i << ' ' << describe(desc) << " groups " << request.groups);
@@ -199,7 +209,7 @@ TEST_CASE("a batch of one fills the device") {
     for (const int64_t groups : {1, 32}) {
       auto args = fake_forward<ns::group_norm_forward_args<std::uint16_t>>(desc);
       args.groups = groups;
-      CHECK(cheapest_plan(input_for(lower(args), {})).plan.blocks() >= 120);
+      CHECK(plan_on(lower(args), {}).plan.blocks() >= 120);
     }
   }
 }
@@ -207,15 +217,31 @@ TEST_CASE("a batch of one fills the device") {
 TEST_CASE("the cache returns the plan that a search would") {
   chooser choose(3);
   std::vector<planner_input> inputs;
-  while (inputs.size() < 400) inputs.push_back(input_for(random_request<float>(choose, random_desc(choose, 2)), {}));
+  while (inputs.size() < 400)
+    inputs.push_back(plan_on(random_request<float>(choose, random_desc(choose, 2)), {}).input);
   const auto cache = std::make_unique<plan_cache>();
   int wrong = 0;
   for (int i = 0; i < 1500; ++i) {
-    const planner_input& input = inputs[static_cast<std::size_t>(choose.up_to(400) - 1)];
-    const int variant = choose.among({0, 0, 5});
-    const norm_plan cached = cache->find_or_choose(input, variant).plan;
-    const norm_plan searched = choose_plan(input, variant).plan;
-    wrong += std::memcmp(&cached, &searched, sizeof cached) != 0 ? 1 : 0;
+    planner_input input = inputs[static_cast<std::size_t>(choose.up_to(400) - 1)];
+    input.variant = choose.among({0, 0, 5});
+    const norm_plan cached = cache->plan_for(input).value();
+    const norm_plan searched = choose_plan(input).value();
+    wrong +=
+        std::memcmp(&cached, &searched, sizeof cached) != 0 || cache->count_for(input) != count_plans(input) ? 1 : 0;
   }
   CHECK(wrong == 0);
+}
+
+TEST_CASE("an operand reaches only the builds that name it") {
+  auto args = fake_forward<ns::batch_norm_forward_args<float>>(ns::make_desc<ns::channels_last>({64, 256, 14, 14}));
+  CHECK(plan_on(lower(args), {}).plan.build != build_kind::general);
+  args.residual = {fake_pointer<float>(8), args.x.desc};
+  args.residual_mode = ns::residual_mode::before_activation;
+  const norm_request request = lower(args);
+  planned_call call = plan_on(request, {});
+  CHECK(call.plan.build == build_kind::general);
+
+  // Forward has no dresidual, so this stands for an operand that was added to the table and to no build.
+  call.input.problem.needs |= feature_of(dresidual_operand);
+  CHECK_FALSE(complete_plan(call, *std::make_unique<plan_cache>()));
 }

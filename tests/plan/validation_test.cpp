@@ -1,9 +1,9 @@
 // Every cause of a refusal, and the sentence that names it.
-#include "../harness/calls.hpp"
 #include "fake_arguments.hpp"
+#include <harness/calls.hpp>
 
-#include <normshift/detail/plan/shift_request.hpp>
-#include <normshift/detail/plan/validate_norm.hpp>
+#include <normshift/detail/norm/host/validate.hpp>
+#include <normshift/detail/shift/host/request.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>

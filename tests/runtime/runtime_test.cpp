@@ -1,7 +1,7 @@
 // What the library asks of the runtime and the driver, against stand-ins for both.
 #include "fake_cuda.hpp"
 
-#include <normshift/detail/platform/runtime.cuh>
+#include <normshift/detail/platform/host/runtime.cuh>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>

@@ -1,8 +1,8 @@
 // A strided tensor on the device, set among bytes that no call may change.
 #pragma once
 
-#include "../harness/calls.hpp"
-#include "../harness/device.hpp"
+#include <harness/calls.hpp>
+#include <harness/device.hpp>
 
 #include <random>
 #include <vector>

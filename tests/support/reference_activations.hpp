@@ -1,7 +1,7 @@
 // The activations in float64, straight from their definitions. Shares no code with the library.
 #pragma once
 
-#include "../harness/calls.hpp"
+#include <harness/calls.hpp>
 
 #include <cmath>
 

@@ -1,7 +1,7 @@
 // What the test bodies that run on both the GPU and the CPU have in common.
 #pragma once
 
-#include "../harness/device.hpp"
+#include <harness/device.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>

@@ -1,8 +1,8 @@
 // Qualifiers, and which architectures get code.
 #pragma once
 
+#include "../core/launch_types.hpp"
 #include "linkage.hpp"
-#include "types.hpp"
 
 #if !defined(__CUDACC__)
 #error "normshift's .cuh headers need a CUDA compiler; its .hpp headers do not"

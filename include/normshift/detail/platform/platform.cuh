@@ -5,8 +5,8 @@
 #ifdef NORMSHIFT_PLATFORM_HEADER
 #include NORMSHIFT_PLATFORM_HEADER
 #else
-#include "arithmetic.cuh"
-#include "memory.cuh"
-#include "runtime.cuh"
-#include "threads.cuh"
+#include "device/arithmetic.cuh"
+#include "device/memory.cuh"
+#include "device/threads.cuh"
+#include "host/runtime.cuh"
 #endif

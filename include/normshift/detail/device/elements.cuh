@@ -1,0 +1,122 @@
+// Elements in memory and the numbers that kernels compute with.
+#pragma once
+
+#include "../../norm_types.hpp"
+#include "../platform/platform.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+template <class T>
+inline constexpr bool is_element = std::is_same_v<T, float> || std::is_same_v<T, double> || std::is_same_v<T, __half> ||
+                                   std::is_same_v<T, __nv_bfloat16>;
+
+template <class T>
+inline constexpr int pack_elements = pack_bytes / static_cast<int>(sizeof(T));
+
+template <int Count, class Body>
+NORMSHIFT_DEVICE void unrolled(Body body) {
+  NORMSHIFT_UNROLL
+  for (int index = 0; index < Count; ++index) body(index);
+}
+
+/// Calls `body(index)` for each index below `count`, spread over all threads of the launch.
+template <class Body>
+NORMSHIFT_DEVICE void for_each_in_grid(int64_t count, Body body) {
+  const int64_t stride = int64_t{grid_blocks()} * block_threads();
+  NORMSHIFT_NO_UNROLL
+  for (int64_t index = int64_t{block_index()} * block_threads() + thread_index(); index < count; index += stride)
+    body(index);
+}
+
+template <class T>
+NORMSHIFT_DEVICE statistic_t<T> widen(const T& element) {
+  if constexpr (sizeof(T) == 2) {
+    return widen_half<T>(bit_cast<std::uint16_t>(element), false);
+  } else {
+    return element;
+  }
+}
+
+template <class T>
+NORMSHIFT_DEVICE T narrow(statistic_t<T> value) {
+  if constexpr (sizeof(T) == 2) {
+    return bit_cast<T>(static_cast<std::uint16_t>(narrow_pair<T>(value, 0)));
+  } else {
+    return value;
+  }
+}
+
+template <class T>
+using pack_values = registers<statistic_t<T>, pack_elements<T>>;
+
+template <class T>
+NORMSHIFT_DEVICE pack_values<T> widen_pack(pack_bits bits) {
+  if constexpr (sizeof(T) == 2) {
+    pack_values<T> values;
+    unrolled<pack_elements<T>>([&](int i) { values[i] = widen_half<T>(bits.words[i / 2], i % 2 == 1); });
+    return values;
+  } else {
+    return bit_cast<pack_values<T>>(bits);
+  }
+}
+
+template <class T>
+NORMSHIFT_DEVICE pack_bits narrow_pack(const pack_values<T>& values) {
+  if constexpr (sizeof(T) == 2) {
+    pack_bits bits;
+    unrolled<4>([&](int i) { bits.words[i] = narrow_pair<T>(values[2 * i], values[2 * i + 1]); });
+    return bits;
+  } else {
+    return detail::bit_cast<pack_bits>(values);
+  }
+}
+
+template <class Unsigned, class Integer>
+NORMSHIFT_DEVICE Integer quotient(Integer dividend, const divisor<Unsigned>& by) {
+  const auto value = static_cast<Unsigned>(dividend);
+  return static_cast<Integer>((multiply_high(value, by.multiplier) + value) >> by.shift);
+}
+
+template <class Integer>
+struct division {
+  Integer quotient;
+  Integer remainder;
+};
+
+template <class Unsigned, class Integer>
+NORMSHIFT_DEVICE division<Integer> divide(Integer dividend, const divisor<Unsigned>& by) {
+  const Integer whole = quotient(dividend, by);
+  return {whole, dividend - whole * static_cast<Integer>(by.value)};
+}
+
+template <class Real>
+inline constexpr Real not_a_number = std::numeric_limits<Real>::quiet_NaN();
+template <class Real>
+inline constexpr Real largest_finite = (std::numeric_limits<Real>::max)();
+template <class Real>
+inline constexpr Real smallest_normal = (std::numeric_limits<Real>::min)();
+
+template <class Real>
+NORMSHIFT_DEVICE bool is_finite(Real value) {
+  return magnitude(value) <= largest_finite<Real>;
+}
+
+// CUDA 12.4 has no public cuda::std::min, max or clamp.
+template <class Number>
+NORMSHIFT_DEVICE Number smaller(Number a, Number b) {
+  return b < a ? b : a;
+}
+
+template <class Number>
+NORMSHIFT_DEVICE Number larger(Number a, Number b) {
+  return a < b ? b : a;
+}
+
+template <class Number>
+NORMSHIFT_DEVICE Number clamped(Number value, Number low, Number high) {
+  return smaller(larger(value, low), high);
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,92 @@
+// The kernel is compiled once for any launch, and once more for each common kind. Those builds leave out what they
+// never do, so that they fit an SM's instruction cache of 32 KB. Beyond that size each jump costs some 90 cycles,
+// not 20.
+#pragma once
+
+#include "features.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+enum class walker_kind : int {
+  columns, ///< A thread owns one pack of neighbouring columns: channels-last.
+  planes,  ///< A thread owns one column, and takes a pack of its rows at a time: channels-first.
+  strided, ///< Single elements, wherever they lie.
+};
+
+constexpr int strided_step_elements(int element_bytes) { return element_bytes == 8 ? 4 : 8; }
+
+enum class build_kind : int {
+  general,
+  local,    ///< A block or a cluster for each slice.
+  grid,     ///< The `grid` schedule.
+  applying, ///< A forward whose statistics are given.
+};
+
+inline constexpr int build_kinds = 4;
+
+/// A build has no code for a feature that it does not support, and no test for one that it requires.
+struct build {
+  feature_set required = 0;
+  feature_set supported = 0; ///< Empty for a build that is not compiled.
+
+  [[nodiscard]] constexpr bool serves(feature_set needs) const {
+    return (required & ~needs) == 0 && (needs & ~supported) == 0;
+  }
+};
+
+/// Each list says what a build has. So a new operand or feature reaches no build until it is named here.
+constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
+  using namespace feature;
+  const auto when = [](bool condition, feature_set features) { return condition ? features : 0; };
+  const bool columns = walker == walker_kind::columns;
+  const bool planes = walker == walker_kind::planes;
+
+  const feature_set inputs = feature_of(x_operand) | when(backward, feature_of(dy_operand));
+  const feature_set whole_call =
+      inputs | feature_of(result_operand) | own_totals | reduces | block_reduces | finalizes | applies;
+  const feature_set in_every_build =
+      batch_norm | modulation | float_parameters | writes_totals | given_rstd | shrinks_far | unsplit_rows | evicts |
+      when(backward, sums_columns) |
+      when(columns, joined_pixels | spread_channels | own_domains | straddling | wide_tiles);
+  const feature_set of_local = cluster | warps_send;
+  const feature_set of_grid = through_workspace | reduce_scatter | several_slices | when(backward, takes_final_sums);
+  const auto with = [&](feature_set required, feature_set optional) {
+    required |= when(columns, row_major);
+    return build{required, required | optional | in_every_build};
+  };
+
+  if (kind == build_kind::general) {
+    const feature_set extras = feature_of(residual_operand) | when(backward, feature_of(dresidual_operand)) |
+                               relu_mask | residual_after_activation | lone_elements | long_walk;
+    const feature_set of_walker = planes ? ragged | spread_channels : feature_set{row_major};
+    return with(inputs,
+                whole_call | extras | of_walker | of_local | of_grid | grid | two_launches | starts_next_launch);
+  }
+  if (walker == walker_kind::strided) return {};
+  if (kind == build_kind::local) return with(whole_call, of_local | when(backward, starts_next_launch));
+  if (kind == build_kind::grid) return with(whole_call | grid, of_grid);
+  return backward ? build{} : with(inputs | feature_of(result_operand) | applies, spread_channels);
+}
+
+/// The steps that a thread has in flight. A forward without a residual has one input, so it needs twice as many to fill
+/// the pipe.
+inline constexpr int short_lookahead = 4;
+inline constexpr int long_lookahead = 8;
+
+constexpr int lookahead_of(bool backward, build_kind kind) {
+  return backward || kind == build_kind::general ? short_lookahead : long_lookahead;
+}
+
+/// A thread sums this many steps in a row, and this many such chunks. More of either would cost accuracy.
+inline constexpr int chunk_steps = 128;
+
+/// The items that a thread has in flight as it merges: its block's partials, its team's, and those of a final sum.
+inline constexpr int partial_batch = 8;
+inline constexpr int message_batch = 5;
+inline constexpr int final_sum_batch = 16;
+
+inline constexpr int final_sum_threads = 128;
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

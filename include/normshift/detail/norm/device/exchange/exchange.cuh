@@ -1,0 +1,54 @@
+// The all-reduce: from a partial in each thread of a team to each domain's total in each of its blocks. A block reduces
+// its own threads' partials. How those of the blocks then meet is the protocol, of which each schedule has one.
+#pragma once
+
+#include "block_reduce.cuh"
+#include "protocol.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+template <class Protocol>
+class team_exchange : public Protocol {
+public:
+  NORMSHIFT_DEVICE team_exchange(const norm_parameters& parameters, const launch_features& features,
+                                 const block_role& role)
+      : Protocol(parameters, features, role), reduction_(parameters.reduction) {}
+
+  /// Hands in what the thread's first walk gave. The whole block must call.
+  template <class Tile, class Pass>
+  NORMSHIFT_DEVICE void contribute(const Tile& tile, const Pass& pass, const typename Pass::accumulator& sums) const {
+    if (tile.has(feature::warps_send)) {
+      const auto total = warp_total(merge_columns(pass.column_partials(sums)));
+      if (tile.role.thread % warp_size == 0) this->send_for_warp(tile, total);
+    } else {
+      store_thread_partials(tile, reduction_, pass.column_partials(sums));
+    }
+    pass.keep_column_sums(sums);
+    sync_block();
+  }
+
+  /// Every block merges the same partials in the same order, so all get the same bits.
+  template <class Tile, class Pass>
+  NORMSHIFT_DEVICE void all_reduce(const Tile& tile, const Pass& pass, bool is_first_tile) const {
+    using partial = typename Pass::partial;
+    const auto finalize = [&](int domain, const partial& total) { pass.finalize(domain, total); };
+    if (tile.has(feature::block_reduces) && !tile.has(feature::warps_send)) {
+      reduce_thread_partials<partial>(tile, reduction_,
+                                      [&](int domain, const partial& own) { this->send(tile, domain, own, finalize); });
+    }
+    if (is_first_tile) this->after_first_send();
+    pass.reduce_column_sums(); // While the messages are on their way.
+    if (!tile.has(feature::finalizes)) return;
+    this->wait();
+    this->receive(tile, finalize);
+    sync_block();
+    pass.write_small_outputs();
+  }
+
+private:
+  const reduction_layout& reduction_;
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,81 @@
+// The one kernel behind both norms, and the parts that each of its builds is made of.
+#pragma once
+
+#include "agent.cuh"
+#include "exchange/block_protocol.cuh"
+#include "exchange/cluster_protocol.cuh"
+#include "exchange/exchange.cuh"
+#include "exchange/grid_protocol.cuh"
+#include "exchange/two_launch_protocol.cuh"
+#include "passes/backward.cuh"
+#include "passes/column_setup.cuh"
+#include "passes/forward.cuh"
+#include "storage/direct.cuh"
+#include "storage/ring.cuh"
+#include "walkers/columns.cuh"
+#include "walkers/planes.cuh"
+#include "walkers/strided.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+template <class Walker, bool Backward, class Activation, build_kind Kind>
+struct norm_policy {
+  static constexpr build_kind kind = Kind;
+  static constexpr bool is_general = Kind == build_kind::general;
+  static constexpr bool is_strided = Walker::kind == walker_kind::strided;
+  static constexpr feature_set required = build_of(Walker::kind, Backward, Kind).required;
+  static constexpr feature_set supported = build_of(Walker::kind, Backward, Kind).supported;
+
+  using walker = Walker;
+  using activation = Activation;
+  using pass = std::conditional_t<Backward, backward_pass<Walker, Activation>, forward_pass<Walker, Activation>>;
+  using storage = std::conditional_t<is_strided, direct_storage<Walker, Backward>,
+                                     ring_storage<Walker, Backward, is_general, lookahead_of(Backward, Kind)>>;
+  /// A forward that reduces needs its coefficients last, but the strided walker has no registers for them to wait in.
+  using setup = column_setup<pass, Walker, Backward || Kind == build_kind::applying || is_strided, is_general>;
+
+  using partial = typename pass::partial;
+  using local = either<feature::cluster, cluster_protocol<Walker, partial>, block_protocol<Walker, partial>>;
+  using grid = grid_protocol<Walker, partial, short_total<partial>>;
+  using global =
+      either<feature::grid, grid_protocol<Walker, partial, long_total<partial>>, two_launch_protocol<Walker, partial>>;
+  using any = either<feature::grid | feature::two_launches, global, local>;
+  using exchange =
+      team_exchange<std::conditional_t<is_general, any, std::conditional_t<Kind == build_kind::grid, grid, local>>>;
+};
+
+template <class Activation>
+struct norm_kernel_arguments {
+  norm_parameters parameters;
+  Activation activation;
+};
+
+/// The threads that should fit an SM, which sets the registers of each: 64, 80 or 128, the fewest without spills.
+/// A thread keeps up to six values for each of its columns.
+template <class Walker, bool Backward>
+inline constexpr int resident_threads = [] {
+  if (sizeof(typename Walker::element) == 8) return 512;
+  const bool heavy = Walker::kind == walker_kind::strided || Walker::columns == 8;
+  if (Backward) return heavy ? 512 : 768;
+  return heavy ? 768 : 1024;
+}();
+
+NORMSHIFT_BEGIN_LAUNCHERS
+
+template <class Walker, bool Backward, class Activation, build_kind Kind>
+NORMSHIFT_KERNEL((resident_threads<Walker, Backward>))
+void norm_kernel(const NORMSHIFT_GRID_CONSTANT norm_kernel_arguments<Activation> arguments) {
+  if constexpr (NORMSHIFT_HAS_KERNELS) {
+    using policy = norm_policy<Walker, Backward, Activation, Kind>;
+    const norm_parameters& parameters = arguments.parameters;
+    const launch_features features = {(parameters.needs & policy::supported) | policy::required};
+    const block_role role = find_block_role(parameters.tiling, block_index());
+    norm_agent<policy>(parameters, features, role, arguments.activation).run();
+  }
+}
+
+NORMSHIFT_END_LAUNCHERS
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

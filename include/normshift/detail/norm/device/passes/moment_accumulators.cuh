@@ -1,0 +1,96 @@
+// How one thread gathers moments. Both ways measure deviations from a mean, so an offset or an outlier costs nothing.
+// The moments are those of x times `factor`.
+#pragma once
+
+#include "../partials.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+/// One element for each column a step: Welford's update, whose one reciprocal serves all the columns.
+template <class Real, int Columns>
+class column_moments {
+public:
+  template <class Step>
+  NORMSHIFT_DEVICE void add(const registers<Real, Columns>& x, Real factor, const Step& /*step*/) {
+    count_ += 1;
+    const Real weight = reciprocal(count_);
+    unrolled<Columns>([&](int i) {
+      const Real gap = multiply_add(x[i], factor, -mean_[i]);
+      mean_[i] += gap * weight;
+      m2_[i] += gap * multiply_add(x[i], factor, -mean_[i]);
+    });
+  }
+
+  NORMSHIFT_DEVICE moments<Real> column(int index) const { return {count_, mean_[index], m2_[index]}; }
+
+  NORMSHIFT_DEVICE friend column_moments merge(const column_moments& a, const column_moments& b) {
+    column_moments both;
+    unrolled<Columns>([&](int i) {
+      const moments<Real> merged = merge(a.column(i), b.column(i));
+      both.count_ = merged.count;
+      both.mean_[i] = merged.mean;
+      both.m2_[i] = merged.m2;
+    });
+    return both;
+  }
+
+private:
+  Real count_ = 0;
+  registers<Real, Columns> mean_ = {};
+  registers<Real, Columns> m2_ = {};
+};
+
+/// A whole pack for one column a step: the pack's own moments in two passes, merged into the rest.
+template <class Real, int Elements>
+class pack_moments {
+public:
+  template <class Step>
+  NORMSHIFT_DEVICE void add(const registers<Real, Elements>& x, Real factor, const Step& step) {
+    total_ = merge(total_, step.is_whole() ? of_whole(x, factor) : of_part(x, factor, step));
+  }
+
+  NORMSHIFT_DEVICE moments<Real> column(int /*index*/) const { return total_; }
+
+  NORMSHIFT_DEVICE friend pack_moments merge(pack_moments a, const pack_moments& b) {
+    a.total_ = merge(a.total_, b.total_);
+    return a;
+  }
+
+private:
+  NORMSHIFT_DEVICE static moments<Real> of_whole(const registers<Real, Elements>& x, Real factor) {
+    registers<Real, Elements / 2> pairs;
+    unrolled<Elements / 2>([&](int i) { pairs[i] = multiply_add(x[2 * i], factor, x[2 * i + 1] * factor); });
+    moments<Real> pack = {Elements, sum_of(pairs) * (Real{1} / Elements), 0};
+    unrolled<Elements>([&](int i) { pack.m2 += squared_gap(x[i], factor, pack.mean); });
+    return pack;
+  }
+
+  NORMSHIFT_DEVICE static Real squared_gap(Real x, Real factor, Real mean) {
+    const Real gap = multiply_add(x, factor, -mean);
+    return gap * gap;
+  }
+
+  /// Summed around one of the elements, which keeps equal ones exact. The others may be anything, even NaN.
+  template <class Step>
+  NORMSHIFT_DEVICE static moments<Real> of_part(const registers<Real, Elements>& x, Real factor, const Step& step) {
+    Real pivot = 0;
+    unrolled<Elements>([&](int i) { pivot = step.is_valid(i) ? x[i] : pivot; });
+    pivot *= factor;
+    Real sum = 0;
+    unrolled<Elements>([&](int i) {
+      if (step.is_valid(i)) sum += multiply_add(x[i], factor, -pivot);
+    });
+    const auto count = static_cast<Real>(count_bits(step.valid()));
+    moments<Real> pack = {count, pivot + sum * reciprocal(larger<Real>(count, 1)), 0};
+    unrolled<Elements>([&](int i) {
+      if (step.is_valid(i)) pack.m2 += squared_gap(x[i], factor, pack.mean);
+    });
+    return pack;
+  }
+
+  moments<Real> total_ = {};
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,51 @@
+// The arguments that have one entry for each channel or each mean, without their types.
+#pragma once
+
+#include "../../../norm_types.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+struct modulation_sources {
+  sample_channel_view<const void> bias, scale, shift;
+};
+
+struct channel_gradients {
+  void* dgamma = nullptr;
+  void* dbeta = nullptr;
+  bool accumulate = false;
+  double gradient_scale = 1;
+  sample_channel_view<void> dbias, dscale, dshift;
+
+  [[nodiscard]] bool of_parameters() const { return dgamma != nullptr || dbeta != nullptr; }
+  [[nodiscard]] bool of_modulation() const { return dscale.data != nullptr || dshift.data != nullptr; }
+  [[nodiscard]] bool of_bias() const { return dbias.data != nullptr; }
+};
+
+/// Group norm's gradients are summed in pairs: dgamma and dbeta, dscale and dshift, and dbias alone.
+enum gradient_kind : int { affine_gradients, modulation_gradients, bias_gradient, gradient_kinds };
+
+struct domain_statistics {
+  double epsilon = 0;
+  variance_kind variance = variance_kind::population;
+  variance_kind running_variance = variance_kind::population;
+  double momentum = 0;
+
+  void* mean = nullptr;
+  void* rstd = nullptr;
+  void* totals = nullptr; ///< `moments` in forward, `gradient_sums` in backward.
+  void* running_mean = nullptr;
+  void* running_var = nullptr;
+
+  // Read: a mean, with either rstd or a variance.
+  const void* given_mean = nullptr;
+  const void* given_rstd = nullptr;
+  const void* given_variance = nullptr;
+  // Read by a backward that only applies.
+  const void* given_sums = nullptr;
+  const void* given_moments = nullptr;
+  int given_parts = 0;
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

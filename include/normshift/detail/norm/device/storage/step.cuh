@@ -1,0 +1,145 @@
+// The elements that a thread has in hand, and how it writes their results.
+#pragma once
+
+#include "../walkers/walker.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+/// Calls `body(index)` for each step. A walk that may be `Long` calls `end_chunk(steps_done, is_last)` after each of
+/// its chunks.
+template <bool Long, class EndChunk, class Body>
+NORMSHIFT_DEVICE void for_each_step(int steps, EndChunk end_chunk, Body body) {
+  NORMSHIFT_NO_UNROLL
+  for (int index = 0; index < steps;) {
+    NORMSHIFT_NO_UNROLL
+    do body(index++);
+    while (index < steps && (!Long || index % chunk_steps != 0));
+    if (!Long || steps <= chunk_steps) return;
+    end_chunk(index, index == steps);
+  }
+}
+
+/// Calls `body(which)` for each operand in the set.
+template <feature_set Operands, int First = 0, class Body>
+NORMSHIFT_DEVICE void for_each_operand(Body body) {
+  if constexpr ((Operands >> First & 1U) != 0) body(static_cast<operand>(First));
+  if constexpr (Operands >> First > 1) for_each_operand<Operands, First + 1>(body);
+}
+
+/// What all the steps of a thread have in common.
+template <class Walker>
+struct walk_context {
+  const launch_features& features;
+  operand_layouts operands;
+  std::uint8_t* const& relu_mask;
+  Walker walker;
+  int steps;
+
+  NORMSHIFT_DEVICE walk_context(const norm_parameters& parameters, const block_tile<Walker>& tile)
+      : features(tile.features), operands(parameters), relu_mask(parameters.relu_mask), walker(parameters, tile),
+        steps(tile.steps()) {}
+};
+
+/// Unless it is `Masked`, all of a step's elements belong to the thread.
+template <class Walker, bool Masked>
+class step_output {
+public:
+  using element = typename Walker::element;
+  using values = registers<statistic_t<element>, Walker::elements>;
+
+  NORMSHIFT_DEVICE step_output(const walk_context<Walker>& walk, int step)
+      : walk_(walk), place_(walk.walker.locate(step)), valid_(Masked ? walk.walker.valid(place_) : all_valid) {}
+
+  NORMSHIFT_DEVICE bool has(operand which) const { return walk_.features.has(which); }
+
+  NORMSHIFT_DEVICE uint32_t valid() const { return valid_; }
+  NORMSHIFT_DEVICE bool is_valid(int index) const { return (valid_ >> index & 1U) != 0; }
+  NORMSHIFT_DEVICE bool is_whole() const { return valid_ == all_valid; }
+  NORMSHIFT_DEVICE char* address(operand which) const {
+    return walk_.operands[which].base + walk_.walker.offset(which, place_);
+  }
+
+  /// Calls `body(i, address)` for each valid element of a strided step.
+  template <class Body>
+  NORMSHIFT_DEVICE void for_each_element(operand which, Body body) const {
+    char* next = address(which);
+    const uint64_t spacing = walk_.walker.spacing(which);
+    unrolled<Walker::elements>([&](int i) {
+      if (is_valid(i)) body(i, reinterpret_cast<element*>(next));
+      next += spacing;
+    });
+  }
+
+  NORMSHIFT_DEVICE void store(operand which, const values& results) const {
+    if constexpr (is_packed) {
+      const pack_bits pack = narrow_pack<element>(results);
+      if (is_whole())
+        return store_pack(address(which), pack, make_cache_policy(walk_.features.has(feature::evicts_outputs)));
+      store_pieces<uint64_t>(address(which), pack);
+      if constexpr (sizeof(element) <= 4) store_pieces<uint32_t>(address(which), pack);
+      if constexpr (sizeof(element) == 2) store_pieces<std::uint16_t>(address(which), pack);
+    } else {
+      for_each_element(which, [&](int i, element* target) { *target = narrow<element>(results[i]); });
+    }
+  }
+
+  // The ReLU mask has a byte for each pack of x, and in that byte a bit for each element.
+  NORMSHIFT_DEVICE uint64_t x_offset() const { return walk_.walker.offset(x_operand, place_); }
+  NORMSHIFT_DEVICE uint32_t* mask_word(uint64_t offset) const {
+    return reinterpret_cast<uint32_t*>(walk_.relu_mask) + offset / (4 * pack_bytes);
+  }
+  NORMSHIFT_DEVICE static uint32_t mask_shift(uint64_t offset) {
+    const auto low = static_cast<uint32_t>(offset);
+    return low / pack_bytes % 4 * 8 + low % pack_bytes / static_cast<uint32_t>(sizeof(element));
+  }
+
+  /// Calls `body(i, offset)` for each valid element of a strided step, one by one to spare registers.
+  template <class Body>
+  NORMSHIFT_DEVICE void for_each_x_offset(Body body) const {
+    uint64_t offset = x_offset();
+    NORMSHIFT_NO_UNROLL
+    for (int i = 0; is_valid(i); ++i, offset += walk_.walker.spacing(x_operand)) body(i, offset);
+  }
+
+  /// A word of the mask is written either a byte at a time or with atomics, and never both ways.
+  NORMSHIFT_DEVICE void store_mask(uint32_t bits) const {
+    const auto replace = [&](uint64_t offset, uint32_t field, uint32_t value) {
+      replace_bits(mask_word(offset), field << mask_shift(offset), value << mask_shift(offset));
+    };
+    if constexpr (!is_packed) {
+      for_each_x_offset([&](int i, uint64_t offset) { replace(offset, 1, bits >> i); });
+    } else if (walk_.walker.has_whole_mask_word(place_)) {
+      walk_.relu_mask[x_offset() / pack_bytes] = static_cast<std::uint8_t>(bits);
+    } else if (valid_ != 0) {
+      replace(x_offset(), valid_, bits);
+    }
+  }
+
+private:
+  static constexpr bool is_packed = Walker::kind != walker_kind::strided;
+  static constexpr uint32_t all_valid = (1U << Walker::elements) - 1;
+
+  /// Stores each valid piece of a pack that is not part of a valid one twice its size. L2 takes as long over a narrow
+  /// store as over a wide one.
+  template <class Piece>
+  NORMSHIFT_DEVICE void store_pieces(char* target, const pack_bits& pack) const {
+    constexpr int count = pack_bytes / sizeof(Piece);
+    constexpr int width = Walker::elements / count;
+    const auto is_valid_run = [&](int index, int length) {
+      return (~valid_ & ((1U << length) - 1) << index * length) == 0;
+    };
+    const auto pieces = bit_cast<registers<Piece, count>>(pack);
+    unrolled<count>([&](int i) {
+      if (is_valid_run(i, width) && (count == 2 || !is_valid_run(i / 2, 2 * width)))
+        reinterpret_cast<Piece*>(target)[i] = pieces[i];
+    });
+  }
+
+  const walk_context<Walker>& walk_;
+  typename Walker::place place_;
+  uint32_t valid_;
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,40 @@
+// Channels-last: a thread owns one pack of neighbouring columns, and takes it from row after row.
+#pragma once
+
+#include "walker.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+template <class T>
+class columns_walker {
+public:
+  using element = T;
+  using index = int;
+  using place = uint32_t;
+  static constexpr walker_kind kind = walker_kind::columns;
+  static constexpr int elements = pack_elements<T>;
+  static constexpr int columns = elements;
+
+  NORMSHIFT_DEVICE columns_walker(const norm_parameters& parameters, const block_tile<columns_walker>& tile)
+      : operands_(parameters), column_(tile.own_column()), first_row_(static_cast<uint32_t>(tile.first_row())) {}
+
+  NORMSHIFT_DEVICE place locate(int step) const { return static_cast<uint32_t>(step); }
+  NORMSHIFT_DEVICE uint32_t valid(place /*step*/) const { return (1U << elements) - 1; }
+  NORMSHIFT_DEVICE bool has_whole_mask_word(place /*step*/) const { return true; }
+
+  NORMSHIFT_DEVICE uint64_t offset(operand which, place step) const {
+    const packed_layout& layout = operands_[which];
+    const uint32_t first = static_cast<uint32_t>(column_.quotient) * (layout.sample_stride / elements) +
+                           static_cast<uint32_t>(column_.remainder) / elements + first_row_ * layout.row_stride;
+    return uint64_t{first + step * layout.step_stride} * pack_bytes;
+  }
+
+private:
+  operand_layouts operands_;
+  division<int> column_;
+  uint32_t first_row_;
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,46 @@
+// `options::batch_invariant`. A group's bits depend on the walker and on the shape of a tile, and not on where in a
+// tile or a launch the group falls. So both are chosen from one sample alone, and only the number of teams follows the
+// batch.
+#pragma once
+
+#include "planner/input.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+inline bool is_batch_invariant(const norm_request& request) {
+  return request.options.batch_invariant && !request.batch_norm && element_count(request.x()) > 0;
+}
+
+inline walker_kind walker_for_one_sample(norm_request request, compiled_walkers compiled) {
+  for (untyped_view& view : request.operands) view.desc.sizes[0] = 1;
+  norm_matrix matrix = canonicalise(request);
+  return choose_walker(matrix, request, compiled);
+}
+
+/// The problem that is planned in place of the real one: a batch of the same samples that is just large enough to keep
+/// a GPU busy. The plan for a single sample would spread each one over the whole device.
+inline norm_problem with_nominal_batch(norm_problem problem, norm_request request) {
+  constexpr int64_t nominal_bytes = int64_t{8} << 20;
+  int64_t& samples = request.operands[x_operand].desc.sizes[0];
+  samples = ceil_div(nominal_bytes, element_count(request.x()) / samples * request.element_bytes);
+  problem.columns = samples * problem.sample_columns;
+  problem.domains = samples * request.groups;
+  // The plan is repeated for any number of samples, so it may take only what the bound grows by with each.
+  const auto bound = static_cast<int64_t>(workspace_bound(request));
+  problem.workspace_bytes = std::max<int64_t>(0, bound - small_tensor_allowance - bytes_per_split);
+  return problem;
+}
+
+/// Repeats a nominal batch's plan for the real one. False if a launch cannot have that many teams.
+inline bool fit_teams_to_batch(const norm_problem& problem, norm_plan& plan) {
+  plan.slices = ceil_div(problem.domains, plan.slice_domains);
+  const int64_t most = plan.schedule == schedule::grid ? plan.teams : int32_limit / plan.team_size();
+  plan.teams = static_cast<int>((std::min)(plan.slices, most));
+  const bool takes_turns =
+      plan.build == build_kind::general ? plan.schedule != schedule::cluster : plan.schedule == schedule::grid;
+  return plan.teams == plan.slices || takes_turns;
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

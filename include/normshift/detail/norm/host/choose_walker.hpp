@@ -1,0 +1,131 @@
+// Chooses how threads walk a matrix, and reshapes the matrix where that lets them take whole packs.
+#pragma once
+
+#include "matrix.hpp"
+
+#include <numeric>
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+inline constexpr int max_block_threads = 512;
+inline constexpr int64_t max_packed_count = int32_limit / 2; // Leaves room to step past the end.
+
+/// The packed walkers count in 32 bits: columns, rows, strides, and packs from a tensor's start.
+inline bool fits_packed_indices(const norm_matrix& matrix, const norm_request& request) {
+  for (int which = 0; which < operand_count; ++which) {
+    const untyped_view* view = view_of(request, which);
+    if (view != nullptr && !has_32_bit_pack_offsets(view->desc, request.element_bytes)) return false;
+  }
+  constexpr int64_t limit = int64_t{1} << 32;
+  return matrix.columns <= max_packed_count && matrix.all_operands([&](const operand_layout& layout) {
+    return is_pack_aligned(layout.base) &&
+           (std::max)(layout.sample_stride, layout.column_stride) < limit * request.element_bytes;
+  });
+}
+
+inline bool suits_columns_walker(const norm_matrix& matrix, int element_bytes) {
+  const int64_t pack = pack_bytes / element_bytes;
+  const int64_t common = std::gcd(matrix.domain_columns, pack);
+  const bool tiles_hold_whole_domains = common == pack || matrix.domain_columns / common <= max_block_threads / 2;
+  return matrix.row_axes <= 1 && matrix.rows <= max_packed_count && matrix.sample_columns % pack == 0 &&
+         matrix.columns <= max_packed_count && tiles_hold_whole_domains &&
+         matrix.all_operands([&](const operand_layout& layout) {
+           return layout.column_stride == element_bytes && layout.sample_stride % pack_bytes == 0 &&
+                  layout.row_strides[0] % pack_bytes == 0;
+         });
+}
+
+/// The fewest pixels that make whole packs, or 1 if they cannot be joined into a row that one block can take.
+inline int64_t pixels_to_join(const norm_matrix& matrix, int element_bytes) {
+  const int64_t pixel_bytes = matrix.sample_columns * element_bytes;
+  const int64_t pixels = pack_bytes / std::gcd(pixel_bytes, int64_t{pack_bytes});
+  const bool dense = matrix.all_operands([&](const operand_layout& layout) {
+    return layout.column_stride == element_bytes && layout.row_strides[0] == pixel_bytes;
+  });
+  const bool fits = pixels * pixel_bytes <= int64_t{max_block_threads} * pack_bytes;
+  return dense && fits && matrix.row_axes == 1 && matrix.rows % pixels == 0 ? pixels : 1;
+}
+
+/// Batch norm over small planes wastes less as wide rows: a pack then spans channels, and none is cut short.
+inline bool gains_from_flattening(const norm_matrix& matrix, int element_bytes) {
+  const int64_t plane = matrix.row_sizes[0];
+  const bool is_small = plane * element_bytes % pack_bytes == 0 ? plane * element_bytes < 256 : plane <= 256;
+  return matrix.row_axes == 2 && is_small && matrix.row_sizes[1] >= 8 &&
+         matrix.all_operands([&](const operand_layout& layout) {
+           return layout.row_strides[0] == element_bytes && layout.column_stride == plane * element_bytes;
+         });
+}
+
+inline bool has_ragged_planes(const norm_matrix& matrix, int element_bytes) {
+  return matrix.row_sizes[0] * element_bytes % pack_bytes != 0 ||
+         !matrix.all_operands([](const operand_layout& layout) {
+           return layout.column_stride % pack_bytes == 0 && layout.sample_stride % pack_bytes == 0;
+         });
+}
+
+/// The most packs that one plane can touch.
+inline int64_t packs_per_plane(const norm_matrix& matrix, int element_bytes) {
+  const operand_layout& x = matrix.operands[x_operand];
+  const int64_t alignment = std::gcd(std::gcd(x.column_stride, x.sample_stride), int64_t{pack_bytes});
+  return ceil_div(matrix.row_sizes[0] * element_bytes + pack_bytes - alignment, pack_bytes);
+}
+
+inline bool suits_planes_walker(const norm_matrix& matrix, const norm_request& request) {
+  const int element_bytes = request.element_bytes;
+  if (matrix.row_axes > 2 || matrix.row_sizes[0] * element_bytes < pack_bytes) return false;
+  if (matrix.row_sizes[0] > max_packed_count) return false;
+  if (packs_per_plane(matrix, element_bytes) * matrix.row_sizes[1] > max_packed_count) return false;
+  // Whole packs are read, so the last one must not reach past its tensor.
+  for (int which = 0; which < operand_count; ++which) {
+    const untyped_view* view = request.writes(which) ? nullptr : view_of(request, which);
+    if (view != nullptr && element_span(view->desc) * element_bytes % pack_bytes != 0) return false;
+  }
+  const operand_layout& x = matrix.operands[x_operand];
+  return matrix.all_operands([&](const operand_layout& layout) {
+    return layout.row_strides[0] == element_bytes && layout.row_strides[1] % pack_bytes == 0 &&
+           (layout.column_stride - x.column_stride) % pack_bytes == 0 &&
+           (layout.sample_stride - x.sample_stride) % pack_bytes == 0;
+  });
+}
+
+inline bool merges_nothing(const norm_request& request) {
+  return request.batch_norm && !request.backward && !request.reduces();
+}
+
+/// Whether the columns walker can take the matrix as it is, with its pixels joined, or with its planes flattened.
+inline bool shape_for_columns_walker(norm_matrix& matrix, const norm_request& request) {
+  const int element_bytes = request.element_bytes;
+  const auto adopt = [&](const norm_matrix& shaped) {
+    const bool suits = suits_columns_walker(shaped, element_bytes);
+    if (suits) matrix = shaped;
+    return suits;
+  };
+  if (suits_columns_walker(matrix, element_bytes)) return true;
+  if (const int64_t pixels = pixels_to_join(matrix, element_bytes); pixels > 1 && adopt(join_pixels(matrix, pixels)))
+    return true;
+  if (!request.batch_norm || !gains_from_flattening(matrix, element_bytes)) return false;
+  norm_matrix flat = flatten_planes(matrix);
+  if (merges_nothing(request)) flat.domain_columns = 1;
+  return adopt(flat);
+}
+
+/// What a call's layout tag has compiled besides the strided walker.
+struct compiled_walkers {
+  bool columns = true;
+  bool planes = true;
+};
+
+/// May reshape the matrix.
+inline walker_kind choose_walker(norm_matrix& matrix, const norm_request& request, compiled_walkers compiled = {}) {
+  if (matrix.rows == 0 || !fits_packed_indices(matrix, request)) return walker_kind::strided;
+  if (compiled.columns && shape_for_columns_walker(matrix, request)) return walker_kind::columns;
+  if (!compiled.planes || !suits_planes_walker(matrix, request)) return walker_kind::strided;
+  if (merges_nothing(request) && matrix.row_axes == 2) {
+    if (const norm_matrix apart = separate_planes(matrix); fits_packed_indices(apart, request)) matrix = apart;
+  }
+  return walker_kind::planes;
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,98 @@
+// From a request to the GPU: validate, plan, launch.
+#pragma once
+
+#include "launch.cuh"
+#include "lower.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+template <>
+inline constexpr bool is_layout<only_planes> = true;
+
+template <class Layout>
+using group_norm_layout = std::conditional_t<std::is_same_v<Layout, channels_first>, only_planes, Layout>;
+
+template <class Activation>
+void note_activation(norm_request& request) {
+  request.relu = std::is_same_v<Activation, relu>;
+  request.identity = std::is_same_v<Activation, identity>;
+}
+
+NORMSHIFT_BEGIN_LAUNCHERS
+
+inline plan_cache& thread_plan_cache() {
+  thread_local plan_cache cache;
+  return cache;
+}
+
+/// `plan_call` for the stream's device. Without `co_resident`, no plan needs its blocks to run at the same time.
+template <class Layout, class T, bool Backward, class Activation>
+status plan_on_device(const norm_request& request, cudaStream_t stream, bool co_resident, planned_call& call) {
+  const auto query = [&](walker_kind walker, launch_limits& limits) {
+    const runtime_result result = kernels_for<Layout, T, Backward, Activation>(walker).query(stream, limits);
+    if (!co_resident) {
+      limits.device.cooperative_launch = 0;
+      limits.kernel.max_cluster_blocks = 1;
+    }
+    return status_of(result);
+  };
+  return plan_call(request, walkers_of<Layout>, query, thread_plan_cache(), call);
+}
+
+template <class Layout, class T, bool Backward, class Activation>
+status run_valid(const norm_request& request, const Activation& activation, const workspace& scratch,
+                 cudaStream_t stream) {
+  if (statistic_count(request) == 0) return {};
+  planned_call call;
+  for (bool co_resident = true;; co_resident = false) {
+    if (status planned = plan_on_device<Layout, T, Backward, Activation>(request, stream, co_resident, call);
+        !planned.ok())
+      return planned;
+    if (request.options.report != nullptr) report_plan(call, thread_plan_cache(), *request.options.report);
+    const auto kernels = kernels_for<Layout, T, Backward, Activation>(call.input.problem.walker);
+    const runtime_result result = launch_all<T, Backward>(kernels, call, activation, scratch, stream);
+    // A device can have less room than it says, as under MPS. Another plan would give other bits, though, and only to
+    // the batches that are large enough to be refused.
+    if (!result.too_large || !co_resident || is_batch_invariant(request)) return status_of(result);
+  }
+}
+
+/// The gradients of an empty tensor are 0, whatever its statistics are. Group norm's have no columns to come from.
+template <class Layout, class T, class Activation>
+status run_empty_backward(norm_request request, const Activation& activation, const workspace& scratch,
+                          cudaStream_t stream) {
+  request.statistics.given_mean = request.statistics.given_rstd = nullptr;
+  norm_request without_sums = request;
+  if (!request.batch_norm) without_sums.gradients = {};
+  const status result = run_valid<Layout, T, true>(without_sums, activation, scratch, stream);
+  if (!result.ok() || request.batch_norm || request.x().sizes[1] == 0) return result;
+  return status_of(launch_empty_sums<T>(request, stream));
+}
+
+template <class Layout, class T, bool Backward, class Activation>
+status run_norm(norm_request request, const Activation& activation, const workspace& scratch, cudaStream_t stream) {
+  if constexpr (check_template_arguments<Layout, T, Activation>()) {
+    note_activation<Activation>(request);
+    if (request.options.report != nullptr) *request.options.report = {};
+    if (status verdict = validate(request, scratch); !verdict.ok()) return verdict;
+
+    if constexpr (Backward) {
+      if (element_count(request.x()) == 0) return run_empty_backward<Layout, T>(request, activation, scratch, stream);
+    }
+    // Moving statistics take in the batch, and then normalise it as frozen ones would.
+    if (request.moving && !request.frozen) {
+      status updated = run_valid<Layout, T, Backward>(reduction_of(request), activation, scratch, stream);
+      if (!updated.ok()) return updated;
+      freeze(request, request.statistics.running_mean, request.statistics.running_var);
+    }
+    return run_valid<Layout, T, Backward>(request, activation, scratch, stream);
+  } else {
+    return {};
+  }
+}
+
+NORMSHIFT_END_LAUNCHERS
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

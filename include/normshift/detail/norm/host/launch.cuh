@@ -1,0 +1,98 @@
+// The kernels that a call's template arguments compile, and launching a plan's.
+#pragma once
+
+#include "../../host/diagnostics.cuh"
+#include "../device/kernel.cuh"
+#include "make_parameters.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+NORMSHIFT_BEGIN_LAUNCHERS
+
+/// The builds for one walker. As a value, so that the host code around them is compiled once for all walkers.
+template <class Activation>
+struct walker_kernels {
+  using arguments = norm_kernel_arguments<Activation>;
+  using kernel = void (*)(arguments);
+
+  runtime_result (*query)(cudaStream_t, launch_limits&);
+  kernel by_build[build_kinds];
+
+  template <kernel... Kernels>
+  static walker_kernels of() {
+    return {query_limits<arguments, Kernels...>, {Kernels...}};
+  }
+};
+
+/// No plan asks for a build that supports nothing, so the general one takes its place in the table.
+template <class Walker, bool Backward, int Kind>
+inline constexpr build_kind compiled_build =
+    build_of(Walker::kind, Backward, static_cast<build_kind>(Kind)).supported != 0 ? static_cast<build_kind>(Kind)
+                                                                                   : build_kind::general;
+
+template <class Walker, bool Backward, class Activation, int... Kinds>
+walker_kernels<Activation> kernels_of(std::integer_sequence<int, Kinds...>) {
+  return walker_kernels<Activation>::template of<
+      norm_kernel<Walker, Backward, Activation, compiled_build<Walker, Backward, Kinds>>...>();
+}
+
+/// What `channels_first` means to group norm. Unlike batch norm it never walks planes as columns, so it spares the
+/// compiler that walker.
+struct only_planes {};
+
+template <class Layout>
+inline constexpr compiled_walkers walkers_of = {!std::is_same_v<Layout, only_planes>,
+                                                !std::is_same_v<Layout, channels_last>};
+
+template <class Layout, class T, bool Backward, class Activation>
+walker_kernels<Activation> kernels_for(walker_kind walker) {
+  constexpr std::make_integer_sequence<int, build_kinds> kinds;
+  if constexpr (walkers_of<Layout>.columns) {
+    if (walker == walker_kind::columns) return kernels_of<columns_walker<T>, Backward, Activation>(kinds);
+  }
+  if constexpr (walkers_of<Layout>.planes) {
+    if (walker == walker_kind::planes) return kernels_of<planes_walker<T>, Backward, Activation>(kinds);
+  }
+  return kernels_of<strided_walker<T>, Backward, Activation>(kinds);
+}
+
+/// Group norm of an empty tensor has no plan, yet its gradients are 0.
+template <class T>
+runtime_result launch_empty_sums(const norm_request& request, cudaStream_t stream) {
+  launch_limits limits;
+  const runtime_result usable = query_limits<final_sum_parameters, final_sums_kernel<T>>(stream, limits);
+  const tensor_desc& x = request.x();
+  const channel_gradients& gradients = request.gradients;
+  const final_sum_layout layout = lay_out_final_sums(
+      x.sizes[0], x.sizes[1], 0, {gradients.of_parameters(), gradients.of_modulation(), gradients.of_bias()});
+  if (usable.error != nullptr || layout.workers == 0) return usable;
+  final_sum_parameters parameters = {make_final_sum_work(x, layout, 0), gradients, nullptr,
+                                     request.channels.float_parameters};
+  return launch(final_sums_kernel<T>, final_sums_shape(layout.workers, false), stream, parameters);
+}
+
+/// If the first launch is refused, nothing has run.
+template <class T, bool Backward, class Activation>
+runtime_result launch_all(const walker_kernels<Activation>& kernels, const planned_call& call,
+                          const Activation& activation, const workspace& scratch, cudaStream_t stream) {
+  const launch_list& list = call.launches;
+  runtime_result result;
+  for (int i = 0; i < list.tile_launches && result.error == nullptr; ++i) {
+    norm_kernel_arguments<Activation> arguments = {make_parameters(call, list.tiles[i], scratch), activation};
+    result = launch(kernels.by_build[static_cast<int>(call.plan.build)], list.tiles[i].shape, stream, arguments);
+    if constexpr (Backward) {
+      if (result.error != nullptr || i + 1 < list.tile_launches || !list.final_sums) continue;
+      const norm_parameters& tiles = arguments.parameters;
+      final_sum_parameters sums = {tiles.final_sums, tiles.gradients, tiles.partials.pairs,
+                                   call.input.problem.has(feature::float_parameters)};
+      result = launch(final_sums_kernel<T>, *list.final_sums, stream, sums);
+    }
+  }
+  return result;
+}
+
+NORMSHIFT_END_LAUNCHERS
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,89 @@
+// The launches of a plan, each with all that it needs.
+#pragma once
+
+#include "../../core/launch_types.hpp"
+#include "planner/input.hpp"
+
+#include <optional>
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+struct norm_launch {
+  launch_shape shape;
+  feature_set needs = 0;
+};
+
+struct launch_list {
+  norm_launch tiles[2]; ///< Of the norm kernel, in the plan's build.
+  int tile_launches = 0;
+  std::optional<launch_shape> final_sums; ///< Of the kernel that takes those, unless there are none or a grid does.
+  int first_final_sum_block = 0;
+  int first_evicted_step = 0;
+};
+
+inline launch_shape final_sums_shape(int64_t workers, bool dependent) {
+  launch_shape shape;
+  shape.threads = final_sum_threads;
+  shape.blocks = std::min<int64_t>(ceil_div(workers, final_sum_threads), 1 << 16);
+  shape.dependent = dependent;
+  return shape;
+}
+
+/// Measured on Hopper. Evicting inputs gains 3 to 10% while some of what is read twice can stay in L2, and loses 3%
+/// once hardly any can. Evicting outputs gains up to 6% more, but loses 8% if everything fits anyway.
+inline feature_set cache_policies(const planner_input& input, const norm_plan& plan) {
+  const norm_problem& problem = input.problem;
+  const double l2_bytes = input.device.l2_bytes;
+  if (!keeps_on_chip(problem, plan) ||
+      bytes_awaiting_second_read(problem, plan, spread_tiles(input, plan)) >= 5 * l2_bytes)
+    return 0;
+  return feature::evicts_inputs | needed_if(plan.depth == plan.steps, feature::evicts_from_start) |
+         needed_if(tensor_bytes(problem) * problem.kept_inputs > 0.6 * l2_bytes, feature::evicts_outputs);
+}
+
+inline launch_list list_launches(const planner_input& input, const norm_plan& plan) {
+  using namespace feature;
+  const norm_problem& problem = input.problem;
+  const bool overlaps = input.kernel.dependent_launch != 0;
+  launch_list list;
+  norm_launch last = {{plan.blocks(), plan.threads(), plan.shared_bytes},
+                      needs_of(problem, plan) | cache_policies(input, plan)};
+  last.shape.cooperative = plan.schedule == schedule::grid;
+  if (plan.schedule == schedule::cluster) last.shape.cluster_blocks = static_cast<int>(plan.team_size());
+  list.first_evicted_step = static_cast<int>(plan.steps) - ((last.needs & evicts_inputs) != 0 ? plan.depth : 0);
+
+  if (plan.schedule == schedule::two_kernels) {
+    // dbias needs a column's sums and its domain's total in one block, so then the second launch sums the columns, and
+    // has a first walk of its own for that.
+    const bool late = problem.has(sums_bias);
+    const feature_set first = last.needs & ~(finalizes | applies | needed_if(late, sums_columns));
+    list.tiles[list.tile_launches++] = {last.shape, first | needed_if(overlaps, starts_next_launch)};
+    last.needs &= ~(block_reduces | needed_if(!late, reduces | sums_columns));
+    last.shape.dependent = overlaps;
+  }
+
+  if (const final_sum_layout sums = lay_out_final_sums(problem, plan); sums.workers > 0) {
+    if (plan.schedule == schedule::grid) {
+      const int extra_blocks = final_sum_blocks(input, plan, sums);
+      list.first_final_sum_block = extra_blocks > 0 ? static_cast<int>(plan.blocks()) : 0;
+      last.shape.blocks += extra_blocks;
+      last.needs |= takes_final_sums;
+    } else {
+      list.final_sums = final_sums_shape(sums.workers, overlaps);
+      last.needs |= needed_if(overlaps, starts_next_launch);
+    }
+  }
+  list.tiles[list.tile_launches++] = last;
+  return list;
+}
+
+/// Whether the plan's build has code for all that its launches need.
+inline bool is_supported(const norm_problem& problem, const norm_plan& plan, const launch_list& list) {
+  const build chosen = build_of(problem.walker, problem.backward, plan.build);
+  return std::all_of(list.tiles, list.tiles + list.tile_launches,
+                     [&](const norm_launch& each) { return chosen.serves(each.needs); });
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,181 @@
+// The last form of a call: its kernels' parameters.
+#pragma once
+
+#include "plan_call.hpp"
+
+#include <cstring>
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+inline norm_tiling make_tiling(const norm_problem& problem, const norm_plan& plan) {
+  norm_tiling tiling;
+  tiling.team_size = make_divisor<uint32_t>(plan.team_size());
+  tiling.column_splits = make_divisor<uint32_t>(plan.column_splits);
+  tiling.neighbours = make_divisor<uint32_t>(problem.has(feature::row_major) ? plan.threads_across : plan.threads_down);
+  if (problem.walker != walker_kind::strided) tiling.sample_columns = make_divisor<uint32_t>(problem.sample_columns);
+  tiling.threads_across = plan.threads_across;
+  tiling.threads_down = plan.threads_down;
+  tiling.threads = plan.threads();
+  tiling.fewest_steps = static_cast<int>(problem.rows / plan.row_step());
+  return tiling;
+}
+
+template <class Index>
+norm_extents<Index> make_extents(const norm_problem& problem, const norm_plan& plan) {
+  return {static_cast<Index>(problem.columns),
+          static_cast<Index>(plan.slice_domains * problem.domain_columns * problem.joined_pixels),
+          static_cast<Index>(problem.rows % plan.row_step()), static_cast<Index>(plan.row_step())};
+}
+
+template <class Index>
+norm_slicing<Index> make_slicing(const norm_problem& problem, const norm_plan& plan) {
+  return {static_cast<Index>(problem.domains), static_cast<Index>(plan.slices), plan.teams, plan.slice_domains};
+}
+
+/// The strided walker takes only the base from this.
+inline packed_layout make_packed_layout(const operand_layout& layout, const norm_problem& problem,
+                                        const norm_plan& plan) {
+  if (layout.base == nullptr) return {};
+  const int64_t row_packs = problem.walker == walker_kind::planes
+                                ? layout.row_strides[1] / pack_bytes - problem.run_rows
+                                : layout.row_strides[0] / pack_bytes;
+  const auto row_stride = static_cast<uint32_t>(row_packs);
+  return {layout.base, static_cast<uint32_t>(layout.sample_stride / problem.element_bytes),
+          static_cast<uint32_t>(layout.column_stride / problem.element_bytes), row_stride,
+          row_stride * static_cast<uint32_t>(plan.row_step())};
+}
+
+inline void describe_operands(const norm_geometry& geometry, const norm_plan& plan, norm_parameters& parameters) {
+  const auto packed = [&](int which) {
+    return make_packed_layout(geometry.matrix.operands[which], geometry.problem, plan);
+  };
+  parameters.x = packed(x_operand);
+  parameters.result = packed(result_operand);
+  parameters.dy = packed(dy_operand);
+  for (int which = first_rare_operand; which < operand_count; ++which)
+    parameters.rare_operands[which - first_rare_operand] = {packed(which), ring_offset(geometry.problem, plan, which)};
+  parameters.relu_mask = const_cast<std::uint8_t*>(geometry.request->relu_mask); // Only forward writes it.
+}
+
+inline void describe_packed_walk(const norm_geometry& geometry, const norm_plan& plan, norm_parameters& parameters) {
+  const norm_matrix& matrix = geometry.matrix;
+  const norm_problem& problem = geometry.problem;
+  parameters.extents = make_extents<int>(problem, plan);
+  parameters.slicing = make_slicing<int>(problem, plan);
+  parameters.depth = plan.depth;
+  if (problem.walker == walker_kind::planes)
+    parameters.plane = {static_cast<int>(matrix.row_sizes[0]), make_divisor<uint32_t>(problem.run_rows)};
+  parameters.channels.channel_columns = make_divisor<uint32_t>(matrix.channel_columns);
+  if (matrix.joined_pixels > 1)
+    parameters.channels.pixel_columns = make_divisor<uint32_t>(matrix.sample_columns / matrix.joined_pixels);
+}
+
+inline void describe_strided_walk(const norm_geometry& geometry, const norm_plan& plan, strided_layout& layout) {
+  const norm_matrix& matrix = geometry.matrix;
+  const norm_problem& problem = geometry.problem;
+  layout.extents = make_extents<int64_t>(problem, plan);
+  layout.slicing = make_slicing<int64_t>(problem, plan);
+  layout.sample_columns = make_divisor<uint64_t>(problem.sample_columns);
+  layout.row_axes = matrix.row_axes;
+  layout.run_elements = matrix.row_sizes[0];
+  layout.row_sizes[0] = make_divisor<uint64_t>(problem.run_rows);
+  for (int axis = 1; axis + 1 < matrix.row_axes; ++axis)
+    layout.row_sizes[axis] = make_divisor<uint64_t>(matrix.row_sizes[axis]);
+  for (int which = 0; which < operand_count; ++which) {
+    layout.operands[which] = matrix.operands[which];
+    layout.element_spacings[which] = static_cast<uint64_t>(problem.run_rows * matrix.operands[which].row_strides[0]);
+  }
+}
+
+inline real_constant make_real_constant(double value, int element_bytes) {
+  real_constant constant;
+  if (statistic_bytes(element_bytes) == sizeof value) {
+    std::memcpy(&constant.bits, &value, sizeof value);
+  } else {
+    const auto narrow = static_cast<float>(value);
+    std::memcpy(&constant.bits, &narrow, sizeof narrow);
+  }
+  return constant;
+}
+
+inline void describe_small_arrays(const norm_geometry& geometry, norm_parameters& parameters) {
+  const norm_request& request = *geometry.request;
+  const domain_statistics& statistics = request.statistics;
+  const bool moves_running = !request.backward && request.needs_own_totals();
+  const void* const given_spread = statistics.given_rstd != nullptr ? statistics.given_rstd : statistics.given_variance;
+  parameters.sources = {request.channels.gamma, request.channels.beta,
+                        moves_running ? statistics.running_mean : statistics.given_mean,
+                        moves_running ? statistics.running_var : given_spread};
+  parameters.modulation = {request.channels.bias, request.channels.scale, request.channels.shift};
+  parameters.saved = {statistics.mean, statistics.rstd};
+  parameters.gradients = request.gradients;
+  parameters.statistics = statistics;
+  if (request.frozen || geometry.matrix.rows == 0) parameters.statistics.given_sums = nullptr;
+
+  const int64_t size = geometry.matrix.domain_size();
+  const auto weight = [&](int64_t count) {
+    return make_real_constant(size > 1 ? 1 / static_cast<double>(count) : 0, request.element_bytes);
+  };
+  parameters.constants = {make_real_constant(statistics.epsilon, request.element_bytes), weight(size),
+                          weight(statistics.variance == variance_kind::unbiased ? size - 1 : size)};
+}
+
+inline void describe_reductions(const norm_problem& problem, const norm_plan& plan, norm_parameters& parameters) {
+  if (!problem.has(feature::reduces)) return;
+  const subwarp_job team = team_job(problem, plan);
+  parameters.reduction = {partial_pitch(problem, plan), domain_job(problem, plan).subwarp_log2, team.subwarp_log2,
+                          static_cast<int>(team.items)};
+  if (problem.has(feature::sums_columns))
+    parameters.column_sums = {column_job(problem, plan).subwarp_log2, spare_threads(problem, plan)};
+}
+
+inline final_sum_work make_final_sum_work(const tensor_desc& x, const final_sum_layout& layout, int first_block) {
+  final_sum_work work = {layout.workers, first_block, {}, make_divisor<uint64_t>(x.sizes[1])};
+  std::copy_n(layout.sums, gradient_kinds, work.sums);
+  return work;
+}
+
+inline void share_out_workspace(const planned_call& call, const workspace& scratch, norm_parameters& parameters) {
+  const norm_geometry& geometry = call.geometry;
+  const tensor_desc& x = geometry.request->x();
+  const workspace_layout layout = lay_out_workspace(geometry.problem, call.plan);
+  const auto plane_size = static_cast<double>(geometry.matrix.rows * geometry.matrix.joined_pixels);
+  parameters.partials.plane_size = make_real_constant(plane_size, geometry.problem.element_bytes);
+  if (layout.bytes == 0) return;
+  const auto misalignment = reinterpret_cast<std::uintptr_t>(scratch.data) % workspace_alignment;
+  char* const aligned = static_cast<char*>(scratch.data) + (workspace_alignment - misalignment) % workspace_alignment;
+  parameters.messages = reinterpret_cast<uint64_t*>(aligned);
+  parameters.shared_totals = reinterpret_cast<uint64_t*>(aligned + layout.shared_totals);
+  if (layout.final_sums.workers == 0) return;
+  parameters.partials.pairs = reinterpret_cast<uint64_t*>(aligned + layout.gradient_partials);
+  parameters.partials.count = layout.final_sums.pairs;
+  parameters.partials.split_pairs = x.sizes[0] * x.sizes[1];
+  for (int kind = 0; kind < gradient_kinds; ++kind)
+    parameters.partials.first_pairs[kind] = layout.final_sums.sums[kind].first_pair;
+  parameters.final_sums = make_final_sum_work(x, layout.final_sums, call.launches.first_final_sum_block);
+}
+
+inline norm_parameters make_parameters(const planned_call& call, const norm_launch& launch, const workspace& scratch) {
+  const norm_problem& problem = call.geometry.problem;
+  const norm_plan& plan = call.plan;
+  norm_parameters parameters;
+  parameters.needs = launch.needs;
+  parameters.tiling = make_tiling(problem, plan);
+  parameters.run_columns = make_divisor<uint32_t>(run_columns(problem, plan));
+  parameters.first_evicted_step = call.launches.first_evicted_step;
+  parameters.shared = lay_out_shared(problem, plan);
+  if (problem.walker == walker_kind::strided) {
+    describe_strided_walk(call.geometry, plan, parameters.strided);
+  } else {
+    describe_packed_walk(call.geometry, plan, parameters);
+  }
+  describe_operands(call.geometry, plan, parameters);
+  describe_small_arrays(call.geometry, parameters);
+  describe_reductions(problem, plan, parameters);
+  share_out_workspace(call, scratch, parameters);
+  return parameters;
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,148 @@
+// Predicts a plan's time. While its tiles stream, that is a soft maximum of four limits: DRAM, an SM's link to L2,
+// instruction issue, and one thread's chain of waits. To that come the stalls between the walks, and the launches.
+#pragma once
+
+#include "hopper_tuning.hpp"
+#include "input.hpp"
+
+#include <cmath>
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+class cost_model {
+public:
+  /// Works out all that is the same for every plan.
+  cost_model(const planner_input& input, const tuning& numbers)
+      : input_(input), problem_(input.problem), tuned_(numbers), bytes_(tensor_bytes(problem_)),
+        walks_((problem_.has(feature::reduces) ? 1 : 0) + (problem_.has(feature::applies) ? 1 : 0)) {
+    const double activations = problem_.cheap_activation ? 0 : (problem_.backward ? walks_ : 1);
+    const double each = tuned_.element_instructions * (problem_.backward ? 2 : 1) * walks_ +
+                        tuned_.activation_instructions * activations;
+    // Arithmetic in double has half the rate, and takes twice the instructions.
+    step_arithmetic_ = each * problem_.step_elements * (problem_.element_bytes == 8 ? 4 : 1);
+  }
+
+  [[nodiscard]] double nanoseconds(const norm_plan& plan, const final_sum_layout& final_sums) const {
+    const tile_spread spread = spread_tiles(input_, plan);
+    const double waves = std::ceil(spread.tiles / spread.together);
+    const double tiles_per_sm = std::ceil(spread.tiles / spread.sms);
+    const double blocks_per_sm = spread.together / spread.sms;
+    const double warps = static_cast<double>(plan.threads()) / warp_size;
+    const auto steps = static_cast<double>(plan.steps);
+    const double twice = share_read_twice(problem_, plan);
+    const double step = step_instructions(plan);
+    const memory_run run = run_of(plan);
+
+    const double link = tiles_per_sm * bytes_ / spread.tiles * tensors_moved(twice) *
+                        (1 + run.weight * tuned_.sm_run_bytes * (1 + run.split_ends)) / tuned_.sm_bytes_per_ns;
+    const double issue = tiles_per_sm * warps * (steps * step + tile_instructions(plan)) * tuned_.issue_ns;
+    const int in_flight = problem_.walker == walker_kind::strided ? 1 : lookahead_of(problem_.backward, plan.build);
+    const double chain = waves * steps * (step * tuned_.instruction_ns + tuned_.load_ns * (1 + twice) / in_flight);
+    double cubes = 0;
+    for (const double limit : {dram(plan, spread, run, twice), link, issue, chain}) cubes += limit * limit * limit;
+
+    // All blocks stall together on their first tiles. After that the others on an SM hide a part.
+    const double overlap = plan.schedule == schedule::grid ? tuned_.grid_overlap : tuned_.overlap;
+    const double stalls = (tuned_.tile_ns + block_reduce(plan) + exchange(plan)) *
+                          (1 + (waves - 1) / (1 + overlap * (blocks_per_sm - 1)));
+    return std::cbrt(cubes) + stalls + tuned_.warp_launch_ns * std::ceil(blocks_per_sm) * warps +
+           further_work(plan, final_sums);
+  }
+
+private:
+  struct memory_run {
+    double weight;     ///< What turns a cost for each run into one for each byte.
+    double split_ends; ///< 1 if it shares a sector with another tile's, and a half if it shares a line.
+  };
+
+  [[nodiscard]] bool has_whole_rows(const norm_plan& plan) const {
+    return tile_columns(problem_, plan) >= problem_.sample_columns;
+  }
+
+  [[nodiscard]] memory_run run_of(const norm_plan& plan) const {
+    const bool row_major = problem_.has(feature::row_major);
+    const int64_t down = std::min<int64_t>(plan.threads_down, problem_.run_rows);
+    const int64_t threads = row_major ? plan.threads_across * (has_whole_rows(plan) ? down : 1) : down;
+    const int64_t bytes = threads * (problem_.walker == walker_kind::strided ? problem_.element_bytes : pack_bytes);
+    return {(row_major ? 1 : tuned_.plane_run_share) / static_cast<double>(bytes),
+            (bytes % 32 != 0 ? 1 : 0) + (bytes % 128 != 0 ? 0.5 : 0)};
+  }
+
+  [[nodiscard]] double tensors_moved(double read_again) const {
+    return problem_.kept_inputs * (1 + read_again) + problem_.queued_inputs + problem_.outputs;
+  }
+
+  [[nodiscard]] double dram(const norm_plan& plan, const tile_spread& spread, const memory_run& run,
+                            double twice) const {
+    const double pressure =
+        bytes_awaiting_second_read(problem_, plan, spread) / (input_.device.l2_bytes * tuned_.l2_share);
+    const double misses = pressure * pressure / (1 + pressure + pressure * pressure);
+    double tensors = tensors_moved(twice * (tuned_.l2_hit_share + (1 - tuned_.l2_hit_share) * misses)) *
+                     (1 + run.weight * (tuned_.dram_run_bytes + tuned_.split_sector_bytes * run.split_ends));
+    if (problem_.has(feature::relu_mask) && problem_.has(feature::row_major) && !has_whole_rows(plan))
+      tensors += tuned_.mask_row_bytes / (plan.threads_across * pack_bytes * (problem_.backward ? 8 : 1));
+    return bytes_ * tensors * (1 + drift(plan)) / input_.device.dram_bytes_per_ns;
+  }
+
+  /// Short tiles that the hardware hands out keep all SMs busy to the end, and keep their accesses close together.
+  [[nodiscard]] double drift(const norm_plan& plan) const {
+    if (plan.schedule == schedule::grid) return tuned_.long_walk_loss;
+    const auto steps = static_cast<double>(plan.steps);
+    const bool refills = !problem_.has(feature::reduces) && plan.steps > lookahead_of(problem_.backward, plan.build);
+    return tuned_.long_walk_loss * steps / (steps + long_lookahead) + (refills ? tuned_.refill_loss : 0) +
+           tuned_.large_block_loss * plan.threads() / max_block_threads;
+  }
+
+  [[nodiscard]] double step_instructions(const norm_plan& plan) const {
+    if (problem_.walker == walker_kind::strided) return step_arithmetic_ + walks_ * tuned_.strided_step_instructions;
+    const int extras = (plan.build == build_kind::general ? 1 : 0) + (problem_.has(feature::ragged) ? 1 : 0);
+    return step_arithmetic_ + walks_ * extras * tuned_.general_step_instructions;
+  }
+
+  [[nodiscard]] double tile_instructions(const norm_plan& plan) const {
+    const double columns = tuned_.column_instructions * tile_columns(problem_, plan) / plan.threads();
+    if (!problem_.has(feature::reduces)) return tuned_.tile_instructions / 2 + columns;
+    return (plan.schedule == schedule::two_kernels ? 2 : 1) * (tuned_.tile_instructions + columns) +
+           (problem_.has(feature::straddling) ? tuned_.straddling_instructions : 0) +
+           (problem_.has(feature::sums_columns) ? tuned_.column_sum_instructions * problem_.thread_columns : 0);
+  }
+
+  /// The batches that a thread merges one after another.
+  [[nodiscard]] static double batches_of(const norm_plan& plan, const subwarp_job& job, int64_t outputs, int batch) {
+    const int64_t rounds = ceil_div(outputs << job.subwarp_log2, plan.threads());
+    return static_cast<double>(rounds * ceil_div(((job.items - 1) >> job.subwarp_log2) + 1, batch));
+  }
+
+  [[nodiscard]] double block_reduce(const norm_plan& plan) const {
+    if (!problem_.has(feature::reduces) || sends_by_warp(problem_, plan)) return 0;
+    return tuned_.batch_ns * batches_of(plan, domain_job(problem_, plan), plan.slice_domains, partial_batch);
+  }
+
+  [[nodiscard]] double exchange(const norm_plan& plan) const {
+    const auto team = static_cast<double>(plan.team_size());
+    if (plan.schedule == schedule::cluster)
+      return team * (tuned_.cluster_block_ns + tuned_.cluster_message_ns * plan.slice_domains);
+    if (!uses_global_messages(plan)) return 0;
+    return tuned_.message_trip_ns * (scatters_reduction(plan) ? 2 : 1) + tuned_.team_doubling_ns * std::log2(team) +
+           tuned_.poll_ns * batches_of(plan, team_job(problem_, plan), domains_to_merge(plan), message_batch);
+  }
+
+  /// A second launch of the tiles, and final sums that no spare blocks take meanwhile.
+  [[nodiscard]] double further_work(const norm_plan& plan, const final_sum_layout& sums) const {
+    const double second_launch = plan.schedule == schedule::two_kernels ? tuned_.launch_ns : 0;
+    if (sums.workers == 0 || final_sum_blocks(input_, plan, sums) > 0) return second_launch;
+    return second_launch + (plan.schedule == schedule::grid ? tuned_.grid_final_sum_ns : tuned_.launch_ns) +
+           tuned_.final_sum_pair_ns * static_cast<double>(sums.pairs);
+  }
+
+  const planner_input& input_;
+  const norm_problem& problem_;
+  tuning tuned_;
+  double bytes_;
+  double walks_;
+  double step_arithmetic_;
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,58 @@
+// The numbers of the cost model. One set serves an architecture: the device's own DRAM bandwidth, SMs, shared memory
+// and L2 scale it.
+#pragma once
+
+#include "../../../../version.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+struct tuning {
+  // Memory. A run is bytes that follow each other in memory, and that one tile reads in one step.
+  double dram_run_bytes;     ///< What a run costs DRAM beyond its own bytes.
+  double split_sector_bytes; ///< More for one that shares a sector with another tile, and half that for a line.
+  double plane_run_share;    ///< Of those costs, for a run down a plane: the next step goes on where it ended.
+  double mask_row_bytes;     ///< To write a row's few bytes of the ReLU mask. Reading them takes an eighth.
+  double sm_bytes_per_ns;    ///< Between L2 and one SM.
+  double sm_run_bytes;       ///< What a run costs there.
+  double l2_share;           ///< The part of L2 that keeps data for a second read.
+  double l2_hit_share;       ///< What such a read costs, against one from DRAM.
+
+  // DRAM time that is lost, as a share, when the SMs drift apart and no longer read neighbouring addresses.
+  double long_walk_loss;   ///< In a grid, or with long tiles.
+  double refill_loss;      ///< With nothing to reduce, if a thread's loads are not all in flight at once.
+  double large_block_loss; ///< With the largest blocks, outside a grid.
+
+  // Instructions of one thread.
+  double element_instructions;      ///< For an element in one walk of forward. Backward takes twice as many.
+  double activation_instructions;   ///< For an element, unless the activation is ReLU or none.
+  double general_step_instructions; ///< For a step of the general build, and again if planes are ragged.
+  double strided_step_instructions; ///< For a step of the strided walker.
+  double tile_instructions;         ///< To start on a tile and reduce it. Half if it only applies.
+  double column_instructions;       ///< To prepare a column's coefficients.
+  double straddling_instructions;   ///< To split a thread's columns between domains.
+  double column_sum_instructions;   ///< To sum a column for dgamma and dbeta.
+
+  // Nanoseconds.
+  double issue_ns;           ///< For an SM to issue a warp's instruction.
+  double instruction_ns;     ///< For a warp's next instruction to be ready.
+  double load_ns;            ///< For a load to come back.
+  double tile_ns;            ///< From a tile's start to its first data, and from its last store to its end.
+  double batch_ns;           ///< To merge a batch of partials from shared memory.
+  double cluster_block_ns;   ///< For each block of a cluster.
+  double cluster_message_ns; ///< For each message that a block of a cluster sends.
+  double message_trip_ns;    ///< For a message to cross L2.
+  double poll_ns;            ///< To poll and merge a batch of messages.
+  double team_doubling_ns;   ///< To wait for the slowest block, each time a team doubles.
+  double warp_launch_ns;     ///< To start a warp on an SM.
+  double launch_ns;          ///< For a second launch.
+  double grid_final_sum_ns;  ///< For final sums that wait until a grid's tiles are done.
+  double final_sum_pair_ns;  ///< For each pair that they read.
+
+  // How much of a tile's stalls each further block on its SM hides.
+  double overlap;      ///< Against one that runs all the while.
+  double grid_overlap; ///< Less in a grid, whose blocks keep in step.
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

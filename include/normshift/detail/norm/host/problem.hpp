@@ -1,0 +1,126 @@
+// A call boiled down to the few numbers that its plan depends on.
+#pragma once
+
+#include "choose_walker.hpp"
+#include "validate.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+/// Free of pointers and padding, so that its bytes can key a cache of plans.
+struct norm_problem {
+  feature_set needs = 0; ///< Whatever the plan is. The stages are those of a call that takes one launch.
+  int64_t columns = 0;
+  int64_t domains = 0;
+  int64_t sample_columns = 0;
+  int64_t domain_columns = 1; ///< In each pixel of a row.
+  int64_t joined_pixels = 1;
+  int64_t rows = 0;     ///< A row is what a thread takes of a column in one step.
+  int64_t run_rows = 1; ///< How many rows follow each other in memory.
+  int64_t workspace_bytes = 0;
+  walker_kind walker = walker_kind::strided;
+  int element_bytes = 4;
+  int step_elements = 1;
+  int thread_columns = 1;
+  // How many operands there are of each `operand_access`.
+  std::uint16_t kept_inputs = 0;
+  std::uint16_t queued_inputs = 0;
+  std::uint16_t outputs = 0;
+  bool backward = false;
+  bool cheap_activation = false;
+
+  [[nodiscard]] bool has(feature_set any_of) const { return (needs & any_of) != 0; }
+};
+
+constexpr feature_set needed_if(bool condition, feature_set features) { return condition ? features : 0; }
+
+inline feature_set needs_of_request(const norm_request& request) {
+  using namespace feature;
+  const channel_inputs& channels = request.channels;
+  const domain_statistics& statistics = request.statistics;
+  feature_set needs = 0;
+  for (int which = 0; which < operand_count; ++which) needs |= needed_if(request.touches(which), feature_of(which));
+  const bool uses_residual = request.touches(residual_operand) || request.touches(dresidual_operand);
+  needs |=
+      needed_if(uses_residual && request.residual_mode == residual_mode::after_activation, residual_after_activation);
+  needs |= needed_if(request.batch_norm, batch_norm) | needed_if(request.relu_mask != nullptr, relu_mask);
+  needs |= needed_if(channels.bias.data != nullptr || channels.scale.data != nullptr || channels.shift.data != nullptr,
+                     modulation);
+  needs |= needed_if(channels.float_parameters, float_parameters) | needed_if(request.needs_own_totals(), own_totals);
+  needs |=
+      needed_if(statistics.totals != nullptr || statistics.running_mean != nullptr || statistics.running_var != nullptr,
+                writes_totals);
+  needs |= needed_if(statistics.given_rstd != nullptr, given_rstd);
+  needs |= needed_if(statistics.epsilon >= 1e-20 && statistics.totals == nullptr, shrinks_far);
+  return needs | needed_if(request.reduces(), reduces | block_reduces | finalizes) |
+         needed_if(request.applies(), applies);
+}
+
+inline feature_set needs_of_matrix(const norm_request& request, const norm_matrix& matrix, walker_kind walker,
+                                   int thread_columns) {
+  using namespace feature;
+  const operand_layout& x = matrix.operands[x_operand];
+  const bool columns_are_nearer =
+      matrix.row_axes == 0 || (matrix.sample_columns > 1 && x.column_stride < x.row_strides[0]);
+  feature_set needs =
+      needed_if(walker == walker_kind::strided ? columns_are_nearer : walker == walker_kind::columns, row_major);
+  needs |= needed_if(matrix.joined_pixels > 1, joined_pixels);
+  needs |=
+      needed_if(request.batch_norm && matrix.columns != matrix.joined_pixels * request.x().sizes[1], spread_channels);
+  needs |= needed_if(walker == walker_kind::planes && has_ragged_planes(matrix, request.element_bytes), ragged);
+  needs |=
+      needed_if(matrix.domain_columns % thread_columns != 0, matrix.domain_columns == 1 ? own_domains : straddling);
+  needs |= needed_if(!request.frozen && request.phase == norm_phase::whole && matrix.domain_size() <= 1, lone_elements);
+  if (request.batch_norm || matrix.rows == 0) return needs;
+  const channel_gradients& gradients = request.gradients;
+  return needs | needed_if(gradients.of_parameters(), sums_affine) |
+         needed_if(gradients.of_modulation(), sums_modulation) | needed_if(gradients.of_bias(), sums_bias);
+}
+
+inline norm_problem describe_problem(const norm_request& request, const norm_matrix& matrix, walker_kind walker) {
+  norm_problem problem;
+  problem.walker = walker;
+  problem.element_bytes = request.element_bytes;
+  problem.step_elements = walker == walker_kind::strided ? strided_step_elements(request.element_bytes)
+                                                         : pack_bytes / request.element_bytes;
+  problem.thread_columns = walker == walker_kind::columns ? problem.step_elements : 1;
+  problem.needs = needs_of_request(request) | needs_of_matrix(request, matrix, walker, problem.thread_columns);
+  problem.columns = matrix.columns;
+  problem.domains = matrix.columns / (matrix.domain_columns * matrix.joined_pixels);
+  problem.sample_columns = matrix.sample_columns;
+  problem.domain_columns = matrix.domain_columns;
+  problem.joined_pixels = matrix.joined_pixels;
+  problem.run_rows = matrix.row_sizes[0];
+  if (walker == walker_kind::planes) problem.run_rows = packs_per_plane(matrix, request.element_bytes);
+  if (walker == walker_kind::strided) problem.run_rows = ceil_div(matrix.row_sizes[0], problem.step_elements);
+  problem.rows = matrix.rows / matrix.row_sizes[0] * problem.run_rows;
+  problem.workspace_bytes = static_cast<int64_t>(workspace_bound(request));
+  for (int which = 0; which < operand_count; ++which) {
+    if (!request.touches(which)) continue;
+    const operand_access access = use_of(which, request.backward).access;
+    ++(access == operand_access::written
+           ? problem.outputs
+           : (access == operand_access::both_walks ? problem.kept_inputs : problem.queued_inputs));
+  }
+  problem.backward = request.backward;
+  problem.cheap_activation = request.relu || request.identity;
+  return problem;
+}
+
+/// The second form of a call, after the request: all that follows from its shapes, whatever the device.
+struct norm_geometry {
+  const norm_request* request = nullptr;
+  norm_matrix matrix;
+  norm_problem problem;
+};
+
+/// The request must be valid.
+inline norm_geometry make_geometry(const norm_request& request, compiled_walkers compiled = {}) {
+  norm_geometry geometry = {&request, canonicalise(request), {}};
+  const walker_kind walker = choose_walker(geometry.matrix, request, compiled);
+  geometry.problem = describe_problem(request, geometry.matrix, walker);
+  return geometry;
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

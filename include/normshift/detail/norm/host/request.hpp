@@ -1,0 +1,76 @@
+// One untyped description of any norm call, so that validation, planning and kernels exist once.
+#pragma once
+
+#include "../../../options.hpp"
+#include "../../host/argument_checker.hpp"
+#include "../device/operands.hpp"
+#include "../device/small_arrays.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+/// Which part of the work a call does.
+enum class norm_phase {
+  whole,       ///< Reduce, then apply.
+  reduce_only, ///< Write the totals for someone else to merge.
+  apply_only,  ///< The totals are given.
+};
+
+/// The [C] and [N, C] inputs.
+struct channel_inputs : modulation_sources {
+  const void* gamma = nullptr;
+  const void* beta = nullptr;
+  bool float_parameters = false; ///< Otherwise they have the element type.
+};
+
+struct norm_request {
+  bool batch_norm = false;
+  bool backward = false;
+  norm_phase phase = norm_phase::whole;
+  bool frozen = false; ///< The statistics do not depend on x.
+  bool moving = false; ///< Forward normalises with the running statistics.
+  int element_bytes = 0;
+  int64_t groups = 0;
+
+  untyped_view operands[operand_count];
+  NORMSHIFT_NAMESPACE::residual_mode residual_mode = residual_mode::none;
+  const std::uint8_t* relu_mask = nullptr;
+  bool relu = false;
+  bool identity = false;
+
+  channel_inputs channels;
+  channel_gradients gradients;
+  domain_statistics statistics;
+  NORMSHIFT_NAMESPACE::options options;
+
+  [[nodiscard]] const tensor_desc& x() const { return operands[x_operand].desc; }
+  [[nodiscard]] bool writes(int which) const { return use_of(which, backward).access == operand_access::written; }
+
+  /// Whether the call reads or writes this operand. A valid request then has it, unless it is empty.
+  [[nodiscard]] bool touches(int which) const {
+    if (which == residual_operand) return reads_residual();
+    return use_of(which, backward).required || operands[which].data != nullptr;
+  }
+
+  [[nodiscard]] bool reads_residual() const {
+    if (backward) return residual_mode == residual_mode::before_activation && relu_mask == nullptr && !identity;
+    return residual_mode != residual_mode::none && phase != norm_phase::reduce_only;
+  }
+
+  [[nodiscard]] bool applies() const {
+    bool any_output = relu_mask != nullptr && !backward;
+    for (int which = 0; which < operand_count; ++which) any_output |= writes(which) && touches(which);
+    return any_output;
+  }
+
+  /// Whether the result needs totals that this call has to work out.
+  [[nodiscard]] bool needs_own_totals() const { return !frozen && phase != norm_phase::apply_only; }
+
+  [[nodiscard]] bool reduces() const {
+    return needs_own_totals() || statistics.totals != nullptr || gradients.of_parameters() ||
+           gradients.of_modulation() || gradients.of_bias();
+  }
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,61 @@
+// Lays out the workspace: the teams' messages, and the tiles' shares of group norm's gradients.
+#pragma once
+
+#include "plan.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+struct final_sum_layout {
+  final_sum sums[gradient_kinds];
+  int64_t pairs = 0;
+  int64_t workers = 0;
+};
+
+/// With no row splits, which is how an empty tensor gets here, every sum comes out as 0.
+inline final_sum_layout lay_out_final_sums(int64_t samples, int64_t channels, int64_t row_splits,
+                                           const bool (&wanted)[gradient_kinds]) {
+  final_sum_layout layout;
+  for (int kind = 0; kind < gradient_kinds; ++kind) {
+    final_sum& sum = layout.sums[kind];
+    sum.first_pair = layout.pairs;
+    sum.first_worker = layout.workers;
+    const bool over_batch = kind == affine_gradients;
+    if (!wanted[kind] || (!over_batch && row_splits == 1)) continue;
+    sum.outputs = over_batch ? channels : samples * channels;
+    sum.items = over_batch ? samples * row_splits : row_splits;
+    sum.subwarp_log2 = subwarp_job(warp_size, 1, sum.items, final_sum_batch).subwarp_log2;
+    layout.pairs += sum.outputs * sum.items;
+    layout.workers += round_up(sum.outputs << sum.subwarp_log2, warp_size);
+  }
+  return layout;
+}
+
+inline final_sum_layout lay_out_final_sums(const norm_problem& problem, const norm_plan& plan) {
+  if (!problem.has(feature::sums_columns)) return {};
+  return lay_out_final_sums(
+      problem.columns / problem.sample_columns, problem.sample_columns / problem.joined_pixels, plan.row_splits,
+      {problem.has(feature::sums_affine), problem.has(feature::sums_modulation), problem.has(feature::sums_bias)});
+}
+
+inline constexpr int workspace_alignment = 32;
+
+/// Byte offsets into the workspace, once that is aligned.
+struct workspace_layout {
+  int64_t shared_totals = 0; ///< The messages are at 0.
+  int64_t gradient_partials = 0;
+  int64_t bytes = 0; ///< With room to align.
+  final_sum_layout final_sums;
+};
+
+inline workspace_layout lay_out_workspace(const norm_problem& problem, const norm_plan& plan) {
+  const int64_t one_each = problem.domains * message_bytes(problem.element_bytes);
+  const int64_t shared_totals = uses_global_messages(plan) ? one_each * plan.team_size() : 0;
+  const int64_t partials = shared_totals + (scatters_reduction(plan) ? one_each : 0);
+  const final_sum_layout final_sums = lay_out_final_sums(problem, plan);
+  const int64_t end = partials + final_sums.pairs * 2 * statistic_bytes(problem.element_bytes);
+  return {shared_totals, partials, end == 0 ? 0 : end + workspace_alignment, final_sums};
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

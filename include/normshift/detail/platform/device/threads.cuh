@@ -1,0 +1,129 @@
+// Where a thread is, and how it meets the others: in a warp, a block, a cluster, a grid and the next kernel.
+#pragma once
+
+#include "memory.cuh"
+
+#include <cooperative_groups.h>
+#include <cub/warp/warp_reduce.cuh>
+#include <cuda/ptx>
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+NORMSHIFT_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+NORMSHIFT_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
+NORMSHIFT_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
+NORMSHIFT_DEVICE int grid_blocks() { return static_cast<int>(gridDim.x); }
+
+/// A value that the whole warp has in common. Told so, the compiler need not provide for a branch on it to split a
+/// warp.
+NORMSHIFT_DEVICE int same_in_warp(int value) { return __shfl_sync(0xffffffffU, value, 0); }
+
+NORMSHIFT_DEVICE int hidden_from_optimiser(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+NORMSHIFT_DEVICE void sync_block() { __syncthreads(); }
+
+/// The value of the thread `distance` places up, or one's own at the warp's end. The whole warp must call.
+template <class T>
+NORMSHIFT_DEVICE T shuffle_down(const T& value, int distance) {
+  return cub::ShuffleDown<warp_size>(value, distance, warp_size - 1, 0xffffffffU);
+}
+
+/// The first lane gets the sum over the warp. The whole warp must call.
+template <class Real>
+NORMSHIFT_DEVICE Real warp_sum(Real value) {
+  typename cub::WarpReduce<Real>::TempStorage unused; // A whole warp reduces by shuffles alone.
+  return cub::WarpReduce<Real>(unused).Sum(value);
+}
+
+/// The two halves of a cluster's barrier. It orders nothing but `expect_bytes` before `store_to_cluster`.
+NORMSHIFT_DEVICE void cluster_arrive() {
+#if __CUDA_ARCH__ >= 900
+  __cluster_barrier_arrive_relaxed();
+#endif
+}
+
+NORMSHIFT_DEVICE void cluster_wait() {
+#if __CUDA_ARCH__ >= 900
+  __cluster_barrier_wait();
+#endif
+}
+
+/// Sets up an mbarrier to count the bytes that the blocks of a cluster will store to this one. CUDA 12.4 has neither
+/// the initialisation nor its fence in cuda::ptx.
+NORMSHIFT_DEVICE void expect_bytes([[maybe_unused]] uint64_t* mbarrier, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  namespace ptx = cuda::ptx;
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(mbarrier)) : "memory");
+  ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, mbarrier,
+                                 static_cast<uint32_t>(bytes));
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+#endif
+}
+
+/// Stores to `slot` in the shared memory of block `rank`, and counts that in its mbarrier.
+NORMSHIFT_DEVICE void store_to_cluster([[maybe_unused]] uint64_t* mbarrier, [[maybe_unused]] int rank,
+                                       [[maybe_unused]] uint64_t* slot, [[maybe_unused]] uint64_t low,
+                                       [[maybe_unused]] uint64_t high) {
+#if __CUDA_ARCH__ >= 900
+  const auto remote = [rank](uint64_t* local) {
+    return static_cast<uint64_t*>(__cluster_map_shared_rank(local, rank));
+  };
+  cuda::ptx::st_async(remote(slot), {low, high}, remote(mbarrier));
+#endif
+}
+
+// The senders release their bytes at the scope of the cluster, so the wait has to acquire at that. Done in the wait
+// itself that also empties L1. From CUDA 12.8 on a fence can do it for shared memory alone, at no cost.
+// That form is not in cuda::ptx of those versions.
+#if CUDART_VERSION >= 12080
+#define NORMSHIFT_MBARRIER_ORDER "relaxed"
+#define NORMSHIFT_MBARRIER_FENCE "fence.acquire.sync_restrict::shared::cluster.cluster;"
+#else
+#define NORMSHIFT_MBARRIER_ORDER "acquire"
+#define NORMSHIFT_MBARRIER_FENCE ""
+#endif
+
+/// Returns once all the bytes have come.
+NORMSHIFT_DEVICE void wait_for_bytes([[maybe_unused]] uint64_t* mbarrier) {
+#if __CUDA_ARCH__ >= 900
+  uint32_t full = 0;
+  while (full == 0) {
+    asm volatile("{ .reg .pred full;\n"
+                 "mbarrier.try_wait.parity." NORMSHIFT_MBARRIER_ORDER ".cluster.shared::cta.b64 full, [%1], 0;\n"
+                 "selp.u32 %0, 1, 0, full; }"
+                 : "=r"(full)
+                 : "r"(shared_address(mbarrier))
+                 : "memory");
+  }
+  asm volatile(NORMSHIFT_MBARRIER_FENCE ::: "memory");
+#endif
+}
+
+/// The two halves of a cooperative launch's barrier. Each is also a block barrier.
+NORMSHIFT_DEVICE uint32_t grid_arrive() { return cooperative_groups::this_grid().barrier_arrive(); }
+NORMSHIFT_DEVICE void grid_wait(uint32_t ticket) { cooperative_groups::this_grid().barrier_wait(+ticket); }
+
+/// Called in each turn of a loop that waits for another block.
+NORMSHIFT_DEVICE void keep_waiting(unsigned nanoseconds) {
+  if (nanoseconds > 0) sleep_for(nanoseconds);
+}
+
+NORMSHIFT_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Returns at once unless the launch was `dependent`.
+NORMSHIFT_DEVICE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

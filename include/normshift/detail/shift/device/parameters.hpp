@@ -1,0 +1,109 @@
+// What the host tells the shift kernels: the tensors, and a plan for each kernel.
+#pragma once
+
+#include "../../../shift_args.hpp"
+#include "../../core/integer.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+enum shift_axis : int { sample_axis, channel_axis, depth_axis, height_axis, width_axis };
+
+/// Strides count elements, and are 0 on axes of size 1.
+struct shift_tensor {
+  char* base = nullptr;
+  int64_t strides[max_rank] = {};
+};
+
+/// A shift with all five axes. The spatial ones that a tensor lacks come first and have size 1.
+struct shift_geometry {
+  int64_t sizes[max_rank] = {1, 1, 1, 1, 1};
+  shift_tensor source, target, x;
+  int spatial_axes = 0;
+  int direction = 1; ///< -1 in backward.
+
+  template <class Predicate>
+  [[nodiscard]] bool all_tensors(Predicate holds) const {
+    return holds(source) && holds(target) && (x.base == nullptr || holds(x));
+  }
+};
+
+struct shift_element_plan {
+  static constexpr int threads = 256;
+
+  int64_t elements = 0;
+  int64_t blocks = 0;
+  int shared_bytes = 0;
+  int axes[max_rank] = {width_axis, height_axis, depth_axis, channel_axis, sample_axis}; ///< Innermost first.
+  divisor<uint64_t> sizes[max_rank];
+};
+
+/// What a block works out once for each plane that it touches.
+struct plane_move {
+  int64_t source; ///< The element that lands on the plane's first. It may lie outside the tensor.
+  int64_t target;
+  int64_t x;
+  int first_kept, end_kept;     ///< The elements of the rows that are not all border.
+  int first_column, end_column; ///< The columns that are not border.
+  uint32_t from_row_start;      ///< For a pack's worth of elements from the start of a row, whether each is in those.
+};
+
+struct shift_plane_plan {
+  static constexpr int threads = 256;
+  static constexpr int max_parts = 4;
+
+  int64_t elements = 0; ///< Of the first part.
+  int64_t last_part_elements = 0;
+  int parts = 1;
+  int64_t source_part_bytes = 0;
+  uint64_t target_part_bytes = 0, x_part_bytes = 0;
+  int64_t blocks = 0;
+  divisor<uint64_t> wide_plane;
+  divisor<uint32_t> plane, width;
+  int outer_axes[3] = {depth_axis, channel_axis, sample_axis}; ///< Innermost first.
+  divisor<uint32_t> outer_sizes[2];
+  int steps = 1; ///< Packs a thread along the line. Above 1 only if there is one part.
+  int shared_bytes = 0;
+  bool source_is_dense = false; ///< The line of planes is the source itself.
+};
+
+inline constexpr int max_pixel_threads = 512;
+
+/// What a block works out once for each of its channels.
+struct alignas(16) channel_move {
+  int depth, rows, columns;
+  int staged; ///< Whether the halo reaches that far.
+};
+
+/// Strides in packs. Sums of them fit 32 bits, even where a term wraps.
+struct pixel_strides {
+  uint32_t sample = 0, depth = 0, row = 0, column = 0;
+};
+
+/// One direction in the plane.
+struct pixel_axis {
+  int size = 1;
+  int tile = 1;
+  int halo = 0; ///< 0 if one tile spans the axis: the border needs no storage.
+  divisor<uint32_t> tiles;
+};
+
+struct shift_pixel_plan {
+  int64_t blocks = 0;
+  int threads = 0;
+  int shared_bytes = 0;
+  int moves_offset = 0; ///< The staged pixels are at 0, as [plane][row][column][pack].
+  int pixel_packs = 1;
+  int chunk_packs = 1;        ///< The packs of a pixel that a block takes.
+  int pixel_threads_log2 = 0; ///< Threads a pixel.
+  int planes = 1;             ///< Samples times depth.
+  int tile_planes = 1;
+  divisor<uint32_t> chunks, depth, staged_columns, threads_down;
+  pixel_axis rows, columns;
+  pixel_strides source, target, x;
+  bool stages = false;     ///< Otherwise all reads go to global memory.
+  bool transposed = false; ///< A plane of one row is walked along its width.
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,194 @@
+// Shift in channels-first. Within a plane, a shift is one distance in memory: each pack of the target is cut from two
+// aligned packs of the source, and its border is blanked.
+#pragma once
+
+#include "operation.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+/// Bits `first` to `end` - 1, of those that a pack has elements for.
+template <class T>
+NORMSHIFT_DEVICE uint32_t element_range(int first, int end) {
+  return (~0U << clamped(first, 0, pack_elements<T>)) & ~(~0U << clamped(end, 0, pack_elements<T>));
+}
+
+/// All ones in each element whose bit is set.
+template <class T>
+NORMSHIFT_DEVICE pack_bits spread_bits(uint32_t bits) {
+  pack_bits mask;
+  unrolled<4>([&](int word) {
+    if constexpr (sizeof(T) == 2) {
+      const uint32_t pair = bits >> (2 * word) & 3U;
+      mask.words[word] = (pair * 0x8001U & 0x10001U) * 0xffffU;
+    } else {
+      mask.words[word] = (bits >> (word * pack_elements<T> / 4) & 1U) != 0 ? ~0U : 0U;
+    }
+  });
+  return mask;
+}
+
+template <class Operation>
+NORMSHIFT_DEVICE plane_move make_plane_move(const Operation& operation, const shift_plane_plan& plan, int plane) {
+  using element = typename Operation::element;
+  const shift_geometry& geometry = operation.geometry;
+  const division<int> inner = divide(plane, plan.outer_sizes[0]);
+  const division<int> outer = divide(inner.quotient, plan.outer_sizes[1]);
+  const auto along = [&](int axis) {
+    if (plan.outer_axes[0] == axis) return inner.remainder;
+    return plan.outer_axes[1] == axis ? outer.remainder : outer.quotient;
+  };
+  const auto start_in = [&](const shift_tensor& tensor, int depth) {
+    return along(sample_axis) * tensor.strides[sample_axis] + along(channel_axis) * tensor.strides[channel_axis] +
+           depth * tensor.strides[depth_axis];
+  };
+
+  const auto offset = operation.offsets(along(channel_axis));
+  const int depth = along(depth_axis);
+  const int64_t source_depth = depth + offset[0];
+  const auto width = static_cast<int>(plan.width.value);
+  const auto size = static_cast<int>(plan.plane.value);
+  const int rows = static_cast<int>(offset[1]) * width;
+  const auto columns = static_cast<int>(offset[2]);
+  plane_move move;
+  move.source = start_in(geometry.source, depth) + offset[0] * geometry.source.strides[depth_axis] + (rows + columns);
+  move.target = start_in(geometry.target, depth);
+  move.x = Operation::only_moves ? 0 : start_in(geometry.x, depth);
+  move.first_kept = larger(0, -rows);
+  move.end_kept = source_depth >= 0 && source_depth < geometry.sizes[depth_axis] ? smaller(size, size - rows) : 0;
+  move.first_column = larger(0, -columns);
+  move.end_column = smaller(width, width - columns);
+  move.from_row_start = element_range<element>(move.first_column, move.end_column);
+  NORMSHIFT_NO_UNROLL
+  for (int filled = width; filled < pack_elements<element>; filled *= 2)
+    move.from_row_start |= move.from_row_start << filled;
+  return move;
+}
+
+/// One pack of the target, in each part of the batch that has it.
+template <int MaxParts>
+struct moved_packs {
+  int parts;
+  registers<pack_bits, MaxParts> values = {};
+  pack_bits kept = {};
+};
+
+/// The pack that starts `lead_bytes` into `low`, and runs on into `high`.
+template <class T>
+NORMSHIFT_DEVICE pack_bits cut_pack(const pack_bits& low, const pack_bits& high, uint32_t lead_bytes) {
+  registers<uint32_t, 8> words;
+  unrolled<4>([&](int i) { words[i] = low.words[i], words[i + 4] = high.words[i]; });
+  unrolled<6>([&](int i) { words[i] = (lead_bytes & 8U) != 0 ? words[i + 2] : words[i]; });
+  unrolled<5>([&](int i) { words[i] = sizeof(T) <= 4 && (lead_bytes & 4U) != 0 ? words[i + 1] : words[i]; });
+  pack_bits pack;
+  unrolled<4>(
+      [&](int i) { pack.words[i] = sizeof(T) == 2 ? funnel_right(words[i], words[i + 1], lead_bytes * 8) : words[i]; });
+  return pack;
+}
+
+/// Adds the elements of one plane, for a pack that starts at `position` in it. That is negative if the pack starts in
+/// the plane before. Reads only the aligned packs that hold one of those elements.
+template <class T, int MaxParts>
+NORMSHIFT_DEVICE void gather_plane(const char* source, const shift_plane_plan& plan, const plane_move& move,
+                                   int position, uint32_t kept_columns, moved_packs<MaxParts>& moved) {
+  const uint32_t wanted = kept_columns & element_range<T>(move.first_kept - position, move.end_kept - position);
+  const pack_bits mask = spread_bits<T>(wanted);
+  unrolled<4>([&](int word) { moved.kept.words[word] |= mask.words[word]; });
+  const int64_t first = move.source + position;
+  const auto lead = static_cast<uint32_t>(first) % pack_elements<T>;
+  registers<pack_bits, MaxParts> low = {};
+  registers<pack_bits, MaxParts> high = {};
+  source += (first - lead) * int64_t{sizeof(T)};
+  unrolled<MaxParts>([&](int part) {
+    const uint32_t bits = part < moved.parts ? wanted << lead : 0;
+    load_pack_if<0>(bits % (1U << pack_elements<T>), source, low[part]);
+    load_pack_if<pack_bytes>(bits >> pack_elements<T>, source, high[part]);
+    source += plan.source_part_bytes;
+  });
+  unrolled<MaxParts>([&](int part) {
+    const pack_bits pack = cut_pack<T>(low[part], high[part], lead * static_cast<uint32_t>(sizeof(T)));
+    unrolled<4>([&](int word) { moved.values[part].words[word] |= pack.words[word] & mask.words[word]; });
+  });
+}
+
+/// `index` counts elements from the start of the block's first plane.
+template <int MaxParts, class Operation>
+NORMSHIFT_DEVICE void shift_plane_packs(const Operation& operation, const shift_plane_plan& plan,
+                                        const plane_move* moves, int index, int parts) {
+  using element = typename Operation::element;
+  const char* const source = operation.geometry.source.base;
+  const auto [plane, position] = divide(index, plan.plane);
+  const plane_move& move = moves[plane];
+  const int column = divide(position, plan.width).remainder;
+  const int left_in_row = smaller(static_cast<int>(plan.width.value) - column, pack_elements<element>);
+  const uint32_t kept_columns =
+      element_range<element>(move.first_column - column, move.end_column - column) | move.from_row_start << left_in_row;
+
+  moved_packs<MaxParts> moved{parts};
+  gather_plane<element>(source, plan, move, position, kept_columns, moved);
+  if (const int left = static_cast<int>(plan.plane.value) - position; left < pack_elements<element>) {
+    const plane_move& next = moves[plane + 1];
+    gather_plane<element>(source, plan, next, -left, next.from_row_start << left, moved);
+  }
+  auto target = static_cast<uint64_t>(move.target + position) * sizeof(element);
+  auto x = static_cast<uint64_t>(move.x + position) * sizeof(element);
+  unrolled<MaxParts>([&](int part) {
+    if (part == 0 || part < parts) operation.store(target, x, moved.values[part], moved.kept);
+    target += plan.target_part_bytes;
+    x += plan.x_part_bytes;
+  });
+}
+
+template <class Operation>
+NORMSHIFT_DEVICE void shift_planes(const shift_kernel_arguments<Operation, shift_plane_plan>& arguments) {
+  using element = typename Operation::element;
+  constexpr int step_elements = shift_plane_plan::threads * pack_elements<element>;
+  const shift_plane_plan& plan = arguments.plan;
+  const int64_t start = int64_t{block_index()} * (plan.steps * step_elements);
+  const auto length = static_cast<int>(smaller<int64_t>(plan.steps * step_elements, plan.elements - start));
+  const int own = thread_index() * pack_elements<element>;
+  const auto parts_at = [&](int index) { return plan.parts - (start + index < plan.last_part_elements ? 0 : 1); };
+
+  // Most of what the block will read lies where it writes, so that can be on its way while the pattern is asked.
+  if (plan.source_is_dense) {
+    NORMSHIFT_NO_UNROLL
+    for (int index = own; index < length; index += step_elements) {
+      const char* const first = arguments.operation.geometry.source.base + (start + index) * int64_t{sizeof(element)};
+      unrolled<shift_plane_plan::max_parts>([&](int part) {
+        if (part < parts_at(index)) prefetch(first + part * plan.source_part_bytes);
+      });
+    }
+  }
+
+  const division<int64_t> first = divide(start, plan.wide_plane);
+  const auto skipped = static_cast<int>(first.remainder);
+  auto* const moves = reinterpret_cast<plane_move*>(shared_memory());
+  NORMSHIFT_NO_UNROLL
+  for (int plane = thread_index(); plane <= quotient(skipped + length - 1, plan.plane);
+       plane += shift_plane_plan::threads) {
+    moves[plane] = make_plane_move(arguments.operation, plan, static_cast<int>(first.quotient) + plane);
+  }
+  sync_block();
+
+  if (plan.parts > 1) {
+    if (own >= length) return;
+    return shift_plane_packs<shift_plane_plan::max_parts>(arguments.operation, plan, moves, skipped + own,
+                                                          parts_at(own));
+  }
+  NORMSHIFT_NO_UNROLL
+  for (int index = own; index < length; index += step_elements) {
+    shift_plane_packs<1>(arguments.operation, plan, moves, skipped + index, 1);
+  }
+}
+
+NORMSHIFT_BEGIN_LAUNCHERS
+
+template <class Operation>
+NORMSHIFT_KERNEL(4 * shift_plane_plan::threads)
+void shift_plane_kernel(const NORMSHIFT_GRID_CONSTANT shift_kernel_arguments<Operation, shift_plane_plan> arguments) {
+  if constexpr (NORMSHIFT_HAS_KERNELS) shift_planes(arguments);
+}
+
+NORMSHIFT_END_LAUNCHERS
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,106 @@
+// Shift in channels-last. A block takes a rectangle of pixels, in one plane or several, and a chunk of their channels.
+// Each thread keeps to one pack of one column of pixels, and walks down its rows.
+#pragma once
+
+#include "plane_plan.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+inline bool suits_pixel_kernel(const shift_request& request, const shift_geometry& geometry) {
+  const int64_t pack = pack_bytes / request.element_bytes;
+  const auto fits = [&](const untyped_view& view) { return has_32_bit_pack_offsets(view.desc, request.element_bytes); };
+  return geometry.sizes[channel_axis] % pack == 0 && element_count(request.source.desc) / pack <= int32_limit / 4 &&
+         fits(request.source) && fits(request.target) && fits(request.x) &&
+         geometry.all_tensors([&](const shift_tensor& tensor) {
+           const int64_t* strides = tensor.strides;
+           return is_pack_aligned(tensor.base) && strides[channel_axis] == 1 &&
+                  (strides[sample_axis] | strides[depth_axis] | strides[height_axis] | strides[width_axis]) % pack == 0;
+         });
+}
+
+/// Equal tiles that with their halo are at most `most` long. False if the halo would leave them too little.
+inline bool tile_axis(int64_t size, int64_t reach, int64_t most, pixel_axis& axis) {
+  const int64_t longest = size <= most ? size : most - 2 * reach;
+  if (longest < 1 || (size > most && longest * 3 < most)) return false;
+  const int64_t tile = ceil_div(size, ceil_div(size, longest));
+  axis = {static_cast<int>(size), static_cast<int>(tile), static_cast<int>(tile < size ? reach : 0),
+          make_divisor<uint32_t>(ceil_div(size, tile))};
+  return true;
+}
+
+/// Cuts the planes into tiles for channels that move this far. False if they are better read from global memory.
+inline bool tile_planes(shift_pixel_plan& plan, int64_t rows, int64_t columns, int64_t row_reach, int64_t column_reach,
+                        const device_limits& device) {
+  plan.stages = row_reach + column_reach > 0;
+  // Narrow chunks leave more room for rows, and so less of the tile is halo. 64 bytes still read at full speed.
+  const int64_t chunks = ceil_div(plan.pixel_packs, plan.stages ? 4 : 8);
+  plan.chunks = make_divisor<uint32_t>(chunks);
+  plan.chunk_packs = static_cast<int>(ceil_div(plan.pixel_packs, chunks));
+  plan.pixel_threads_log2 = ceil_log2(plan.chunk_packs);
+  if (!tile_axis(columns, column_reach, max_pixel_threads >> plan.pixel_threads_log2, plan.columns)) return false;
+
+  const int row_threads = (plan.columns.tile + 2 * plan.columns.halo) << plan.pixel_threads_log2;
+  // Small blocks, so that an SM has some loading while others store: 128 threads gain up to 9% on 256.
+  const int most_threads_down = (std::max)(1, 128 / row_threads);
+  constexpr int steps = 8; // Enough to spread the cost of starting a thread.
+  const auto rows_that_fit = [&](int blocks_per_sm) {
+    return (shared_budget(device, blocks_per_sm) - 1024) / (row_threads * pack_bytes);
+  };
+  const int64_t wanted_rows = int64_t{steps} * most_threads_down + 8 * row_reach;
+  if (!tile_axis(rows, row_reach, std::min<int64_t>(wanted_rows, rows_that_fit(4)), plan.rows) &&
+      !tile_axis(rows, row_reach, std::min<int64_t>(wanted_rows, rows_that_fit(1)), plan.rows)) {
+    return false;
+  }
+
+  // A small tensor is all latency, so there threads take fewer steps, and planes get a block each. Each
+  // thread also has to get ready, so 256 of them gain 5 to 14% on 512.
+  const int64_t tiles = chunks * plan.columns.tiles.value * plan.rows.tiles.value;
+  const int64_t planes_an_sm = std::max<int64_t>(1, tiles * plan.planes / (2 * int64_t{device.sms}));
+  const int staged_rows = plan.rows.tile + 2 * plan.rows.halo;
+  const int64_t threads_down = tiles * plan.planes <= device.sms
+                                   ? std::clamp(256 / row_threads, 1, plan.rows.tile)
+                                   : std::min<int64_t>(most_threads_down, ceil_div(plan.rows.tile, steps));
+  plan.tile_planes =
+      static_cast<int>(std::max<int64_t>(1, std::min<int64_t>({most_threads_down / threads_down, planes_an_sm,
+                                                               plan.planes, rows_that_fit(1) / staged_rows})));
+  plan.threads_down = make_divisor<uint32_t>(threads_down);
+  plan.staged_columns = make_divisor<uint32_t>(row_threads >> plan.pixel_threads_log2);
+  plan.threads = static_cast<int>(round_up(row_threads * threads_down * plan.tile_planes, warp_size));
+  plan.blocks = tiles * ceil_div(plan.planes, plan.tile_planes);
+  plan.moves_offset = plan.stages ? plan.tile_planes * staged_rows * row_threads * pack_bytes : 0;
+  return true;
+}
+
+inline shift_pixel_plan plan_pixel_shift(const shift_request& request, const shift_geometry& geometry,
+                                         const shift_hint& hint, const device_limits& device) {
+  const int pack = pack_bytes / request.element_bytes;
+  shift_pixel_plan plan;
+  plan.transposed = geometry.sizes[height_axis] == 1;
+  const int row_axis = plan.transposed ? width_axis : height_axis;
+  const int column_axis = plan.transposed ? height_axis : width_axis;
+  const auto strides_of = [&](const shift_tensor& tensor) {
+    const auto along = [&](int axis) { return static_cast<uint32_t>(tensor.strides[axis] / pack); };
+    return pixel_strides{along(sample_axis), along(depth_axis), along(row_axis), along(column_axis)};
+  };
+  plan.source = strides_of(geometry.source);
+  plan.target = strides_of(geometry.target);
+  plan.x = strides_of(geometry.x);
+  plan.pixel_packs = static_cast<int>(geometry.sizes[channel_axis] / pack);
+  plan.planes = static_cast<int>(geometry.sizes[sample_axis] * geometry.sizes[depth_axis]);
+  plan.depth = make_divisor<uint32_t>(geometry.sizes[depth_axis]);
+
+  const auto reach = [&](int axis) -> int64_t {
+    const int given = axis - (max_rank - geometry.spatial_axes);
+    return given < 0 ? 0 : std::clamp<int64_t>(hint.reach.along[given], 0, geometry.sizes[axis] - 1);
+  };
+  const int64_t rows = geometry.sizes[row_axis];
+  const int64_t columns = geometry.sizes[column_axis];
+  if (!tile_planes(plan, rows, columns, reach(row_axis), reach(column_axis), device))
+    tile_planes(plan, rows, columns, 0, 0, device);
+  plan.shared_bytes = plan.moves_offset + plan.chunk_packs * pack * static_cast<int>(sizeof(channel_move));
+  return plan;
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,91 @@
+// One untyped description of a shift in either direction: its checks, and its canonical form.
+#pragma once
+
+#include "../../host/footprints.hpp"
+#include "../device/parameters.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+struct shift_request {
+  untyped_view source; ///< x or dy.
+  untyped_view target; ///< y or dx.
+  untyped_view x;      ///< In backward, the activation's input.
+  int element_bytes = 0;
+  bool backward = false;
+  bool reads_x = false;
+
+  [[nodiscard]] shift_domain domain() const { return {source.desc.sizes[1], source.desc.rank - 2}; }
+};
+
+template <class T>
+shift_request lower(const shift_forward_args<T>& args) {
+  return {erase_type(args.x), erase_type(args.y), {}, sizeof(T), false, false};
+}
+
+template <class T>
+shift_request lower(const shift_backward_args<T>& args, bool reads_x) {
+  return {erase_type(args.dy),
+          erase_type(args.dx),
+          reads_x ? erase_type(args.x) : untyped_view{},
+          sizeof(T),
+          true,
+          reads_x};
+}
+
+inline status validate(const shift_request& request) {
+  const named_view source{request.backward ? "dy" : "x", &request.source};
+  const named_view target{request.backward ? "dx" : "y", &request.target};
+  const named_view x{"x", &request.x};
+  argument_checker check;
+  check.tensor(source, source, 3, request.element_bytes);
+  check.tensor(target, source, 3, request.element_bytes);
+  if (request.reads_x) check.tensor(x, source, 3, request.element_bytes);
+  check.distinct_elements(target);
+  check.apart(target, {source, x}, request.element_bytes, /*in_place=*/false);
+  return check.result();
+}
+
+/// The request must be valid.
+inline status validate_table(const shift_request& request, const std::int32_t* offsets) {
+  const shift_domain domain = request.domain();
+  footprints memory;
+  memory.tensor(request.backward ? "dx" : "y", memory_use::write, request.target, request.element_bytes);
+  memory.array("offsets", memory_use::read, offsets, domain.channels * domain.spatial_axes * int64_t{sizeof *offsets});
+  argument_checker check;
+  memory.require_apart(check);
+  return check.result();
+}
+
+/// The request must be valid.
+inline shift_geometry canonicalise(const shift_request& request) {
+  const tensor_desc& desc = request.source.desc;
+  shift_geometry geometry;
+  const auto describe = [&](const untyped_view& view, shift_tensor& tensor) {
+    tensor.base = const_cast<char*>(static_cast<const char*>(view.data)); // Only the target is written.
+    for (int axis = 0; axis < desc.rank; ++axis) {
+      const int place = axis < depth_axis ? axis : axis + max_rank - desc.rank;
+      geometry.sizes[place] = desc.sizes[axis];
+      tensor.strides[place] = desc.sizes[axis] > 1 ? view.desc.strides[axis] : 0;
+    }
+  };
+  describe(request.source, geometry.source);
+  describe(request.target, geometry.target);
+  describe(request.x, geometry.x);
+  geometry.spatial_axes = desc.rank - 2;
+  geometry.direction = request.backward ? -1 : 1;
+  return geometry;
+}
+
+/// Sorts axes from the innermost to the outermost, as the target has them in memory.
+template <int Count>
+void sort_by_target_stride(const shift_geometry& geometry, int (&axes)[Count]) {
+  for (int sorted = 1; sorted < Count; ++sorted) {
+    for (int i = sorted; i > 0 && geometry.target.strides[axes[i]] < geometry.target.strides[axes[i - 1]]; --i) {
+      std::swap(axes[i], axes[i - 1]);
+    }
+  }
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

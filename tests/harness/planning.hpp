@@ -1,0 +1,21 @@
+// The plan of a call, from the library's own planning function.
+#pragma once
+
+#include "calls.hpp"
+
+#include <normshift/detail/norm/host/plan_call.hpp>
+
+namespace harness {
+
+struct call_plan {
+  ns::detail::planner_input input;
+  ns::detail::norm_plan plan;
+};
+
+/// What `invoke` would run for a call in one phase. It launches nothing, and throws if there is no plan.
+call_plan plan_of(const norm_call& call);
+
+/// The same on a device that need not be there. Pointers only have to be as aligned as the real ones.
+call_plan plan_of(const norm_call& call, const ns::detail::launch_limits& limits);
+
+} // namespace harness
