@@ -8,6 +8,7 @@
 #include <fstream>
 #include <iomanip>
 #include <iostream>
+#include <random>
 #include <regex>
 #include <sstream>
 
@@ -80,29 +81,28 @@ double loss_of(const example& each, const tuning& tuned, double blur) {
   return lost / chances + (squares - 0.85 * errors * errors / importances) / importances;
 }
 
-/// A compass search: each number in turn is scaled up or down while that helps, by ever smaller factors.
+/// A random search, since the loss has many local minima. Each round scales a few numbers, and keeps that if it helps.
 numbers fit(const std::vector<example>& examples, const numbers& start) {
+  std::mt19937 random(examples.size());
+  std::normal_distribution<double> normal;
   numbers point = start;
   for (const double blur : {0.012, 0.006, 0.003}) {
     const auto loss = [&](const numbers& values) {
       double total = 0;
       for (const example& each : examples) total += each.weight * loss_of(each, tuning_of(values), blur);
       // A number that the sweep says little about stays near where it was.
-      for (std::size_t i = 0; i < values.size(); ++i) total += 0.05 * std::pow(std::log(values.at(i) / start.at(i)), 2);
+      for (std::size_t i = 0; i < values.size(); ++i) total += 0.1 * std::pow(std::log(values.at(i) / start.at(i)), 2);
       return total;
     };
     double lowest = loss(point);
-    for (double step = 0.32; step > 0.01;) {
-      const double before = lowest;
-      for (double& value : point) {
-        for (const double factor : {1 + step, 1 / (1 + step)}) {
-          const double kept = std::exchange(value, value * factor);
-          const double tried = loss(point);
-          if (tried >= lowest) value = kept;
-          lowest = std::min(lowest, tried);
-        }
+    for (int round = 0; round < 8000; ++round) {
+      numbers tried = point;
+      const double reach = round % 2 == 0 ? 0.25 : 0.06;
+      for (int changed = 0; changed <= round % 3; ++changed) tried.at(random() % tried.size()) *= std::exp(reach * normal(random));
+      if (const double lost = loss(tried); lost < lowest) {
+        lowest = lost;
+        point = tried;
       }
-      if (lowest > 0.9995 * before) step /= 2;
     }
   }
   return point;

@@ -90,6 +90,7 @@ NORMSHIFT_DEVICE division<Integer> divide(Integer dividend, const divisor<Unsign
   return {whole, dividend - whole * static_cast<Integer>(by.value)};
 }
 
+// Variables, because device code cannot call the standard library, even where that is constexpr.
 template <class Real>
 inline constexpr Real not_a_number = std::numeric_limits<Real>::quiet_NaN();
 template <class Real>

@@ -64,15 +64,18 @@ NORMSHIFT_DEVICE void expect_bytes([[maybe_unused]] uint64_t* mbarrier, [[maybe_
 #endif
 }
 
-/// Stores to `slot` in the shared memory of block `rank`, and counts that in its mbarrier.
+/// Stores to `slot` in the shared memory of block `rank`, and counts that in its mbarrier. cuda::ptx::st_async takes
+/// generic pointers, and making those puts a slow read of a special register before the store.
 NORMSHIFT_DEVICE void store_to_cluster([[maybe_unused]] uint64_t* mbarrier, [[maybe_unused]] int rank,
                                        [[maybe_unused]] uint64_t* slot, [[maybe_unused]] uint64_t low,
                                        [[maybe_unused]] uint64_t high) {
 #if __CUDA_ARCH__ >= 900
-  const auto remote = [rank](uint64_t* local) {
-    return static_cast<uint64_t*>(__cluster_map_shared_rank(local, rank));
-  };
-  cuda::ptx::st_async(remote(slot), {low, high}, remote(mbarrier));
+  asm volatile("{ .reg .b32 mbarrier, slot;\n"
+               "mapa.shared::cluster.u32 mbarrier, %0, %2;\n"
+               "mapa.shared::cluster.u32 slot, %1, %2;\n"
+               "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b64 [slot], {%3, %4}, [mbarrier]; }" ::"r"(shared_address(mbarrier)),
+               "r"(shared_address(slot)), "r"(rank), "l"(low), "l"(high)
+               : "memory");
 #endif
 }
 
