@@ -43,7 +43,7 @@ std::vector<example> examples_of(const std::vector<swept_workload>& sweep) {
   for (const swept_workload& swept : sweep) {
     if (swept.is_held_out()) continue;
     // Layers of real models count for more than shapes that are there to cover the space.
-    example each = {swept.input, swept.job.model == "coverage" ? 1.0 : 3.0, {}};
+    example each = {swept.input, swept.job.model == "coverage" ? 1.0 : 5.0, {}};
     for_each_candidate(swept.input, ns::detail::search_scope::shortlist,
                        [&](const norm_plan& plan, const auto& workspace) {
                          const double slowdown = swept.slowdown(plan);
@@ -69,8 +69,9 @@ double loss_of(const example& each, const tuning& tuned, double blur) {
     const timed_plan& timed = each.shortlist[i];
     const double chance = std::exp((lowest - predicted[i]) / blur);
     chances += chance;
-    lost +=
-        chance * timed.log_slowdown * (1 + 8 * timed.log_slowdown); // One large miss is worse than several small ones.
+    // One large miss is worse than several small ones, but one that no numbers can mend must not outweigh the rest.
+    const double miss = std::min(timed.log_slowdown, 0.25);
+    lost += chance * miss * (1 + 20 * miss);
     const double importance = std::max(0.1, std::exp(-4 * timed.log_slowdown));
     const double error = predicted[i] - timed.log_time;
     importances += importance;
@@ -98,7 +99,8 @@ numbers fit(const std::vector<example>& examples, const numbers& start) {
     for (int round = 0; round < 8000; ++round) {
       numbers tried = point;
       const double reach = round % 2 == 0 ? 0.25 : 0.06;
-      for (int changed = 0; changed <= round % 3; ++changed) tried.at(random() % tried.size()) *= std::exp(reach * normal(random));
+      for (int changed = 0; changed <= round % 3; ++changed)
+        tried.at(random() % tried.size()) *= std::exp(reach * normal(random));
       if (const double lost = loss(tried); lost < lowest) {
         lowest = lost;
         point = tried;

@@ -70,12 +70,14 @@ NORMSHIFT_DEVICE void store_to_cluster([[maybe_unused]] uint64_t* mbarrier, [[ma
                                        [[maybe_unused]] uint64_t* slot, [[maybe_unused]] uint64_t low,
                                        [[maybe_unused]] uint64_t high) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("{ .reg .b32 mbarrier, slot;\n"
-               "mapa.shared::cluster.u32 mbarrier, %0, %2;\n"
-               "mapa.shared::cluster.u32 slot, %1, %2;\n"
-               "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b64 [slot], {%3, %4}, [mbarrier]; }" ::"r"(shared_address(mbarrier)),
-               "r"(shared_address(slot)), "r"(rank), "l"(low), "l"(high)
-               : "memory");
+  asm volatile(
+      "{ .reg .b32 mbarrier, slot;\n"
+      "mapa.shared::cluster.u32 mbarrier, %0, %2;\n"
+      "mapa.shared::cluster.u32 slot, %1, %2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b64 [slot], {%3, %4}, [mbarrier]; }" ::"r"(
+          shared_address(mbarrier)),
+      "r"(shared_address(slot)), "r"(rank), "l"(low), "l"(high)
+      : "memory");
 #endif
 }
 

@@ -20,7 +20,8 @@ public:
     const double each = tuned_.element_instructions * (problem_.backward ? 2 : 1) * walks_ +
                         tuned_.activation_instructions * activations;
     // Arithmetic in double has half the rate, and takes twice the instructions.
-    step_arithmetic_ = each * problem_.step_elements * (problem_.element_bytes == 8 ? 4 : 1);
+    plain_step_ =
+        walks_ * tuned_.step_instructions + each * problem_.step_elements * (problem_.element_bytes == 8 ? 4 : 1);
   }
 
   [[nodiscard]] double nanoseconds(const norm_plan& plan, const final_sum_layout& final_sums) const {
@@ -44,7 +45,7 @@ public:
 
     // All blocks stall together on their first tiles. After that the others on an SM hide a part.
     const double overlap = plan.schedule == schedule::grid ? tuned_.grid_overlap : tuned_.overlap;
-    const double stalls = (tuned_.tile_ns + block_reduce(plan) + exchange(plan)) *
+    const double stalls = (tuned_.tile_ns + block_reduce(plan) + exchange(plan, spread)) *
                           (1 + (waves - 1) / (1 + overlap * (blocks_per_sm - 1)));
     return std::cbrt(cubes) + stalls + tuned_.warp_launch_ns * std::ceil(blocks_per_sm) * warps +
            further_work(plan, final_sums);
@@ -90,14 +91,13 @@ private:
     if (plan.schedule == schedule::grid) return tuned_.long_walk_loss;
     const auto steps = static_cast<double>(plan.steps);
     const bool refills = !problem_.has(feature::reduces) && plan.steps > lookahead_of(problem_.backward, plan.build);
-    return tuned_.long_walk_loss * steps / (steps + long_lookahead) + (refills ? tuned_.refill_loss : 0) +
-           tuned_.large_block_loss * plan.threads() / max_block_threads;
+    return tuned_.long_walk_loss * steps / (steps + long_lookahead) + (refills ? tuned_.refill_loss : 0);
   }
 
   [[nodiscard]] double step_instructions(const norm_plan& plan) const {
-    if (problem_.walker == walker_kind::strided) return step_arithmetic_ + walks_ * tuned_.strided_step_instructions;
+    if (problem_.walker == walker_kind::strided) return plain_step_ + walks_ * tuned_.strided_step_instructions;
     const int extras = (plan.build == build_kind::general ? 1 : 0) + (problem_.has(feature::ragged) ? 1 : 0);
-    return step_arithmetic_ + walks_ * extras * tuned_.general_step_instructions;
+    return plain_step_ + walks_ * extras * tuned_.general_step_instructions;
   }
 
   [[nodiscard]] double tile_instructions(const norm_plan& plan) const {
@@ -108,24 +108,23 @@ private:
            (problem_.has(feature::sums_columns) ? tuned_.column_sum_instructions * problem_.thread_columns : 0);
   }
 
-  /// The batches that a thread merges one after another.
-  [[nodiscard]] static double batches_of(const norm_plan& plan, const subwarp_job& job, int64_t outputs, int batch) {
-    const int64_t rounds = ceil_div(outputs << job.subwarp_log2, plan.threads());
-    return static_cast<double>(rounds * ceil_div(((job.items - 1) >> job.subwarp_log2) + 1, batch));
-  }
-
   [[nodiscard]] double block_reduce(const norm_plan& plan) const {
-    if (!problem_.has(feature::reduces) || sends_by_warp(problem_, plan)) return 0;
-    return tuned_.batch_ns * batches_of(plan, domain_job(problem_, plan), plan.slice_domains, partial_batch);
+    if (!problem_.has(feature::reduces)) return 0;
+    const double barriers = tuned_.barrier_warp_ns * plan.threads() / warp_size;
+    if (sends_by_warp(problem_, plan)) return barriers;
+    const subwarp_job job = domain_job(problem_, plan);
+    const int64_t rounds = ceil_div(int64_t{plan.slice_domains} << job.subwarp_log2, plan.threads());
+    const int64_t batches = ceil_div(job.items, int64_t{partial_batch} << job.subwarp_log2);
+    return barriers + tuned_.batch_ns * static_cast<double>(rounds * batches);
   }
 
-  [[nodiscard]] double exchange(const norm_plan& plan) const {
+  [[nodiscard]] double exchange(const norm_plan& plan, const tile_spread& spread) const {
     const auto team = static_cast<double>(plan.team_size());
     if (plan.schedule == schedule::cluster)
       return team * (tuned_.cluster_block_ns + tuned_.cluster_message_ns * plan.slice_domains);
     if (!uses_global_messages(plan)) return 0;
     return tuned_.message_trip_ns * (scatters_reduction(plan) ? 2 : 1) + tuned_.team_doubling_ns * std::log2(team) +
-           tuned_.poll_ns * batches_of(plan, team_job(problem_, plan), domains_to_merge(plan), message_batch);
+           tuned_.message_read_ns * team * static_cast<double>(domains_to_merge(plan)) * spread.together;
   }
 
   /// A second launch of the tiles, and final sums that no spare blocks take meanwhile.
@@ -141,7 +140,7 @@ private:
   tuning tuned_;
   double bytes_;
   double walks_;
-  double step_arithmetic_;
+  double plain_step_;
 };
 
 } // namespace detail

@@ -19,15 +19,15 @@ struct tuning {
   double l2_hit_share;       ///< What such a read costs, against one from DRAM.
 
   // DRAM time that is lost, as a share, when the SMs drift apart and no longer read neighbouring addresses.
-  double long_walk_loss;   ///< In a grid, or with long tiles.
-  double refill_loss;      ///< With nothing to reduce, if a thread's loads are not all in flight at once.
-  double large_block_loss; ///< With the largest blocks, outside a grid.
+  double long_walk_loss; ///< In a grid, or with long tiles.
+  double refill_loss;    ///< With nothing to reduce, if a thread's loads are not all in flight at once.
 
   // Instructions of one thread.
   double element_instructions;      ///< For an element in one walk of forward. Backward takes twice as many.
   double activation_instructions;   ///< For an element, unless the activation is ReLU or none.
-  double general_step_instructions; ///< For a step of the general build, and again if planes are ragged.
-  double strided_step_instructions; ///< For a step of the strided walker.
+  double step_instructions;         ///< For a step of one walk.
+  double general_step_instructions; ///< More in the general build, and again if planes are ragged.
+  double strided_step_instructions; ///< More for the strided walker.
   double tile_instructions;         ///< To start on a tile and reduce it. Half if it only applies.
   double column_instructions;       ///< To prepare a column's coefficients.
   double straddling_instructions;   ///< To split a thread's columns between domains.
@@ -38,11 +38,12 @@ struct tuning {
   double instruction_ns;     ///< For a warp's next instruction to be ready.
   double load_ns;            ///< For a load to come back.
   double tile_ns;            ///< From a tile's start to its first data, and from its last store to its end.
+  double barrier_warp_ns;    ///< For each warp of a block, at the barriers between its walks.
   double batch_ns;           ///< To merge a batch of partials from shared memory.
   double cluster_block_ns;   ///< For each block of a cluster.
   double cluster_message_ns; ///< For each message that a block of a cluster sends.
   double message_trip_ns;    ///< For a message to cross L2.
-  double poll_ns;            ///< To poll and merge a batch of messages.
+  double message_read_ns;    ///< For each message that any block of the wave reads.
   double team_doubling_ns;   ///< To wait for the slowest block, each time a team doubles.
   double warp_launch_ns;     ///< To start a warp on an SM.
   double launch_ns;          ///< For a second launch.
