@@ -24,7 +24,7 @@ link_instances(normshift_bench gpu ${instances} shift:f16:any_layout:patterns sh
 add_executable(normshift_fit fit_tuning.cpp)
 target_link_libraries(normshift_fit PRIVATE workloads harness)
 add_custom_target(tune
-  COMMAND normshift_bench --workloads=${CMAKE_CURRENT_SOURCE_DIR}/tuning_workloads.csv --sweep=60 --csv=${recorded_sweep}
+  COMMAND normshift_bench --workloads=${CMAKE_CURRENT_SOURCE_DIR}/tuning_workloads.csv --sweep=40 --csv=${recorded_sweep}
   COMMAND normshift_fit ${recorded_sweep} ${PROJECT_SOURCE_DIR}/include/normshift/detail/norm/host/planner/hopper_tuning.hpp
   USES_TERMINAL)
 

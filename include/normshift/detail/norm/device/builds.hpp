@@ -69,13 +69,14 @@ constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
   return backward ? build{} : with(inputs | feature_of(result_operand) | applies, spread_channels);
 }
 
-/// The steps that a thread has in flight. A forward without a residual has one input, so it needs twice as many to fill
-/// the pipe.
+/// The steps that a thread has in flight. A forward without a residual has one input, so it needs more to fill the
+/// pipe. One that reduces is 1% faster with 6 than with 8.
 inline constexpr int short_lookahead = 4;
 inline constexpr int long_lookahead = 8;
 
 constexpr int lookahead_of(bool backward, build_kind kind) {
-  return backward || kind == build_kind::general ? short_lookahead : long_lookahead;
+  if (backward || kind == build_kind::general) return short_lookahead;
+  return kind == build_kind::applying ? long_lookahead : 6;
 }
 
 /// A thread sums this many steps in a row, and this many such chunks. More of either would cost accuracy.

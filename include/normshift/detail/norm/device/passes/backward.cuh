@@ -65,7 +65,7 @@ public:
   template <class Storage>
   NORMSHIFT_DEVICE accumulator reduce(Storage& storage) const {
     const thread_coefficients coefficients = memory_.coefficients_of(tile_.own_place());
-    return sum_in_chunks<accumulator>(tile_.shared, storage, [&](accumulator& sums, const auto& step) {
+    const auto add = [&](accumulator& sums, const auto& step) {
       const terms term = recompute(step, coefficients);
       unrolled<columns>([&](int column) {
         sums[column].gradient.plain += sum_of_column(column, [&](int i) { return term.dz[i]; });
@@ -74,7 +74,9 @@ public:
       if (!tile_.has(feature::sums_bias)) return;
       unrolled<columns>(
           [&](int column) { sums[column].centred += sum_of_column(column, [&](int i) { return term.centred[i]; }); });
-    });
+    };
+    return sum_in_chunks<accumulator>(tile_.shared, storage, add,
+                                      [](const accumulator& a, const accumulator& b) { return merge(a, b); });
   }
 
   /// A batch norm domain has one gamma, so it is weighed last, and its plain sums give dgamma and dbeta.

@@ -45,15 +45,18 @@ public:
   /// The first walk: a partial for each of the thread's columns.
   template <class Storage>
   NORMSHIFT_DEVICE accumulator reduce(Storage& storage) const {
-    return sum_in_chunks<accumulator>(tile_.shared, storage, [&](accumulator& gathered, const auto& step) {
+    const auto add = [&](accumulator& gathered, const auto& step) {
       gathered.add(step.load(x_operand), shrink(), step);
+    };
+    return sum_in_chunks<accumulator>(tile_.shared, storage, add, [&](const accumulator& a, const accumulator& b) {
+      return a.merged_with(b, shrink(), restore());
     });
   }
 
   /// A bias only moves the mean of its column.
   NORMSHIFT_DEVICE auto column_partials(const accumulator& gathered) const {
     registers<partial, columns> own;
-    unrolled<columns>([&](int i) { own[i] = gathered.column(i); });
+    unrolled<columns>([&](int i) { own[i] = gathered.column(i, shrink()); });
     if (tile_.has(feature::modulation) && own[0].count > 0) {
       const thread_coefficients coefficients = memory_.coefficients_of(tile_.own_place());
       unrolled<columns>([&](int i) { own[i].mean -= coefficients[i].centre * shrink(); });
@@ -119,7 +122,7 @@ public:
 
 private:
   /// The moments are those of x times this power of two, which is exact, and keeps sums and squares from overflowing.
-  /// It costs next to nothing: a subtraction becomes a multiply-add. Those of a `__half` are small enough as they are.
+  /// It costs next to nothing. Those of a `__half` are small enough as they are.
   NORMSHIFT_DEVICE real shrink() const {
     if constexpr (std::is_same_v<element, __half>) return 1;
     return tile_.has(feature::shrinks_far) ? real{0x1p-20} : real{0x1p-3};

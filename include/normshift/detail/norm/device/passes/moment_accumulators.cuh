@@ -7,7 +7,8 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// One element for each column a step: Welford's update, whose one reciprocal serves all the columns.
+/// One element for each column a step: West's form of Welford's update. Its reciprocal serves all the columns, and so
+/// does the weight of a square, which takes the factor in at no cost. The means are kept without it.
 template <class Real, int Columns>
 class column_moments {
 public:
@@ -15,21 +16,24 @@ public:
   NORMSHIFT_DEVICE void add(const registers<Real, Columns>& x, Real factor, const Step& /*step*/) {
     count_ += 1;
     const Real weight = reciprocal(count_);
+    const Real square_weight = (1 - weight) * (factor * factor);
     unrolled<Columns>([&](int i) {
-      const Real gap = multiply_add(x[i], factor, -mean_[i]);
+      const Real gap = x[i] - mean_[i];
       mean_[i] += gap * weight;
-      m2_[i] += gap * multiply_add(x[i], factor, -mean_[i]);
+      m2_[i] += (gap * square_weight) * gap;
     });
   }
 
-  NORMSHIFT_DEVICE moments<Real> column(int index) const { return {count_, mean_[index], m2_[index]}; }
+  NORMSHIFT_DEVICE moments<Real> column(int index, Real factor) const {
+    return {count_, mean_[index] * factor, m2_[index]};
+  }
 
-  NORMSHIFT_DEVICE friend column_moments merge(const column_moments& a, const column_moments& b) {
+  NORMSHIFT_DEVICE column_moments merged_with(const column_moments& later, Real factor, Real inverse_factor) const {
     column_moments both;
     unrolled<Columns>([&](int i) {
-      const moments<Real> merged = merge(a.column(i), b.column(i));
+      const moments<Real> merged = merge(column(i, factor), later.column(i, factor));
       both.count_ = merged.count;
-      both.mean_[i] = merged.mean;
+      both.mean_[i] = merged.mean * inverse_factor;
       both.m2_[i] = merged.m2;
     });
     return both;
@@ -50,11 +54,11 @@ public:
     total_ = merge(total_, step.is_whole() ? of_whole(x, factor) : of_part(x, factor, step));
   }
 
-  NORMSHIFT_DEVICE moments<Real> column(int /*index*/) const { return total_; }
+  NORMSHIFT_DEVICE moments<Real> column(int /*index*/, Real /*factor*/) const { return total_; }
 
-  NORMSHIFT_DEVICE friend pack_moments merge(pack_moments a, const pack_moments& b) {
-    a.total_ = merge(a.total_, b.total_);
-    return a;
+  NORMSHIFT_DEVICE pack_moments merged_with(pack_moments later, Real /*factor*/, Real /*inverse_factor*/) const {
+    later.total_ = merge(total_, later.total_);
+    return later;
   }
 
 private:
