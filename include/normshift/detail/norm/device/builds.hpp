@@ -1,6 +1,5 @@
 // The kernel is compiled once for any launch, and once more for each common kind. Those builds leave out what they
-// never do, so that they fit an SM's instruction cache of 32 KB. Beyond that size each jump costs some 90 cycles,
-// not 20.
+// never do, so that they fit an SM's instruction cache of 32 KB. Beyond that a jump takes 90 cycles, not 20.
 #pragma once
 
 #include "features.hpp"
@@ -38,33 +37,32 @@ struct build {
 /// Each list says what a build has. So a new operand or feature reaches no build until it is named here.
 constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
   using namespace feature;
-  const auto when = [](bool condition, feature_set features) { return condition ? features : 0; };
   const bool columns = walker == walker_kind::columns;
   const bool planes = walker == walker_kind::planes;
 
-  const feature_set inputs = feature_of(x_operand) | when(backward, feature_of(dy_operand));
+  const feature_set inputs = feature_of(x_operand) | only_if(backward, feature_of(dy_operand));
   const feature_set whole_call =
       inputs | feature_of(result_operand) | own_totals | reduces | block_reduces | finalizes | applies;
   const feature_set in_every_build =
       batch_norm | modulation | float_parameters | writes_totals | given_rstd | shrinks_far | unsplit_rows | evicts |
-      when(backward, sums_columns) |
-      when(columns, joined_pixels | spread_channels | own_domains | straddling | wide_tiles);
+      only_if(backward, sums_columns) |
+      only_if(columns, joined_pixels | spread_channels | own_domains | straddling | wide_tiles);
   const feature_set of_local = cluster | warps_send;
-  const feature_set of_grid = through_workspace | reduce_scatter | several_slices | when(backward, takes_final_sums);
+  const feature_set of_grid = through_workspace | reduce_scatter | several_slices | only_if(backward, takes_final_sums);
   const auto with = [&](feature_set required, feature_set optional) {
-    required |= when(columns, row_major);
+    required |= only_if(columns, row_major);
     return build{required, required | optional | in_every_build};
   };
 
   if (kind == build_kind::general) {
-    const feature_set extras = feature_of(residual_operand) | when(backward, feature_of(dresidual_operand)) |
+    const feature_set extras = feature_of(residual_operand) | only_if(backward, feature_of(dresidual_operand)) |
                                relu_mask | residual_after_activation | lone_elements | long_walk;
     const feature_set of_walker = planes ? ragged | spread_channels : feature_set{row_major};
     return with(inputs,
                 whole_call | extras | of_walker | of_local | of_grid | grid | two_launches | starts_next_launch);
   }
   if (walker == walker_kind::strided) return {};
-  if (kind == build_kind::local) return with(whole_call, of_local | when(backward, starts_next_launch));
+  if (kind == build_kind::local) return with(whole_call, of_local | only_if(backward, starts_next_launch));
   if (kind == build_kind::grid) return with(whole_call | grid, of_grid);
   return backward ? build{} : with(inputs | feature_of(result_operand) | applies, spread_channels);
 }

@@ -12,16 +12,20 @@ using feature_set = uint64_t;
 /// The lowest bits are the operands that a call touches.
 constexpr feature_set feature_of(int which) { return feature_set{1} << which; }
 
+constexpr feature_set only_if(bool condition, feature_set features) { return condition ? features : 0; }
+
 constexpr feature_set operands_with(operand_access access, bool backward) {
   feature_set found = 0;
   for (int which = 0; which < operand_count; ++which)
-    found |= use_of(which, backward).access == access ? feature_of(which) : 0;
+    found |= only_if(use_of(which, backward).access == access, feature_of(which));
   return found;
 }
 
-/// The same as a constant, which device code can read.
-template <operand_access Access, bool Backward>
-inline constexpr feature_set operands_that_are = operands_with(Access, Backward);
+// As constants, which device code can read.
+template <bool Backward>
+inline constexpr feature_set read_in_both_walks = operands_with(operand_access::both_walks, Backward);
+template <bool Backward>
+inline constexpr feature_set read_in_second_walk = operands_with(operand_access::second_walk, Backward);
 
 namespace feature {
 

@@ -38,8 +38,8 @@ inline feature_set cache_policies(const planner_input& input, const norm_plan& p
   if (!keeps_on_chip(problem, plan) ||
       bytes_awaiting_second_read(problem, plan, spread_tiles(input, plan)) >= 5 * l2_bytes)
     return 0;
-  return feature::evicts_inputs | needed_if(plan.depth == plan.steps, feature::evicts_from_start) |
-         needed_if(tensor_bytes(problem) * problem.kept_inputs > 0.6 * l2_bytes, feature::evicts_outputs);
+  return feature::evicts_inputs | only_if(plan.depth == plan.steps, feature::evicts_from_start) |
+         only_if(tensor_bytes(problem) * problem.kept_inputs > 0.6 * l2_bytes, feature::evicts_outputs);
 }
 
 inline launch_list list_launches(const planner_input& input, const norm_plan& plan) {
@@ -57,9 +57,9 @@ inline launch_list list_launches(const planner_input& input, const norm_plan& pl
     // dbias needs a column's sums and its domain's total in one block, so then the second launch sums the columns, and
     // has a first walk of its own for that.
     const bool late = problem.has(sums_bias);
-    const feature_set first = last.needs & ~(finalizes | applies | needed_if(late, sums_columns));
-    list.tiles[list.tile_launches++] = {last.shape, first | needed_if(overlaps, starts_next_launch)};
-    last.needs &= ~(block_reduces | needed_if(!late, reduces | sums_columns));
+    const feature_set first = last.needs & ~(finalizes | applies | only_if(late, sums_columns));
+    list.tiles[list.tile_launches++] = {last.shape, first | only_if(overlaps, starts_next_launch)};
+    last.needs &= ~(block_reduces | only_if(!late, reduces | sums_columns));
     last.shape.dependent = overlaps;
   }
 
@@ -71,7 +71,7 @@ inline launch_list list_launches(const planner_input& input, const norm_plan& pl
       last.needs |= takes_final_sums;
     } else {
       list.final_sums = final_sums_shape(sums.workers, overlaps);
-      last.needs |= needed_if(overlaps, starts_next_launch);
+      last.needs |= only_if(overlaps, starts_next_launch);
     }
   }
   list.tiles[list.tile_launches++] = last;

@@ -73,23 +73,22 @@ inline feature_set needs_of(const norm_problem& problem, const norm_plan& plan) 
   // The columns walker can do without chunks for the length of two: its moments are taken around running means, so
   // their terms are never equal, and its plain sums stay within 1e-5.
   const int longest_walk = problem.walker == walker_kind::columns ? 2 * chunk_steps : chunk_steps;
-  return problem.needs | needed_if(problem.has(reduces) && plan.steps > longest_walk, long_walk) |
-         needed_if(tile_columns(problem, plan) > plan.threads(), wide_tiles) |
-         needed_if(plan.row_splits == 1, unsplit_rows) | needed_if(plan.teams < plan.slices, several_slices) |
-         needed_if(plan.schedule == schedule::cluster, cluster) | needed_if(plan.schedule == schedule::grid, grid) |
-         needed_if(plan.schedule == schedule::two_kernels, two_launches) |
-         needed_if(uses_global_messages(plan), through_workspace) |
-         needed_if(scatters_reduction(plan), reduce_scatter) | needed_if(sends_by_warp(problem, plan), warps_send);
+  return problem.needs | only_if(problem.has(reduces) && plan.steps > longest_walk, long_walk) |
+         only_if(tile_columns(problem, plan) > plan.threads(), wide_tiles) |
+         only_if(plan.row_splits == 1, unsplit_rows) | only_if(plan.teams < plan.slices, several_slices) |
+         only_if(plan.schedule == schedule::cluster, cluster) | only_if(plan.schedule == schedule::grid, grid) |
+         only_if(plan.schedule == schedule::two_kernels, two_launches) |
+         only_if(uses_global_messages(plan), through_workspace) | only_if(scatters_reduction(plan), reduce_scatter) |
+         only_if(sends_by_warp(problem, plan), warps_send);
 }
 
 /// A segmented reduction: this many items for each output.
 struct subwarp_job {
   int64_t items;
-  int subwarp_log2;
+  int subwarp_log2 = 0;
 
   /// A subwarp is no larger than a warp, than there are threads for, or than gives each lane a batch.
-  subwarp_job(int64_t threads, int64_t outputs, int64_t items_of_each, int batch)
-      : items(items_of_each), subwarp_log2(0) {
+  subwarp_job(int64_t threads, int64_t outputs, int64_t items_of_each, int batch) : items(items_of_each) {
     while (subwarp_log2 < warp_size_log2 && outputs << (subwarp_log2 + 1) <= threads &&
            int64_t{batch} << subwarp_log2 < items)
       ++subwarp_log2;

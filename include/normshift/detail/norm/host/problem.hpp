@@ -32,28 +32,25 @@ struct norm_problem {
   [[nodiscard]] bool has(feature_set any_of) const { return (needs & any_of) != 0; }
 };
 
-constexpr feature_set needed_if(bool condition, feature_set features) { return condition ? features : 0; }
-
 inline feature_set needs_of_request(const norm_request& request) {
   using namespace feature;
   const channel_inputs& channels = request.channels;
   const domain_statistics& statistics = request.statistics;
   feature_set needs = 0;
-  for (int which = 0; which < operand_count; ++which) needs |= needed_if(request.touches(which), feature_of(which));
+  for (int which = 0; which < operand_count; ++which) needs |= only_if(request.touches(which), feature_of(which));
   const bool uses_residual = request.touches(residual_operand) || request.touches(dresidual_operand);
   needs |=
-      needed_if(uses_residual && request.residual_mode == residual_mode::after_activation, residual_after_activation);
-  needs |= needed_if(request.batch_norm, batch_norm) | needed_if(request.relu_mask != nullptr, relu_mask);
-  needs |= needed_if(channels.bias.data != nullptr || channels.scale.data != nullptr || channels.shift.data != nullptr,
-                     modulation);
-  needs |= needed_if(channels.float_parameters, float_parameters) | needed_if(request.needs_own_totals(), own_totals);
+      only_if(uses_residual && request.residual_mode == residual_mode::after_activation, residual_after_activation);
+  needs |= only_if(request.batch_norm, batch_norm) | only_if(request.relu_mask != nullptr, relu_mask);
+  needs |= only_if(channels.bias.data != nullptr || channels.scale.data != nullptr || channels.shift.data != nullptr,
+                   modulation);
+  needs |= only_if(channels.float_parameters, float_parameters) | only_if(request.needs_own_totals(), own_totals);
   needs |=
-      needed_if(statistics.totals != nullptr || statistics.running_mean != nullptr || statistics.running_var != nullptr,
-                writes_totals);
-  needs |= needed_if(statistics.given_rstd != nullptr, given_rstd);
-  needs |= needed_if(statistics.epsilon >= 1e-20 && statistics.totals == nullptr, shrinks_far);
-  return needs | needed_if(request.reduces(), reduces | block_reduces | finalizes) |
-         needed_if(request.applies(), applies);
+      only_if(statistics.totals != nullptr || statistics.running_mean != nullptr || statistics.running_var != nullptr,
+              writes_totals);
+  needs |= only_if(statistics.given_rstd != nullptr, given_rstd);
+  needs |= only_if(statistics.epsilon >= 1e-20 && statistics.totals == nullptr, shrinks_far);
+  return needs | only_if(request.reduces(), reduces | block_reduces | finalizes) | only_if(request.applies(), applies);
 }
 
 inline feature_set needs_of_matrix(const norm_request& request, const norm_matrix& matrix, walker_kind walker,
@@ -63,18 +60,17 @@ inline feature_set needs_of_matrix(const norm_request& request, const norm_matri
   const bool columns_are_nearer =
       matrix.row_axes == 0 || (matrix.sample_columns > 1 && x.column_stride < x.row_strides[0]);
   feature_set needs =
-      needed_if(walker == walker_kind::strided ? columns_are_nearer : walker == walker_kind::columns, row_major);
-  needs |= needed_if(matrix.joined_pixels > 1, joined_pixels);
+      only_if(walker == walker_kind::strided ? columns_are_nearer : walker == walker_kind::columns, row_major);
+  needs |= only_if(matrix.joined_pixels > 1, joined_pixels);
   needs |=
-      needed_if(request.batch_norm && matrix.columns != matrix.joined_pixels * request.x().sizes[1], spread_channels);
-  needs |= needed_if(walker == walker_kind::planes && has_ragged_planes(matrix, request.element_bytes), ragged);
-  needs |=
-      needed_if(matrix.domain_columns % thread_columns != 0, matrix.domain_columns == 1 ? own_domains : straddling);
-  needs |= needed_if(!request.frozen && request.phase == norm_phase::whole && matrix.domain_size() <= 1, lone_elements);
+      only_if(request.batch_norm && matrix.columns != matrix.joined_pixels * request.x().sizes[1], spread_channels);
+  needs |= only_if(walker == walker_kind::planes && has_ragged_planes(matrix, request.element_bytes), ragged);
+  needs |= only_if(matrix.domain_columns % thread_columns != 0, matrix.domain_columns == 1 ? own_domains : straddling);
+  needs |= only_if(!request.frozen && request.phase == norm_phase::whole && matrix.domain_size() <= 1, lone_elements);
   if (request.batch_norm || matrix.rows == 0) return needs;
   const channel_gradients& gradients = request.gradients;
-  return needs | needed_if(gradients.of_parameters(), sums_affine) |
-         needed_if(gradients.of_modulation(), sums_modulation) | needed_if(gradients.of_bias(), sums_bias);
+  return needs | only_if(gradients.of_parameters(), sums_affine) | only_if(gradients.of_modulation(), sums_modulation) |
+         only_if(gradients.of_bias(), sums_bias);
 }
 
 inline norm_problem describe_problem(const norm_request& request, const norm_matrix& matrix, walker_kind walker) {

@@ -1,8 +1,7 @@
 // Messages in the workspace, by domain and sender.
 //
 // With `feature::reduce_scatter` they are merged in two rounds: each block merges a share of the domains and writes
-// their totals, and then all poll those. That is a second trip through L2, and spares every block from reading every
-// message.
+// their totals, and then all poll those. That is a second trip through L2, but a block reads far fewer messages.
 #pragma once
 
 #include "message.cuh"

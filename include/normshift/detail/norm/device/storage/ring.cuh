@@ -146,8 +146,8 @@ public:
   }
 
 private:
-  static constexpr feature_set kept_operands = operands_that_are<operand_access::both_walks, Backward>;
-  static constexpr feature_set queued_operands = operands_that_are<operand_access::second_walk, Backward>;
+  static constexpr feature_set kept_operands = read_in_both_walks<Backward>;
+  static constexpr feature_set queued_operands = read_in_second_walk<Backward>;
 
   NORMSHIFT_DEVICE bool has(feature_set any_of) const { return walk_.features.has(any_of); }
   NORMSHIFT_DEVICE cache_policy last_use() const { return make_cache_policy(has(feature::evicts_inputs)); }

@@ -70,7 +70,7 @@ private:
     if (allows(schedule::block) && tile.column_splits == 1) on_chip(tile, schedule::block, 1);
     if (allows(schedule::cluster)) clusters(tile);
     if (allows(schedule::grid)) cooperative(tile);
-    // Two launches were not the fastest on any workload of the sweep, as long as a grid could be used.
+    // Two launches are hardly ever the fastest where a grid may be used.
     if (allows(schedule::two_kernels) && (lists_all_ || forced() || input_.grid_sms == 0))
       streaming(tile, schedule::two_kernels);
   }
@@ -137,8 +137,8 @@ private:
       }
       if (!fill_ring(plan, choose_build(plan), blocks_per_sm)) continue;
       offer(plan);
-      if (!lists_all_ && (plan.depth == plan.steps || plan.depth == 0))
-        return; // More waves would keep no more on chip.
+      // More waves would keep no more on chip.
+      if (!lists_all_ && (plan.depth == plan.steps || plan.depth == 0)) return;
     }
   }
 

@@ -27,8 +27,7 @@ inline bool has_good_shape(const planner_input& input, const norm_plan& tile, bo
   return is_narrowest || tile.threads_across <= most_threads_across;
 }
 
-/// Planes are split between blocks only once each has a block or so of its own, so that a tile stays one piece of
-/// memory.
+/// Planes are split only once each has about a block of its own, so that a tile stays one piece of memory.
 inline bool may_split_rows(const norm_problem& problem, const norm_plan& tile) {
   if (problem.has(feature::row_major) || problem.walker == walker_kind::strided) return true;
   return tile.slice_domains == 1 && (tile.threads_across <= 2 || tile.column_splits == 1);
@@ -49,8 +48,7 @@ inline bool has_good_walk(const planner_input& input, const norm_plan& plan) {
   return plan.row_splits == 1 || plan.steps > 2 || plan.blocks() <= plan.steps * input.device.sms;
 }
 
-/// A few blocks can be the fastest way through a tiny tensor, but not once they have to wait for a second round of
-/// loads.
+/// A few blocks can be the fastest way through a tiny tensor, but not if they need a second round of loads.
 inline bool occupies_device(const planner_input& input, const norm_plan& plan) {
   return 3 * plan.blocks() >= input.device.sms || plan.steps <= lookahead_of(input.problem.backward, plan.build);
 }
