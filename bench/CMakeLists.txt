@@ -1,4 +1,4 @@
-add_library(workloads OBJECT csv.cpp sweep.cpp workload.cpp)
+add_library(workloads OBJECT csv.cpp survey.cpp sweep.cpp workload.cpp)
 target_link_libraries(workloads PUBLIC harness)
 set(recorded_sweep ${CMAKE_CURRENT_SOURCE_DIR}/results/sweep_h100.csv)
 if(NORMSHIFT_TESTS)

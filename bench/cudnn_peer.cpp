@@ -15,10 +15,10 @@ double time_cudnn(const fixture& workbench, bool backward, int replays) {
   const workload& job = workbench.job();
   const bool known = job.activation == activation::identity || job.activation == activation::relu ||
                      job.activation == activation::silu;
-  if (!job.is_batch_norm() || job.misalignment != 0 || job.mixes_layouts() || !known) return std::nan("");
+  if (!job.is_batch_norm() || !job.is_ordinary() || !known) return std::nan("");
 
   const std::vector<buffers>& sets = workbench.sets();
-  const harness::cudnn_batch_norm cudnn(job.element, job.desc, job.activation, job.residual, sets.size());
+  const harness::cudnn_batch_norm cudnn(job.element, job.x.desc, job.activation, job.residual, sets.size());
   const launcher run_forward = [&](std::size_t set, cudaStream_t stream) {
     const harness::norm_call call = make_norm_call(job, sets[set], false);
     if (const auto* args = std::get_if<harness::batch_inference>(&call.args)) return cudnn.inference(*args, stream);

@@ -20,6 +20,7 @@ struct array_spec {
   int64_t count;
   double centre; ///< Of its uniform random values. An output has no spread, and is not filled.
   double spread;
+  int64_t offset = 0;
 };
 
 std::vector<array_spec> arrays_of(const workload& job) {
@@ -29,12 +30,12 @@ std::vector<array_spec> arrays_of(const workload& job) {
   const dtype statistic = statistic_of(job.element);
   const int64_t embedding = 2 * job.samples() * job.channels();
   return {
-      {&buffers::x, true, job.element, job.elements(), 0.3, 4},
-      {&buffers::y, true, job.element, job.elements(), 0, 0},
-      {&buffers::dy, backward, job.element, job.elements(), 0, 2},
-      {&buffers::dx, backward, job.element, job.elements(), 0, 0},
-      {&buffers::residual, job.residual, job.element, job.elements(), 0, 2},
-      {&buffers::dresidual, job.residual && backward, job.element, job.elements(), 0, 0},
+      {&buffers::x, true, job.element, job.x.room, 0.3, 4, job.x.offset},
+      {&buffers::y, true, job.element, job.y.room, 0, 0, job.y.offset},
+      {&buffers::dy, backward, job.element, job.y.room, 0, 2, job.y.offset},
+      {&buffers::dx, backward, job.element, job.dx.room, 0, 0, job.dx.offset},
+      {&buffers::residual, job.residual, job.element, job.y.room, 0, 2, job.y.offset},
+      {&buffers::dresidual, job.residual && backward, job.element, job.y.room, 0, 0, job.y.offset},
       {&buffers::gamma, norm, job.parameter(), job.channels(), 1, 1},
       {&buffers::beta, norm, job.parameter(), job.channels(), 0, 1},
       {&buffers::dgamma, norm, job.parameter(), job.channels(), 0, 0},
@@ -46,11 +47,11 @@ std::vector<array_spec> arrays_of(const workload& job) {
       {&buffers::embedding, embeds, job.element, embedding, 0, 1},
       {&buffers::dembedding, embeds, job.element, embedding, 0, 0},
       {&buffers::mask, job.uses_mask(), dtype::f32,
-       static_cast<int64_t>(harness::relu_mask_bytes(job.element, job.desc) / 4), 0, 0},
+       static_cast<int64_t>(harness::relu_mask_bytes(job.element, job.x.desc) / 4), 0, 0},
   };
 }
 
-/// With room for a misaligned start, and for the floor kernel's last pack.
+/// With room for the floor kernel's last pack.
 std::size_t padded_bytes(const array_spec& array) {
   constexpr std::size_t alignment = 512;
   const std::size_t bytes = static_cast<std::size_t>(array.count) * size_of(array.type);
@@ -86,8 +87,7 @@ fixture::fixture(const workload& job) : job_(job) {
     if (!array.wanted) continue;
     const std::size_t count = padded_bytes(array) * sets_.size() / size_of(array.type);
     if (array.spread != 0) fill_random(array.type, next, count, array.centre, array.spread);
-    const std::size_t skipped =
-        array.count == job.elements() ? static_cast<std::size_t>(job.misalignment) * size_of(array.type) : 0;
+    const std::size_t skipped = static_cast<std::size_t>(array.offset) * size_of(array.type);
     for (buffers& set : sets_) {
       set.*array.field = next + skipped;
       next += padded_bytes(array);

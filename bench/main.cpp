@@ -1,7 +1,9 @@
-// normshift_bench --workloads=FILE [--csv=OUT] [--sweep=PLANS] [--list] [Google Benchmark's own flags]
+// normshift_bench --workloads=FILE [--survey=PROBLEMS] [--csv=OUT] [--sweep=PLANS] [--list] [Google Benchmark's own
+// flags]
 #include "cudnn_peer.hpp"
 #include "fixture.hpp"
 #include "record_sweep.hpp"
+#include "survey.hpp"
 #include "sweep.hpp"
 #include "verify.hpp"
 
@@ -9,6 +11,7 @@
 
 #include <cmath>
 #include <fstream>
+#include <iomanip>
 #include <iostream>
 #include <sstream>
 
@@ -21,7 +24,8 @@ struct flags {
   std::string workloads = NORMSHIFT_DEFAULT_WORKLOADS;
   std::string csv;
   std::size_t sweep = 0;
-  bool list = false; ///< Only prints the workloads as they were understood, which needs no GPU.
+  std::size_t survey = 0; ///< Random problems in place of the file's.
+  bool list = false;      ///< Only prints the workloads as they were understood, which needs no GPU.
 };
 
 flags parse_flags(int count, char** arguments) {
@@ -36,11 +40,14 @@ flags parse_flags(int count, char** arguments) {
       parsed.csv = value;
     } else if (name == "--sweep=") {
       parsed.sweep = std::stoul(value);
+    } else if (name == "--survey=") {
+      parsed.survey = std::stoul(value);
     } else if (argument == "--list") {
       parsed.list = true;
     } else {
-      throw std::runtime_error("unknown flag " + argument +
-                               "; the flags are --workloads=FILE, --csv=OUT, --sweep=PLANS and --list");
+      throw std::runtime_error(
+          "unknown flag " + argument +
+          "; the flags are --workloads=FILE, --survey=PROBLEMS, --csv=OUT, --sweep=PLANS and --list");
     }
   }
   return parsed;
@@ -51,6 +58,12 @@ public:
   explicit runner(std::ostream& csv) : csv_(csv) {}
 
   [[nodiscard]] bool failed() const { return failed_; }
+
+  void print_worst(int count) const {
+    std::cout << "The worst, in floors:\n" << std::fixed << std::setprecision(2);
+    for (auto row = floors_.rbegin(); row != floors_.rend() && count-- > 0; ++row)
+      std::cout << std::setw(7) << row->first << "  " << row->second << '\n';
+  }
 
   void measure(benchmark::State& state, const workload& job, bool backward) {
     try {
@@ -67,6 +80,7 @@ public:
         state.SetIterationTime(ours * 1e-6);
       }
       state.counters["floors"] = ours / floor;
+      floors_.emplace(ours / floor, job.line + (backward ? ",backward" : ",forward"));
       state.SetLabel(report.text);
       csv_ << job.line << (backward ? ",backward," : ",forward,") << floor << ',' << ours << ',';
       if (const double cudnn = time_cudnn(*workbench_, backward, replays); !std::isnan(cudnn)) csv_ << cudnn;
@@ -80,11 +94,12 @@ public:
 private:
   std::ostream& csv_;
   std::optional<fixture> workbench_;
+  std::multimap<double, std::string> floors_;
   bool failed_ = false;
 };
 
 int run(const flags& chosen) {
-  const csv_table table = read_csv(chosen.workloads);
+  const csv_table table = chosen.survey > 0 ? survey_table(chosen.survey) : read_csv(chosen.workloads);
   const std::vector<workload> jobs = parse_workloads(table);
   if (chosen.list) {
     for (const workload& job : jobs) std::cout << job.name << ": " << job.line << '\n';
@@ -117,6 +132,7 @@ int run(const flags& chosen) {
     }
   }
   benchmark::RunSpecifiedBenchmarks();
+  if (chosen.survey > 0) benchmarks.print_worst(25);
   return benchmarks.failed() ? 1 : 0;
 }
 

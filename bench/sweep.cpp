@@ -9,12 +9,17 @@ namespace {
 
 /// Planning looks at a pointer only to see whether it is there, and how it is aligned.
 buffers unused_buffers(const workload& job) {
-  alignas(16) static char anywhere[32];
-  void* const tensor = anywhere + static_cast<std::size_t>(job.misalignment) * size_of(job.element);
+  alignas(16) static char anywhere[16];
+  const auto at = [&](const placement& placed) -> void* {
+    return anywhere + static_cast<std::size_t>(placed.offset) * size_of(job.element) % 16;
+  };
   buffers set;
-  set.x = set.y = set.dy = set.dx = set.dgamma = set.dbeta = set.embedding = set.dembedding = tensor;
-  if (job.residual) set.residual = set.dresidual = tensor;
-  if (job.uses_mask()) set.mask = tensor;
+  set.x = at(job.x);
+  set.dx = at(job.dx);
+  set.y = set.dy = at(job.y);
+  set.dgamma = set.dbeta = set.embedding = set.dembedding = anywhere;
+  if (job.residual) set.residual = set.dresidual = set.y;
+  if (job.uses_mask()) set.mask = anywhere;
   return set;
 }
 

@@ -126,7 +126,7 @@ def main() -> None:
         with torch.cuda.stream(torch.cuda.Stream()):
             for row in rows:
                 known = row["op"] in ("group_norm", "batch_norm", "batch_norm_inference", "shift")
-                known &= "_to_" not in row["layout"]
+                known &= row["layout"].startswith(("channels", "strided"))
                 if known and (not options.models or row["model"] in options.models):
                     writer.writerows(time_workload(row, options.modes))
                     target.flush()

@@ -80,19 +80,46 @@ private:
   std::map<std::string, std::string> clean_;
 };
 
-/// The order of x and of y, and how many elements their pointers are past an aligned address.
 struct layout {
   bool x_is_last, y_is_last;
-  int misalignment;
+  int misalignment = 0; ///< How many elements each pointer is past an aligned address.
+  int x_border = 0;     ///< How many more there are at each end of each spatial axis.
+  int y_border = 0;
 };
 
 constexpr std::array<std::string_view, 7> op_names = {"group_norm",    "group_norm_bias",      "group_norm_modulated",
                                                       "batch_norm",    "batch_norm_inference", "shift",
                                                       "temporal_shift"};
-constexpr std::array<std::string_view, 6> layout_names = {"channels_first", "channels_last", "strided_first",
-                                                          "strided_last",   "first_to_last", "last_to_first"};
-constexpr std::array<layout, 6> layouts = {
-    {{false, false, 0}, {true, true, 0}, {false, false, 1}, {true, true, 1}, {false, true, 0}, {true, false, 0}}};
+constexpr std::array<std::string_view, 10> layout_names = {
+    "channels_first", "channels_last", "strided_first", "strided_last", "first_to_last",
+    "last_to_first",  "crop_first",    "crop_last",     "padded_first", "padded_last"};
+constexpr std::array<layout, 10> layouts = {{{false, false},
+                                             {true, true},
+                                             {false, false, 1},
+                                             {true, true, 1},
+                                             {false, true},
+                                             {true, false},
+                                             {false, false, 0, 1},
+                                             {true, true, 0, 1},
+                                             {false, false, 0, 0, 1},
+                                             {true, true, 0, 0, 1}}};
+
+/// The interior of a dense tensor. It has no room if that is too large to describe.
+placement place(std::vector<int64_t> sizes, bool last, int border, int misalignment) {
+  const auto rank = static_cast<int>(sizes.size());
+  for (int axis = 2; axis < rank; ++axis) sizes[axis] += 2 * border;
+  placement placed = {last ? ns::make_desc<ns::channels_last>(rank, sizes.data())
+                           : ns::make_desc<ns::channels_first>(rank, sizes.data()),
+                      misalignment};
+  const int64_t count = ns::detail::element_count(placed.desc);
+  if (count < 0) return {};
+  placed.room = count + misalignment;
+  for (int axis = 2; axis < rank; ++axis) {
+    placed.desc.sizes[axis] -= 2 * border;
+    placed.offset += border * placed.desc.strides[axis];
+  }
+  return placed;
+}
 
 workload parse_workload(const csv_row& row, const std::vector<std::string>& columns) {
   row_reader read(row);
@@ -105,7 +132,6 @@ workload parse_workload(const csv_row& row, const std::vector<std::string>& colu
   job.residual = read.flag("residual");
   job.kernel_size = read.optional_number("kernel_size");
   job.dilation = read.optional_number("dilation");
-  job.misalignment = order.misalignment;
 
   std::vector<int64_t> sizes = {read.size("n"), read.size("c")};
   for (const int64_t size : read.sizes("spatial")) sizes.push_back(size);
@@ -115,14 +141,15 @@ workload parse_workload(const csv_row& row, const std::vector<std::string>& colu
     row.refuse("groups", "it must divide c");
   if (job.op == op::temporal_shift && (rank == ns::max_rank || job.kernel_size < 1 || sizes[0] % job.kernel_size != 0))
     row.refuse("kernel_size", "temporal_shift needs one that divides n, and at most two spatial axes");
-  const auto describe = [&](bool last) {
-    const ns::tensor_desc desc = last ? ns::make_desc<ns::channels_last>(rank, sizes.data())
-                                      : ns::make_desc<ns::channels_first>(rank, sizes.data());
-    if (ns::detail::element_count(desc) < 0) row.refuse("spatial", "the tensor has more than 2^56 elements");
-    return job.op == op::temporal_shift ? as_clips(desc, job.kernel_size) : desc;
+  const auto describe = [&](bool last, int border) {
+    placement placed = place(sizes, last, border, order.misalignment);
+    if (placed.room == 0) row.refuse("spatial", "the tensor has more than 2^56 elements");
+    if (job.op == op::temporal_shift) placed.desc = as_clips(placed.desc, job.kernel_size);
+    return placed;
   };
-  job.desc = describe(order.x_is_last);
-  job.output_desc = describe(order.y_is_last);
+  job.x = describe(order.x_is_last, order.x_border);
+  job.dx = describe(order.x_is_last, 0);
+  job.y = describe(order.y_is_last, order.y_border);
 
   std::vector<std::string> cells;
   cells.reserve(columns.size());
@@ -137,13 +164,13 @@ workload parse_workload(const csv_row& row, const std::vector<std::string>& colu
 
 template <class Args>
 Args with_common(Args args, const workload& job, const buffers& set, const ns::options& options) {
-  args.x = {set.x, job.desc};
+  args.x = {set.x, job.x.desc};
   args.gamma = set.gamma;
   args.beta = set.beta;
   args.options = options;
   args.relu_mask = static_cast<std::uint8_t*>(set.mask);
   if (job.residual) {
-    args.residual = {set.residual, job.output_desc};
+    args.residual = {set.residual, job.y.desc};
     args.residual_mode = ns::residual_mode::before_activation;
   }
   if (job.op != op::batch_norm_inference) {
@@ -173,7 +200,7 @@ Args with_groups(Args args, const workload& job, const buffers& set) {
 template <class Args>
 Args forward_args(const workload& job, const buffers& set, const ns::options& options) {
   Args args;
-  args.y = {set.y, job.output_desc};
+  args.y = {set.y, job.y.desc};
   args.running_mean = static_cast<float*>(set.running_mean);
   args.running_var = static_cast<float*>(set.running_var);
   return with_common(args, job, set, options);
@@ -182,9 +209,9 @@ Args forward_args(const workload& job, const buffers& set, const ns::options& op
 template <class Args>
 Args backward_args(const workload& job, const buffers& set, const ns::options& options) {
   Args args;
-  args.dy = {set.dy, job.output_desc};
-  args.dx = {set.dx, job.desc};
-  args.dresidual = {set.dresidual, job.output_desc};
+  args.dy = {set.dy, job.y.desc};
+  args.dx = {set.dx, job.dx.desc};
+  args.dresidual = {set.dresidual, job.y.desc};
   args.dgamma = set.dgamma;
   args.dbeta = set.dbeta;
   return with_common(args, job, set, options);
@@ -192,7 +219,9 @@ Args backward_args(const workload& job, const buffers& set, const ns::options& o
 
 } // namespace
 
-int64_t workload::elements() const { return ns::detail::element_count(desc); }
+int64_t workload::elements() const { return ns::detail::element_count(x.desc); }
+
+bool workload::is_ordinary() const { return x.offset == 0 && y.offset == 0 && x.desc.strides[1] == y.desc.strides[1]; }
 
 std::vector<workload> parse_workloads(const csv_table& table) {
   std::vector<workload> jobs;
@@ -232,9 +261,9 @@ harness::shift_call make_shift_call(const workload& job, const buffers& set, boo
   call.activation = job.activation;
   call.pattern = {harness::pattern_kind::shiftnet, job.kernel_size, job.dilation};
   if (job.op == op::temporal_shift) call.pattern = {harness::pattern_kind::temporal, 8};
-  call.args = ns::shift_forward_args<void>{{set.x, job.desc}, {set.y, job.output_desc}};
+  call.args = ns::shift_forward_args<void>{{set.x, job.x.desc}, {set.y, job.y.desc}};
   if (backward)
-    call.args = ns::shift_backward_args<void>{{set.dy, job.output_desc}, {set.dx, job.desc}, {set.x, job.desc}};
+    call.args = ns::shift_backward_args<void>{{set.dy, job.y.desc}, {set.dx, job.dx.desc}, {set.x, job.x.desc}};
   return call;
 }
 

@@ -21,6 +21,13 @@ enum class op {
   temporal_shift, ///< `n` counts frames, and `kernel_size` those of one clip.
 };
 
+/// Where a tensor lies in memory of its own that starts aligned. All in elements.
+struct placement {
+  ns::tensor_desc desc;
+  int64_t offset = 0;
+  int64_t room = 0;
+};
+
 struct workload {
   std::string line; ///< The row, with its keywords and numbers spelt the one way.
   std::string name;
@@ -28,9 +35,8 @@ struct workload {
   bench::op op = op::group_norm;
   harness::dtype element = harness::dtype::f32;
   harness::activation activation = harness::activation::identity;
-  ns::tensor_desc desc;        ///< Of x and dx.
-  ns::tensor_desc output_desc; ///< Of y and dy, and of the residual.
-  int64_t misalignment = 0;    ///< In elements. The layouts `strided_first` and `strided_last` have 1.
+  placement x, dx;
+  placement y; ///< Of dy and the residual too.
   int64_t groups = 1;
   bool residual = false;
   int64_t kernel_size = 1;
@@ -38,11 +44,12 @@ struct workload {
 
   [[nodiscard]] bool is_shift() const { return op == op::shift || op == op::temporal_shift; }
   [[nodiscard]] bool is_batch_norm() const { return op == op::batch_norm || op == op::batch_norm_inference; }
-  [[nodiscard]] bool mixes_layouts() const { return desc.strides[1] != output_desc.strides[1]; }
+  /// Whether all its tensors are dense, aligned and in one layout.
+  [[nodiscard]] bool is_ordinary() const;
   [[nodiscard]] bool has_backward() const { return op != op::batch_norm_inference; }
   [[nodiscard]] bool uses_mask() const { return residual && has_backward() && activation == harness::activation::relu; }
-  [[nodiscard]] int64_t samples() const { return desc.sizes[0]; }
-  [[nodiscard]] int64_t channels() const { return desc.sizes[1]; }
+  [[nodiscard]] int64_t samples() const { return x.desc.sizes[0]; }
+  [[nodiscard]] int64_t channels() const { return x.desc.sizes[1]; }
   [[nodiscard]] int64_t domains() const { return is_batch_norm() ? channels() : samples() * groups; }
   [[nodiscard]] int64_t elements() const;
   [[nodiscard]] std::size_t bytes() const { return static_cast<std::size_t>(elements()) * size_of(element); }

@@ -1,5 +1,8 @@
 // A workloads file gives the clean file's result however it was saved, or an error that says where and why.
+#include "survey.hpp"
 #include "workload.hpp"
+
+#include <set>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
@@ -51,4 +54,31 @@ TEST_CASE("a mistake is named with its line and column") {
                     Catch::Matchers::ContainsSubstring(cause));
   CHECK_THROWS_WITH(lines_of("kind,n\nshift,1"), Catch::Matchers::ContainsSubstring("column op: the header"));
   CHECK_THROWS_WITH(lines_of(std::string("o\0p\0", 4)), Catch::Matchers::ContainsSubstring("UTF-16"));
+}
+
+TEST_CASE("a crop and a padded output are the interior of a larger tensor") {
+  const auto jobs =
+      bench::parse_workloads(bench::parse_csv("op,layout,dtype,n,c,spatial,activation\nbatch_norm,crop_first,f16,2,3,"
+                                              "4x5,relu\nbatch_norm,padded_last,f16,2,3,4x5,relu",
+                                              "w.csv"));
+  const bench::workload& crop = jobs.at(0);
+  CHECK((crop.x.offset == 7 + 1 && crop.x.desc.strides[1] == 6 * 7 && crop.x.room == 2 * 3 * 6 * 7));
+  CHECK((crop.dx.desc.strides[1] == 4 * 5 && crop.y.offset == 0 && crop.elements() == 2 * 3 * 4 * 5));
+  const bench::workload& padded = jobs.at(1);
+  CHECK((padded.y.offset == (7 + 1) * 3 && padded.y.desc.strides[2] == 7 * 3 && padded.x.desc.strides[2] == 5 * 3));
+}
+
+TEST_CASE("a survey has valid problems of 4 MB and more, of every kind") {
+  const bench::csv_table table = bench::survey_table(300);
+  const auto jobs = bench::parse_workloads(table);
+  REQUIRE(jobs.size() == 300);
+  std::set<std::string> layouts;
+  std::set<int> ranks;
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    CHECK(jobs[i].bytes() >= 4000000);
+    layouts.insert(table.rows[i].text("layout"));
+    ranks.insert(jobs[i].x.desc.rank);
+  }
+  CHECK(layouts.size() == 10);
+  CHECK(ranks.size() == 3);
 }
