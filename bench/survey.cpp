@@ -55,7 +55,7 @@ std::optional<std::string> draw_problem(dice& roll) {
   }
   const int64_t sample_bytes = channels * plane * (dtype == "f32" ? 4 : 2);
   const int64_t samples = (roll.between(4e6, 64e6) + sample_bytes - 1) / sample_bytes;
-  const int64_t groups = roll.among<int64_t>({1, 8, 32, 32, channels});
+  const auto groups = roll.among<int64_t>({1, 8, 32, 32, channels});
   const bool has_groups = op == "group_norm";
   const int64_t domain_size = has_groups ? channels / groups * plane : samples * plane;
   if (samples * sample_bytes > 128000000 || domain_size < 8 || (has_groups && channels % groups != 0)) return {};

@@ -161,11 +161,16 @@ __global__ void sum_kernel(reference_job job, quantity wanted, int64_t threads) 
                                                         : norm_quantity(job, wanted, terms, place_of(job, plane, at));
     sum = {sum.first + term.first, sum.second + term.second, sum.third + term.third};
   }
-  if (wanted == quantity::input) return add_to(job.inputs[terms.domain], sum);
-  if (wanted == quantity::squared_deviation) return add_to(job.squares[terms.domain], sum);
-  if (wanted != quantity::gradient) return add_to(job.errors[thread % error_bins], sum);
-  add_to(job.gradients[terms.domain], sum, terms.gain);
-  add_to(job.channel_gradients[plane % sizes[1]], sum, terms.modulation);
+  if (wanted == quantity::input) {
+    add_to(job.inputs[terms.domain], sum);
+  } else if (wanted == quantity::squared_deviation) {
+    add_to(job.squares[terms.domain], sum);
+  } else if (wanted == quantity::gradient) {
+    add_to(job.gradients[terms.domain], sum, terms.gain);
+    add_to(job.channel_gradients[plane % sizes[1]], sum, terms.modulation);
+  } else {
+    add_to(job.errors[thread % error_bins], sum);
+  }
 }
 
 std::vector<triple> download(const triple* sums, int64_t count) {
