@@ -5,7 +5,6 @@
 
 #include <normshift/detail/norm/host/lower.hpp>
 
-#include <memory>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -67,6 +66,18 @@ ns::status invoke(const shift_call& call) {
   return closest_instance(call, call.activation, call.pattern.kind).invoke(call);
 }
 
+ns::detail::planned_call plan_on(const ns::detail::norm_request& request, const ns::detail::launch_limits& limits) {
+  static ns::detail::plan_cache cache;
+  const auto query = [&](ns::detail::walker_kind, ns::detail::launch_limits& answer) {
+    answer = limits;
+    return ns::status{};
+  };
+  ns::detail::planned_call planned;
+  const ns::status result = plan_call(request, {}, query, cache, planned);
+  if (!result.ok()) throw std::runtime_error(result.message());
+  return planned;
+}
+
 call_plan plan_of(const norm_call& call) {
   call_plan planned;
   const ns::status result = closest_instance(call, call.activation, std::nullopt).plan(call, planned);
@@ -81,13 +92,7 @@ call_plan plan_of(const norm_call& call, const ns::detail::launch_limits& limits
   });
   request.relu = call.activation == activation::relu;
   request.identity = call.activation == activation::identity;
-  const auto query = [&](ns::detail::walker_kind, ns::detail::launch_limits& answer) {
-    answer = limits;
-    return ns::status{};
-  };
-  ns::detail::planned_call planned;
-  const ns::status result = plan_call(request, {}, query, *std::make_unique<ns::detail::plan_cache>(), planned);
-  if (!result.ok()) throw std::runtime_error(result.message());
+  const ns::detail::planned_call planned = plan_on(request, limits);
   return {planned.input, planned.plan};
 }
 

@@ -12,6 +12,9 @@ struct call_plan {
   ns::detail::norm_plan plan;
 };
 
+/// A request as the library plans it on a device with these limits. Throws if there is no plan.
+ns::detail::planned_call plan_on(const ns::detail::norm_request& request, const ns::detail::launch_limits& limits);
+
 /// What `invoke` would run for a call in one phase. It launches nothing, and throws if there is no plan.
 call_plan plan_of(const norm_call& call);
 

@@ -1,5 +1,6 @@
 // Plans of problems far too large to run, held to every launch limit and to the workspace bound.
 #include "../cpu/made_up_devices.hpp"
+#include "../harness/planning.hpp"
 #include "../support/chooser.hpp"
 #include "fake_arguments.hpp"
 
@@ -10,6 +11,7 @@
 
 using namespace support;
 using namespace ns::detail;
+using harness::plan_on;
 
 namespace {
 
@@ -43,19 +45,6 @@ norm_request random_request(chooser& choose, const ns::tensor_desc& desc) {
     request.residual_mode = ns::residual_mode::before_activation;
   }
   return request;
-}
-
-/// The call as the library plans it.
-planned_call plan_on(const norm_request& request, const launch_limits& limits) {
-  static plan_cache cache;
-  const auto query = [&](walker_kind, launch_limits& answer) {
-    answer = limits;
-    return ns::status{};
-  };
-  planned_call call;
-  const ns::status planned = plan_call(request, {}, query, cache, call);
-  if (!planned.ok()) throw std::runtime_error(planned.message());
-  return call;
 }
 
 /// The same call with another of its plans.
