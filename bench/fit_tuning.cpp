@@ -112,11 +112,7 @@ numbers fit(const std::vector<example>& examples, const numbers& start) {
 
 void judge(const char* title, const std::vector<swept_workload>& sweep, const tuning& tuned) {
   for (const bool held_out : {false, true}) {
-    std::vector<double> slowdowns;
-    for (const swept_workload& swept : sweep) {
-      if (swept.is_held_out() == held_out)
-        slowdowns.push_back(swept.slowdown(cheapest_plan(swept.input, tuned).value()));
-    }
+    const std::vector<double> slowdowns = slowdowns_of_picks(sweep, tuned, held_out);
     if (slowdowns.empty()) continue;
     const double mean =
         std::accumulate(slowdowns.begin(), slowdowns.end(), 0.0) / static_cast<double>(slowdowns.size());

@@ -39,6 +39,15 @@ double swept_workload::slowdown(const ns::detail::norm_plan& plan) const {
   return timed->second / best();
 }
 
+std::vector<double> slowdowns_of_picks(const std::vector<swept_workload>& sweep, const ns::detail::tuning& tuned,
+                                       bool held_out) {
+  std::vector<double> slowdowns;
+  for (const swept_workload& swept : sweep) {
+    if (swept.is_held_out() == held_out) slowdowns.push_back(swept.slowdown(cheapest_plan(swept.input, tuned).value()));
+  }
+  return slowdowns;
+}
+
 std::string name_of(const ns::detail::norm_plan& plan) {
   constexpr std::string_view schedules = "-tbcg";
   const bool is_grid = plan.schedule == ns::schedule::grid;

@@ -34,4 +34,8 @@ std::string to_row(const swept_workload& swept);
 /// For a device with the default `device_limits`, which is an H100.
 std::vector<swept_workload> read_sweep(const std::string& path);
 
+/// Of the plans that these numbers pick, against the best, for the passes that are held out or for the others.
+std::vector<double> slowdowns_of_picks(const std::vector<swept_workload>& sweep, const ns::detail::tuning& tuned,
+                                       bool held_out);
+
 } // namespace bench

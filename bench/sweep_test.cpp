@@ -6,16 +6,11 @@
 
 TEST_CASE("the planner's picks are within 5% of the sweep's best on average") {
   const bool held_out = GENERATE(false, true);
-  double total = 0;
-  int passes = 0;
-  for (const bench::swept_workload& swept : bench::read_sweep(NORMSHIFT_RECORDED_SWEEP)) {
-    if (swept.is_held_out() != held_out) continue;
-    total += swept.slowdown(choose_plan(swept.input).value());
-    ++passes;
-  }
-  INFO((held_out ? "held out: " : "fitted to: ") << passes << " passes");
-  REQUIRE(passes >= 50);
-  CHECK(total / passes <= 1.05);
+  const std::vector<double> slowdowns =
+      slowdowns_of_picks(bench::read_sweep(NORMSHIFT_RECORDED_SWEEP), normshift::detail::hopper_tuning, held_out);
+  INFO((held_out ? "held out: " : "fitted to: ") << slowdowns.size() << " passes");
+  REQUIRE(slowdowns.size() >= 50);
+  CHECK(std::accumulate(slowdowns.begin(), slowdowns.end(), 0.0) / static_cast<double>(slowdowns.size()) <= 1.05);
 }
 
 TEST_CASE("the shortlist of each swept workload is short") {

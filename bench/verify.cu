@@ -21,7 +21,7 @@ enum class quantity { input, squared_deviation, y_error, gradient, dx_error, shi
 constexpr int error_bins = 1024;
 
 struct reference_job {
-  ns::tensor_desc x, dx, y; ///< Of rank 5.
+  ns::tensor_desc x, dx, y, dy; ///< Of rank 5.
   bench::op op;
   dtype element, parameter;
   harness::activation activation;
@@ -43,7 +43,7 @@ struct plane_terms {
 };
 
 struct element_place {
-  int64_t x, dx, y;
+  int64_t x, dx, y, dy;
 };
 
 __device__ element_place place_of(const reference_job& job, int64_t plane, const int64_t (&at)[3]) {
@@ -52,7 +52,7 @@ __device__ element_place place_of(const reference_job& job, int64_t plane, const
     return plane / desc.sizes[1] * strides[0] + plane % desc.sizes[1] * strides[1] + at[0] * strides[2] +
            at[1] * strides[3] + at[2] * strides[4];
   };
-  return {offset_in(job.x), offset_in(job.dx), offset_in(job.y)};
+  return {offset_in(job.x), offset_in(job.dx), offset_in(job.y), offset_in(job.dy)};
 }
 
 /// It reads only the sums that are complete before the pass for `wanted`.
@@ -112,7 +112,7 @@ __device__ triple shift_error(const reference_job& job, int64_t plane, const int
   if (inside) {
     const auto function = support::reference_activation(
         job.activation, load_as(job.element, job.set.x, job.backward ? target.x : source.x));
-    exact = job.backward ? load_as(job.element, job.set.dy, source.y) * function.derivative : function.value;
+    exact = job.backward ? load_as(job.element, job.set.dy, source.dy) * function.derivative : function.value;
   }
   return error_of(job.element,
                   load_as(job.element, job.backward ? job.set.dx : job.set.y, job.backward ? target.dx : target.y),
@@ -134,8 +134,8 @@ __device__ triple norm_quantity(const reference_job& job, quantity wanted, const
   if (wanted == quantity::y_error) return error_of(job.element, load(job.set.y, place.y), function.value);
 
   // Where rounding decides the derivative, no gradient comes in.
-  if (support::distance_to_kink(job.activation, z) < 1e-4) store_as(job.element, job.set.dy, place.y, 0);
-  const double dz = load(job.set.dy, place.y) * function.derivative;
+  if (support::distance_to_kink(job.activation, z) < 1e-4) store_as(job.element, job.set.dy, place.dy, 0);
+  const double dz = load(job.set.dy, place.dy) * function.derivative;
   if (wanted == quantity::gradient) return {dz, dz * normalised};
   return error_of(job.element, load(job.set.dx, place.dx),
                   terms.rstd * (terms.gain * dz - terms.plain - terms.weighted * normalised));
@@ -198,6 +198,7 @@ public:
     reference_ = {with_rank_5(job_.x.desc),
                   with_rank_5(job_.dx.desc),
                   with_rank_5(job_.y.desc),
+                  with_rank_5(job_.dy.desc),
                   job_.op,
                   job_.element,
                   job_.parameter(),

@@ -85,15 +85,16 @@ struct layout {
   int misalignment = 0; ///< How many elements each pointer is past an aligned address.
   int x_border = 0;     ///< How many more there are at each end of each spatial axis.
   int y_border = 0;
+  bool broadcasts_dy = false;
 };
 
 constexpr std::array<std::string_view, 7> op_names = {"group_norm",    "group_norm_bias",      "group_norm_modulated",
                                                       "batch_norm",    "batch_norm_inference", "shift",
                                                       "temporal_shift"};
-constexpr std::array<std::string_view, 10> layout_names = {
-    "channels_first", "channels_last", "strided_first", "strided_last", "first_to_last",
-    "last_to_first",  "crop_first",    "crop_last",     "padded_first", "padded_last"};
-constexpr std::array<layout, 10> layouts = {{{false, false},
+constexpr std::array<std::string_view, 12> layout_names = {
+    "channels_first", "channels_last", "strided_first", "strided_last", "first_to_last",   "last_to_first",
+    "crop_first",     "crop_last",     "padded_first",  "padded_last",  "broadcast_first", "broadcast_last"};
+constexpr std::array<layout, 12> layouts = {{{false, false},
                                              {true, true},
                                              {false, false, 1},
                                              {true, true, 1},
@@ -102,7 +103,9 @@ constexpr std::array<layout, 10> layouts = {{{false, false},
                                              {false, false, 0, 1},
                                              {true, true, 0, 1},
                                              {false, false, 0, 0, 1},
-                                             {true, true, 0, 0, 1}}};
+                                             {true, true, 0, 0, 1},
+                                             {false, false, 0, 0, 0, true},
+                                             {true, true, 0, 0, 0, true}}};
 
 /// The interior of a dense tensor. It has no room if that is too large to describe.
 placement place(std::vector<int64_t> sizes, bool last, int border, int misalignment) {
@@ -141,6 +144,9 @@ workload parse_workload(const csv_row& row, const std::vector<std::string>& colu
     row.refuse("groups", "it must divide c");
   if (job.op == op::temporal_shift && (rank == ns::max_rank || job.kernel_size < 1 || sizes[0] % job.kernel_size != 0))
     row.refuse("kernel_size", "temporal_shift needs one that divides n, and at most two spatial axes");
+  // The check clears dy at each kink, and one dy that stands for all would not survive that.
+  const bool is_smooth = job.activation == harness::activation::identity || job.activation == harness::activation::silu;
+  if (order.broadcasts_dy && !is_smooth) row.refuse("activation", "a broadcast dy needs identity or silu");
   const auto describe = [&](bool last, int border) {
     placement placed = place(sizes, last, border, order.misalignment);
     if (placed.room == 0) row.refuse("spatial", "the tensor has more than 2^56 elements");
@@ -149,7 +155,8 @@ workload parse_workload(const csv_row& row, const std::vector<std::string>& colu
   };
   job.x = describe(order.x_is_last, order.x_border);
   job.dx = describe(order.x_is_last, 0);
-  job.y = describe(order.y_is_last, order.y_border);
+  job.dy = job.y = describe(order.y_is_last, order.y_border);
+  if (order.broadcasts_dy) std::fill_n(job.dy.desc.strides, ns::max_rank, 0);
 
   std::vector<std::string> cells;
   cells.reserve(columns.size());
@@ -209,7 +216,7 @@ Args forward_args(const workload& job, const buffers& set, const ns::options& op
 template <class Args>
 Args backward_args(const workload& job, const buffers& set, const ns::options& options) {
   Args args;
-  args.dy = {set.dy, job.y.desc};
+  args.dy = {set.dy, job.dy.desc};
   args.dx = {set.dx, job.dx.desc};
   args.dresidual = {set.dresidual, job.y.desc};
   args.dgamma = set.dgamma;
@@ -221,7 +228,10 @@ Args backward_args(const workload& job, const buffers& set, const ns::options& o
 
 int64_t workload::elements() const { return ns::detail::element_count(x.desc); }
 
-bool workload::is_ordinary() const { return x.offset == 0 && y.offset == 0 && x.desc.strides[1] == y.desc.strides[1]; }
+bool workload::is_ordinary() const {
+  return x.offset == 0 && y.offset == 0 && x.desc.strides[1] == y.desc.strides[1] &&
+         y.desc.strides[1] == dy.desc.strides[1];
+}
 
 std::vector<workload> parse_workloads(const csv_table& table) {
   std::vector<workload> jobs;
@@ -263,7 +273,7 @@ harness::shift_call make_shift_call(const workload& job, const buffers& set, boo
   if (job.op == op::temporal_shift) call.pattern = {harness::pattern_kind::temporal, 8};
   call.args = ns::shift_forward_args<void>{{set.x, job.x.desc}, {set.y, job.y.desc}};
   if (backward)
-    call.args = ns::shift_backward_args<void>{{set.dy, job.y.desc}, {set.dx, job.dx.desc}, {set.x, job.x.desc}};
+    call.args = ns::shift_backward_args<void>{{set.dy, job.dy.desc}, {set.dx, job.dx.desc}, {set.x, job.x.desc}};
   return call;
 }
 

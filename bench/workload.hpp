@@ -36,7 +36,8 @@ struct workload {
   harness::dtype element = harness::dtype::f32;
   harness::activation activation = harness::activation::identity;
   placement x, dx;
-  placement y; ///< Of dy and the residual too.
+  placement y;  ///< Of the residual too.
+  placement dy; ///< The same, unless it is broadcast.
   int64_t groups = 1;
   bool residual = false;
   int64_t kernel_size = 1;

@@ -16,8 +16,8 @@ NORMSHIFT_BEGIN_LAUNCHERS
 template <class Layout = any_layout, class T, class Parameter, class Activation>
 status group_norm_forward(const group_norm_forward_args<T, Parameter>& args, const Activation& activation,
                           workspace scratch, cudaStream_t stream) {
-  return detail::run_norm<detail::group_norm_layout<Layout>, T, false>(detail::lower(args), activation, scratch,
-                                                                       stream);
+  return detail::run_norm<detail::group_norm_layout<Layout>, T, false, true>(detail::lower(args), activation, scratch,
+                                                                             stream);
 }
 
 template <class Layout = any_layout, class T, class Parameter>
@@ -29,7 +29,8 @@ status group_norm_forward(const group_norm_forward_args<T, Parameter>& args, wor
 template <class Layout = any_layout, class T, class Parameter, class Activation>
 status group_norm_backward(const group_norm_backward_args<T, Parameter>& args, const Activation& activation,
                            workspace scratch, cudaStream_t stream) {
-  return detail::run_norm<detail::group_norm_layout<Layout>, T, true>(detail::lower(args), activation, scratch, stream);
+  return detail::run_norm<detail::group_norm_layout<Layout>, T, true, true>(detail::lower(args), activation, scratch,
+                                                                            stream);
 }
 
 template <class Layout = any_layout, class T, class Parameter>

@@ -77,6 +77,7 @@ Real complementary_error(Real value) {
 inline uint32_t multiply_high(uint32_t a, uint32_t b) { return static_cast<uint32_t>(uint64_t{a} * b >> 32); }
 inline uint64_t multiply_high(uint64_t a, uint64_t b) { return static_cast<uint64_t>(__uint128_t{a} * b >> 64); }
 inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
+inline uint32_t bit_width(uint32_t bits) { return bits == 0 ? 0 : 32 - __builtin_clz(bits); }
 inline uint32_t funnel_right(uint32_t low, uint32_t high, uint32_t bits) {
   return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> bits % 32);
 }
@@ -86,7 +87,10 @@ inline int block_threads() { return emulator::here().shape->threads; }
 inline int block_index() { return emulator::here().block; }
 inline int grid_blocks() { return static_cast<int>(emulator::here().shape->blocks); }
 inline int same_in_warp(int value) { return value; }
-inline int hidden_from_optimiser(int value) { return value; }
+template <class Integer>
+Integer hidden_from_optimiser(Integer value) {
+  return value;
+}
 inline char* shared_memory() { return emulator::here().shared; }
 
 using emulator::cluster_arrive;
@@ -99,6 +103,19 @@ T shuffle_down(T value, int distance) {
   emulator::shuffle(&value, sizeof value, thread_index() % warp_size + distance);
   return value;
 }
+
+template <class Real>
+Real shuffle_from(Real value, int lane) {
+  emulator::shuffle(&value, sizeof value, lane);
+  return value;
+}
+
+template <class Real>
+Real shuffle_xor(Real value, int bits) {
+  return shuffle_from(value, (thread_index() % warp_size) ^ bits);
+}
+
+inline void sync_warp() { shuffle_from(0, 0); }
 
 template <class Real>
 Real warp_sum(Real value) {
@@ -145,14 +162,28 @@ void load_pack_if(uint32_t condition, const void* global, pack_bits& pack) {
 inline void store_pack(void* global, const pack_bits& pack, cache_policy /*policy*/) {
   *static_cast<pack_bits*>(global) = pack;
 }
+template <class Bits>
+void store_if(bool wanted, std::uintptr_t global, Bits bits) {
+  if (wanted) *reinterpret_cast<Bits*>(global) = bits; // NOLINT(performance-no-int-to-ptr)
+}
 inline void prefetch(const void* global) { static_cast<void>(*static_cast<const volatile char*>(global)); }
 
 inline uint32_t shared_base_address() { return 0; }
+template <class Bits>
+Bits load_shared(uint32_t address) {
+  return *reinterpret_cast<Bits*>(shared_memory() + address);
+}
+template <class Bits>
+void store_shared(uint32_t address, const Bits& bits) {
+  *reinterpret_cast<Bits*>(shared_memory() + address) = bits;
+}
 inline pack_bits load_shared_pack(uint32_t address) { return load_pack(shared_memory() + address); }
-inline uint32_t load_shared_word(uint32_t address) { return *reinterpret_cast<uint32_t*>(shared_memory() + address); }
 
 inline void copy_pack_async(uint32_t address, const void* global, cache_policy /*policy*/, bool wanted = true) {
   if (wanted) emulator::copy_async(shared_memory() + address, static_cast<const pack_bits*>(global)->words, pack_bytes);
+}
+inline void copy_part_async(uint32_t address, const void* global, uint32_t bytes) {
+  emulator::copy_async(shared_memory() + address, global, static_cast<int>(bytes));
 }
 inline void copy_word_async(uint32_t address, const void* global) {
   emulator::copy_async(shared_memory() + address, global, 4);

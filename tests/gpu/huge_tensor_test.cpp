@@ -87,6 +87,27 @@ TEST_CASE("both norms take 2.5e9 elements", "[huge]") {
   check_samples(trial, y, dx);
 }
 
+TEST_CASE("a strided axis may have more than 2^32 elements", "[huge]") {
+  NEEDS_DEVICE();
+  if (harness::device_free_bytes() < std::size_t{22} << 30) SKIP("needs 22 GiB of device memory");
+  // Overlapping pairs of elements, of which only those past 2^32 are not 0.
+  constexpr int64_t zeros = int64_t{4} << 30;
+  constexpr int64_t pairs = int64_t{5} << 30;
+  const harness::device_memory x = harness::allocate(2 * (pairs + 1));
+  harness::fill_bytes(x.get(), 0, 2 * zeros);
+  harness::fill_bytes(x.get() + 2 * zeros, 0x40, 2 * (pairs + 1 - zeros));
+  norm_case test = batch_norm_case({1, 1, 2, 2}, dtype::f16);
+  test.wants_y = false;
+  const norm_trial trial(test);
+  harness::norm_call call = trial.forward_call();
+  std::get<harness::batch_forward>(call.args).x = {x.get(), ns::make_desc({1, 1, pairs, 2}, {0, 0, 1, 1})};
+  const harness::device_memory workspace = harness::allocate(workspace_bytes(call));
+  call.workspace = {workspace.get(), workspace_bytes(call)};
+  REQUIRE(invoke(call).ok());
+  harness::synchronize(nullptr);
+  CHECK(std::fabs(trial.tensors().mean.read()[0] - 2.125 / 5) < 1e-5); // 0x4040 is 2.125.
+}
+
 TEST_CASE("shift takes 2.5e9 elements", "[huge]") {
   NEEDS_DEVICE();
   if (harness::device_free_bytes() < std::size_t{22} << 30) SKIP("needs 22 GiB of device memory");

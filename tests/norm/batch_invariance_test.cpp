@@ -91,7 +91,7 @@ TEST_CASE("random group norms have the same bits whole and in pieces", "[random]
 
 TEST_CASE("samples that would take different paths cannot be batch invariant") {
   NEEDS_DEVICE();
-  norm_case test = group_norm_case({2, 8, 16}, 2).place_all({{129, 1, 8}});
+  norm_case test = group_norm_case({2, 8, 4096}, 2).place_all({{32769, 1, 8}});
   test.options.batch_invariant = true;
   norm_trial trial(test);
   const ns::status result = trial.launch();

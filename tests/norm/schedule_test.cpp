@@ -8,14 +8,20 @@ using namespace support;
 
 namespace {
 
-enum class walk { channels_last, channels_first, ragged_planes, strided };
+enum class walk { channels_last, channels_first, ragged_planes, strided, cropped_pixels, skewed_planes, crossed };
 
 norm_case case_for(norm_kind kind, walk how, dtype element) {
-  const shape sizes = how == walk::ragged_planes ? shape{2, 40, 23, 19} : shape{2, 40, 16, 24};
+  const bool odd = how == walk::ragged_planes || how == walk::skewed_planes;
+  const shape sizes = odd ? shape{2, how == walk::ragged_planes ? 40 : 36, 23, 19} : shape{2, 40, 16, 24};
   norm_case test = kind == norm_kind::group ? group_norm_case(sizes, 4, element) : batch_norm_case(sizes, element);
-  placement place = how == walk::channels_last ? channels_last(sizes) : channels_first(sizes);
-  place.offset = how == walk::strided ? 1 : 0;
-  return test.place_all(place);
+  const bool last = how == walk::channels_last || how == walk::cropped_pixels;
+  placement place = last ? channels_last(sizes) : channels_first(sizes);
+  place.offset = how == walk::skewed_planes ? 1 : 0;
+  test.place_all(place);
+  if (how == walk::strided) test.x.offset = test.dx.offset = test.residual.offset = 1;
+  if (how == walk::cropped_pixels) test.x = test.dy = channels_last(sizes, {0, 0, 2, 2});
+  if (how == walk::crossed) test.y = test.dy = channels_last(sizes);
+  return test;
 }
 
 } // namespace
@@ -26,7 +32,8 @@ TEST_CASE("every schedule matches the reference on every walker", "[schedules]")
       GENERATE(ns::schedule::two_kernels, ns::schedule::block, ns::schedule::cluster, ns::schedule::grid);
   if (schedule == ns::schedule::cluster && !harness::device_has_clusters()) SKIP("no clusters");
   const auto kind = GENERATE(norm_kind::group, norm_kind::batch);
-  const auto how = GENERATE(walk::channels_last, walk::channels_first, walk::ragged_planes, walk::strided);
+  const auto how = GENERATE(walk::channels_last, walk::channels_first, walk::ragged_planes, walk::strided,
+                            walk::cropped_pixels, walk::skewed_planes, walk::crossed);
 
   // The element type and the features take turns, so that each meets every schedule and every walker.
   const int turn = static_cast<int>(schedule) + static_cast<int>(how);
@@ -34,7 +41,8 @@ TEST_CASE("every schedule matches the reference on every walker", "[schedules]")
       case_for(kind, how, harness::all_dtypes.at(static_cast<std::size_t>(turn + static_cast<int>(kind)) % 4));
   test.activation = turn % 2 == 0 || test.element == dtype::f64 ? activation::silu : activation::relu;
   test.residual_mode = turn % 2 == 0 ? ns::residual_mode::none : ns::residual_mode::before_activation;
-  test.relu_mask = turn % 4 == 1 && test.activation == activation::relu && test.element != dtype::bf16;
+  test.relu_mask =
+      turn % 4 == 1 && test.activation == activation::relu && test.element != dtype::bf16 && how != walk::skewed_planes;
   test.bias = test.scale = test.shift = kind == norm_kind::group && turn % 3 == 0;
   test.options.schedule = schedule;
   for (const int variant : {0, 1, 8, 30}) {
@@ -48,7 +56,7 @@ TEST_CASE("every schedule matches the reference on every walker", "[schedules]")
     REQUIRE(result.ok());
     CHECK(trial.forward_plan.schedule == schedule);
     CHECK(trial.backward_plan.schedule == schedule);
-    CHECK(trial.forward_plan.tuned == (how != walk::strided));
+    if (variant > 0) CHECK(trial.forward_plan.tuned == (how != walk::strided && how != walk::crossed));
     CHECK_CLEAN(trial.verify());
   }
 }

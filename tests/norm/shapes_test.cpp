@@ -89,6 +89,29 @@ TEST_CASE("7x7 and 14x14 planes take a tuned path") {
   check_tuned(either_norm({9, 16, side, side}, 4, dtype::f16));
 }
 
+TEST_CASE("crops in channels-last, odd planes and a common misalignment take a tuned path") {
+  NEEDS_DEVICE();
+  norm_case test = either_norm({3, 8, 5, 27, 27}, 1, dtype::f16);
+  SECTION("a crop") { test.place_all(channels_last(test.sizes)).x = channels_last(test.sizes, {0, 0, 2, 2, 2}); }
+  SECTION("samples that end inside a pack") { test.sizes[1] = 5; }
+  SECTION("every pointer three elements off") { test.place_all({{}, 3}); }
+  check_tuned(test);
+}
+
+TEST_CASE("a broadcast dy takes a tuned path", "[schedules]") {
+  NEEDS_DEVICE();
+  norm_case test = either_norm({3, 16, 36, 40}, 1, dtype::f16);
+  test.activation = activation::silu;
+  const auto [last, strides] = GENERATE(table<bool, shape>({{false, {0, 0, 0, 0}},
+                                                            {false, {16, 1, 0, 0}},
+                                                            {true, {0, 0, 0, 0}},
+                                                            {true, {1, 0, 0, 0}},
+                                                            {true, {16, 1, 0, 0}}}));
+  if (last && strides[0] == 1 && test.kind == norm_kind::batch) test.sizes[0] = 1;
+  test.place_all(last ? channels_last(test.sizes) : channels_first(test.sizes)).dy.strides = strides;
+  check_tuned(test);
+}
+
 TEST_CASE("views leave the bytes around them alone") {
   NEEDS_DEVICE();
   norm_case test = either_norm({2, 16, 6, 16}, 4, dtype::f16);

@@ -4,7 +4,9 @@
 #include "../support/chooser.hpp"
 #include "fake_arguments.hpp"
 
-#include <normshift/detail/norm/host/make_parameters.hpp>
+#include <normshift/detail/norm/host/batch_parts.hpp>
+#include <normshift/detail/norm/host/small_groups/make_parameters.hpp>
+#include <normshift/detail/shift/host/box_plan.hpp>
 #include <normshift/detail/shift/host/pixel_plan.hpp>
 
 #include <catch2/catch_test_macros.hpp>
@@ -89,7 +91,7 @@ const char* workspace_fault(const planned_call& call) {
   const norm_request& request = *call.geometry.request;
   const norm_problem& problem = call.input.problem;
   const norm_plan& plan = call.plan;
-  const ns::workspace given = {fake_pointer<char>(9) + 1, workspace_bound(request)};
+  const ns::workspace given = {fake_pointer<char>(9) + 1, tile_workspace_bound(request)};
   norm_parameters told;
   share_out_workspace(call, given, told);
   const int64_t real = request.element_bytes == 8 ? 8 : 4;
@@ -182,7 +184,8 @@ TEST_CASE("shifts of up to 2^40 elements each get a plan that holds every limit"
              plan.shared_bytes <= device.shared_bytes_per_block;
     };
     const ns::shift_hint hint = {{{choose.up_to(1000) - 1, choose.up_to(1000) - 1, choose.up_to(1000) - 1}}};
-    if ((!suits_plane_kernel(request, geometry) || fits(plan_plane_shift(request, geometry, device))) &&
+    if (fits(plan_box_shift(request, geometry, hint, device)) &&
+        (!suits_plane_kernel(request, geometry) || fits(plan_plane_shift(request, geometry, device))) &&
         (!suits_pixel_kernel(request, geometry) || fits(plan_pixel_shift(request, geometry, hint, device)))) {
       continue;
     }
@@ -190,6 +193,57 @@ TEST_CASE("shifts of up to 2^40 elements each get a plan that holds every limit"
     UNSCOPED_INFO("problem " << i << ' ' << describe(desc));
   }
   CHECK(faults == 0);
+}
+
+TEST_CASE("the parts of a batch cover it, and each fits the caller's workspace") {
+  chooser choose(5);
+  int in_parts = 0;
+  int faults = 0;
+  for (int i = 0; i < 20000; ++i) {
+    const ns::tensor_desc desc = random_desc(choose, 2);
+    const norm_request request =
+        choose.among({random_request<std::uint16_t>(choose, desc), random_request<double>(choose, desc)});
+    const ns::workspace given = {fake_pointer<char>(9) + 1, workspace_bound(request)};
+    int64_t samples = 0;
+    const auto check_part = [&](const norm_request& part, const ns::workspace& room) {
+      const bool ends_with_given =
+          static_cast<char*>(room.data) + room.bytes == static_cast<char*>(given.data) + given.bytes;
+      faults += ends_with_given && room.bytes <= given.bytes && room.bytes >= tile_workspace_bound(part) ? 0 : 1;
+      samples += part.x().sizes[0];
+      in_parts += part.part.is_first && !part.part.is_last ? 1 : 0;
+      return ns::status{};
+    };
+    faults += for_each_batch_part(request, given, check_part).ok() && samples == desc.sizes[0] ? 0 : 1;
+  }
+  CHECK(faults == 0);
+  CHECK(in_parts > 100);
+}
+
+TEST_CASE("small groups get a plan that holds every limit") {
+  chooser choose(6);
+  int planned = 0;
+  int faults = 0;
+  for (int i = 0; i < 50000; ++i) {
+    const ns::tensor_desc desc = random_desc(choose, 2);
+    const norm_request request =
+        choose.among({random_request<std::uint16_t>(choose, desc), random_request<float>(choose, desc),
+                      random_request<double>(choose, desc)});
+    const std::optional<group_shape> group = find_small_group(request, {});
+    const launch_limits limits = emulator::made_up_devices().at(static_cast<std::size_t>(i % 5));
+    const std::optional<small_group_plan> plan = group ? plan_small_groups(request, *group, limits) : std::nullopt;
+    if (!plan) continue;
+    ++planned;
+    const bool launches =
+        plan->threads <= most_group_threads(request.backward, request.element_bytes, plan->group.takes_packs) &&
+        plan->blocks() <= int32_limit && plan->shared_bytes <= 48 * 1024;
+    const bool covers = plan->steps * plan->step_samples() >= desc.sizes[0] &&
+                        plan->group_tiles * plan->tile_groups >= request.groups && plan->steps <= chunk_steps;
+    const int64_t shares =
+        request.backward ? plan->splits * desc.sizes[1] * 2 * statistic_bytes(request.element_bytes) : 0;
+    faults += launches && covers && shares < static_cast<int64_t>(workspace_bound(request)) ? 0 : 1;
+  }
+  CHECK(faults == 0);
+  CHECK(planned > 500);
 }
 
 TEST_CASE("a batch of one fills the device") {

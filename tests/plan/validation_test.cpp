@@ -181,3 +181,26 @@ TEST_CASE("the workspace is a small part of a real tensor, and needs no pointers
   args.groups = 32;
   CHECK(ns::workspace_bytes(args) < std::size_t{2} * 320 * 64 * 64 * 2 / 20);
 }
+
+TEST_CASE("backward's workspace is a quarter of x and a constant at most, and never falls as a size grows") {
+  using sizes = std::array<std::int64_t, 3>;
+  const auto bytes_for = [](const sizes& shape, std::int64_t groups) {
+    ns::group_norm_backward_args<std::uint16_t> args;
+    args.x.desc = ns::make_desc<ns::channels_first>(3, shape.data());
+    args.groups = groups;
+    return static_cast<std::int64_t>(ns::workspace_bytes(args));
+  };
+  int faults = 0;
+  for (const std::int64_t samples : {1, 31, 33, 1000, 4096, 262144}) {
+    for (const std::int64_t channels : {8, 32, 256, 264, 768, 4096}) {
+      for (std::int64_t plane = 1; plane < 40; ++plane) {
+        const std::int64_t bytes = bytes_for({samples, channels, plane}, 1);
+        faults += bytes > samples * channels * plane * 2 / 4 + 1500000 ? 1 : 0;
+        for (const sizes& larger : {sizes{samples + 1, channels, plane}, sizes{samples, channels + 1, plane},
+                                    sizes{samples, channels, plane + 1}})
+          faults += bytes_for(larger, 1) < bytes ? 1 : 0;
+      }
+    }
+  }
+  CHECK(faults == 0);
+}

@@ -90,6 +90,24 @@ TEST_CASE("every shift kernel matches a plain loop", "[schedules]") {
   CHECK_CLEAN(check(test));
 }
 
+TEST_CASE("shift takes mixed layouts, views and odd sizes", "[schedules]") {
+  NEEDS_DEVICE();
+  const auto [sizes, pattern] = GENERATE(table<shape, harness::pattern>({
+      {{3, 37, 21, 19}, {pattern_kind::shiftnet, 3, 1}},
+      {{40, 18, 2, 2}, {pattern_kind::shiftnet, 3, 1}},
+      {{1, 9, 90, 70}, {pattern_kind::shiftnet, 3, 40}},
+      {{2, 17, 3, 4, 5}, {pattern_kind::temporal, 8}},
+  }));
+  shift_case test = in_either_layout(sizes, pattern, dtype::f16);
+  SECTION("the other layout") { test.y = test.x.strides[1] == 1 ? channels_first(sizes) : channels_last(sizes); }
+  SECTION("a crop") { test.x = channels_first(sizes, shape(sizes.size(), 1)); }
+  SECTION("off a pack, with an activation") {
+    test.x.offset = 3;
+    test.activation = harness::activation::silu;
+  }
+  CHECK_CLEAN(check(test));
+}
+
 TEST_CASE("a batch that shift cuts into parts may end inside the last", "[large]") {
   NEEDS_DEVICE();
   const auto [sizes, element, function] = GENERATE(table<shape, dtype, harness::activation>({

@@ -44,6 +44,7 @@ public:
     shape padding(sizes.size(), 0);
     if (one_in(5)) padding[1] = 8;
     if (one_in(20)) padding.back() = 8;
+    for (std::size_t axis = 2; axis < sizes.size(); ++axis) padding[axis] += one_in(12) ? 2 : 0;
     return family % 2 == 0 ? channels_first(sizes, padding) : channels_last(sizes, padding);
   }
 

@@ -28,12 +28,16 @@ inline norm_trial run(const norm_case& test) {
   return trial;
 }
 
-/// Repeats a test for each walker.
+/// Repeats a test for each walker, and for planes that start inside a pack. A group that is small enough is run both on
+/// tiles and on whatever the library picks, which then is mostly the kernel for small groups.
 inline norm_case on_each_walker(norm_case test) {
-  const int walker = GENERATE(0, 1, 2);
+  const int walker = GENERATE(0, 1, 2, 3);
   placement place = walker == 0 ? channels_last(test.sizes) : channels_first(test.sizes);
-  place.offset = walker == 2 ? 1 : 0;
-  return test.place_all(place);
+  place.offset = walker >= 2 ? 1 : 0;
+  test.place_all(place);
+  if (walker == 3) test.y.offset = test.dy.offset = 0;
+  if (test.channels() / test.groups * test.plane() <= 8192) test.options.plan_variant = GENERATE(0, 1);
+  return test;
 }
 
 /// `pattern` repeats.

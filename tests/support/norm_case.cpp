@@ -24,11 +24,17 @@ void choose_sizes(norm_case& test, chooser& choose, int64_t max_elements) {
 
 void choose_placements(norm_case& test, chooser& choose) {
   const auto family = static_cast<int>(choose.between(0, 6));
+  const int64_t offset = choose.one_in(6) ? choose.between(1, 7) : 0;
   for (placement* place : {&test.x, &test.y, &test.dy, &test.dx, &test.residual}) {
-    *place = choose.placement_for(test.sizes, choose.one_in(40) ? family + 1 : family);
+    *place = choose.placement_for(test.sizes, choose.one_in(25) ? family + 1 : family);
+    place->offset += offset;
   }
   test.in_place = choose.one_in(4);
-  if (!test.in_place && choose.one_in(25)) test.dy.strides[static_cast<std::size_t>(choose.between(0, 1))] = 0;
+  if (test.in_place || !choose.one_in(10)) return;
+  // A dy that is broadcast from some axis on, or along that axis alone.
+  const auto first =
+      test.dy.strides.begin() + choose.between(0, std::min<int64_t>(2, static_cast<int64_t>(test.sizes.size()) - 1));
+  std::fill(first, choose.one_in(3) ? first + 1 : test.dy.strides.end(), 0);
 }
 
 void choose_arguments(norm_case& test, chooser& choose) {

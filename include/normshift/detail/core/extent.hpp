@@ -40,11 +40,15 @@ constexpr int64_t element_span(const tensor_desc& desc) {
   return span > max_elements ? -1 : span;
 }
 
-inline bool is_pack_aligned(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer) % pack_bytes == 0; }
+/// The bytes of its pack that come before this address.
+inline int64_t pack_lead(const void* pointer) {
+  return static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(pointer) % pack_bytes);
+}
+inline bool is_pack_aligned(const void* pointer) { return pack_lead(pointer) == 0; }
 
 /// Whether the tensor spans less than 64 GiB, so that an address is one 32-bit multiply-add away from its start.
 constexpr bool has_32_bit_pack_offsets(const tensor_desc& desc, int element_bytes) {
-  return element_span(desc) * element_bytes < (int64_t{1} << 32) * pack_bytes;
+  return element_span(desc) * element_bytes < ((int64_t{1} << 32) - 1) * pack_bytes;
 }
 
 } // namespace detail

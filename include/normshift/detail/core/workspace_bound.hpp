@@ -3,6 +3,7 @@
 
 #include "extent.hpp"
 
+#include <algorithm>
 #include <cstddef>
 
 NORMSHIFT_BEGIN_NAMESPACE
@@ -10,6 +11,7 @@ namespace detail {
 
 constexpr int statistic_bytes(int element_bytes) { return element_bytes == 8 ? 8 : 4; }
 
+inline constexpr int workspace_alignment = 32;
 inline constexpr int64_t small_tensor_allowance = int64_t{64} * 1024;
 inline constexpr int64_t bytes_per_split = 64;
 
@@ -23,20 +25,52 @@ constexpr std::size_t batch_norm_workspace_bound(const tensor_desc& x, int eleme
   return elements <= 0 ? 0 : static_cast<std::size_t>(exchange_allowance(elements, element_bytes));
 }
 
-constexpr std::size_t group_norm_workspace_bound(const tensor_desc& x, int64_t groups, int element_bytes,
-                                                 bool backward) {
+/// A group with more channels than a block has threads is split however small its planes are.
+constexpr int64_t split_allowance(int64_t planes, int64_t group_channels) {
+  constexpr int64_t channels_per_block = 256;
+  return group_channels > channels_per_block ? ceil_div(planes, channels_per_block) * bytes_per_split : 0;
+}
+
+/// For tiles that take the whole batch at once.
+constexpr std::size_t group_norm_tile_bound(const tensor_desc& x, int64_t groups, int element_bytes, bool backward) {
   const int64_t elements = element_count(x);
   if (elements <= 0 || groups <= 0) return 0;
   const int64_t planes = x.sizes[0] * x.sizes[1];
-  int64_t bytes = exchange_allowance(elements, element_bytes);
-
-  // A group with more channels than a block has threads is split however small its planes are.
-  constexpr int64_t channels_per_block = 256;
-  if (x.sizes[1] / groups > channels_per_block) bytes += ceil_div(planes, channels_per_block) * bytes_per_split;
-
   // Each plane's share of dgamma and dbeta waits here for the sum over the batch.
-  if (backward) bytes += planes * 2 * statistic_bytes(element_bytes);
-  return static_cast<std::size_t>(bytes);
+  const int64_t shares = backward ? planes * 2 * statistic_bytes(element_bytes) : 0;
+  return static_cast<std::size_t>(exchange_allowance(elements, element_bytes) +
+                                  split_allowance(planes, x.sizes[1] / groups) + shares);
+}
+
+/// The most that a sample adds to that in backward.
+constexpr int64_t sample_workspace_bytes(tensor_desc x, int64_t groups, int element_bytes) {
+  x.sizes[0] = 1;
+  return static_cast<int64_t>(group_norm_tile_bound(x, groups, element_bytes, true)) - small_tensor_allowance + 1;
+}
+
+/// A part of a batch has a multiple of this many samples, so that it starts on a word of the ReLU mask.
+inline constexpr int64_t part_multiple = 32;
+
+/// What the samples of one part may take: a quarter of x, and enough more that a small tensor needs no parts.
+constexpr int64_t room_for_samples(const tensor_desc& x, int64_t groups, int element_bytes) {
+  const int64_t sample_bytes = sample_workspace_bytes(x, groups, element_bytes);
+  return (std::max)(element_count(x) * element_bytes / 4 + (1 << 20),
+                    (std::min)(x.sizes[0], +part_multiple) * sample_bytes);
+}
+
+/// The shares of a large batch are first folded into this many rows, which gives that sum enough threads.
+inline constexpr int64_t folding_threads = 1 << 15;
+constexpr int64_t folded_rows(int64_t channels) { return std::clamp<int64_t>(folding_threads / channels, 1, 512); }
+
+/// It never falls as a size grows, so the workspace of a large tensor serves any smaller one.
+constexpr std::size_t group_norm_workspace_bound(const tensor_desc& x, int64_t groups, int element_bytes,
+                                                 bool backward) {
+  const std::size_t at_once = group_norm_tile_bound(x, groups, element_bytes, backward);
+  if (!backward || at_once == 0) return at_once;
+  const int64_t carry =
+      (std::max)(+folding_threads, x.sizes[1]) * 2 * statistic_bytes(element_bytes) + workspace_alignment;
+  return (std::min)(at_once, static_cast<std::size_t>(small_tensor_allowance + carry +
+                                                      room_for_samples(x, groups, element_bytes)));
 }
 
 /// A byte for each pack that x spans, in whole words because the mask is read and merged a word at a time.

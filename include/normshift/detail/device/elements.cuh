@@ -14,6 +14,11 @@ inline constexpr bool is_element = std::is_same_v<T, float> || std::is_same_v<T,
 template <class T>
 inline constexpr int pack_elements = pack_bytes / static_cast<int>(sizeof(T));
 
+/// The integer that an element is moved as.
+template <class T>
+using element_bits =
+    std::conditional_t<sizeof(T) == 2, std::uint16_t, std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
+
 template <int Count, class Body>
 NORMSHIFT_DEVICE void unrolled(Body body) {
   NORMSHIFT_UNROLL
@@ -70,6 +75,19 @@ NORMSHIFT_DEVICE pack_bits narrow_pack(const pack_values<T>& values) {
   } else {
     return detail::bit_cast<pack_bits>(values);
   }
+}
+
+/// The pack that starts `lead_bytes` into `low`, and runs on into `high`.
+template <class T>
+NORMSHIFT_DEVICE pack_bits cut_pack(const pack_bits& low, const pack_bits& high, uint32_t lead_bytes) {
+  registers<uint32_t, 8> words;
+  unrolled<4>([&](int i) { words[i] = low.words[i], words[i + 4] = high.words[i]; });
+  unrolled<6>([&](int i) { words[i] = (lead_bytes & 8U) != 0 ? words[i + 2] : words[i]; });
+  unrolled<5>([&](int i) { words[i] = sizeof(T) <= 4 && (lead_bytes & 4U) != 0 ? words[i + 1] : words[i]; });
+  pack_bits pack;
+  unrolled<4>(
+      [&](int i) { pack.words[i] = sizeof(T) == 2 ? funnel_right(words[i], words[i + 1], lead_bytes * 8) : words[i]; });
+  return pack;
 }
 
 template <class Unsigned, class Integer>

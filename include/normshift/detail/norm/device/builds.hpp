@@ -10,10 +10,8 @@ namespace detail {
 enum class walker_kind : int {
   columns, ///< A thread owns one pack of neighbouring columns: channels-last.
   planes,  ///< A thread owns one column, and takes a pack of its rows at a time: channels-first.
-  strided, ///< Single elements, wherever they lie.
+  strided, ///< A thread owns one column, and takes a line of its rows at a time: any strides.
 };
-
-constexpr int strided_step_elements(int element_bytes) { return element_bytes == 8 ? 4 : 8; }
 
 enum class build_kind : int {
   general,
@@ -45,7 +43,7 @@ constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
       inputs | feature_of(result_operand) | own_totals | reduces | block_reduces | finalizes | applies;
   const feature_set in_every_build =
       batch_norm | modulation | float_parameters | writes_totals | given_rstd | shrinks_far | unsplit_rows | evicts |
-      only_if(backward, sums_columns) |
+      only_if(backward, sums_columns | folds_sums) |
       only_if(columns, joined_pixels | spread_channels | own_domains | straddling | wide_tiles);
   const feature_set of_local = cluster | warps_send;
   const feature_set of_grid = through_workspace | reduce_scatter | several_slices | only_if(backward, takes_final_sums);
@@ -55,9 +53,12 @@ constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
   };
 
   if (kind == build_kind::general) {
-    const feature_set extras = feature_of(residual_operand) | only_if(backward, feature_of(dresidual_operand)) |
-                               relu_mask | residual_after_activation | lone_elements | long_walk;
-    const feature_set of_walker = planes ? ragged | spread_channels : feature_set{row_major};
+    const feature_set extras = feature_of(residual_operand) |
+                               only_if(backward, feature_of(dresidual_operand) | broadcast_dy) | relu_mask |
+                               residual_after_activation | lone_elements | long_walk;
+    const feature_set of_walker =
+        planes ? ragged | skewed_planes | spread_channels
+               : row_major | (columns ? feature_set{row_gaps} : crossed | paired_rows | deep_rows | wide_rows);
     return with(inputs,
                 whole_call | extras | of_walker | of_local | of_grid | grid | two_launches | starts_next_launch);
   }

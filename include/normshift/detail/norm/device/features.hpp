@@ -80,6 +80,20 @@ enum : feature_set {
   reduce_scatter = bit(36),    ///< Each block totals a share of the domains, and all then read the totals.
   warps_send = bit(37),        ///< Each warp sends a partial of its own, in place of the block's.
 
+  // The strided walker's.
+  crossed = bit(38),     ///< Some operands have neighbouring columns together, and others neighbouring rows.
+  paired_rows = bit(39), ///< So a warp takes two lines of each of 16 columns, which is whole sectors for both.
+  deep_rows = bit(40),   ///< There are more than two row axes,
+  wide_rows = bit(41),   ///< or more rows than 32 bits can count.
+
+  // Views that the packed walkers can take.
+  row_gaps = bit(42), ///< The columns walker has several row axes, as in a crop.
+  skewed_planes = bit(
+      43), ///< A tensor starts or ends inside a pack, or the planes of a column start at different places in theirs.
+  broadcast_dy = bit(45), ///< All of a thread's pack has the same dy.
+
+  folds_sums = bit(44), ///< A launch of its own folds the shares of dgamma and dbeta before their final sum.
+
   sums_columns = sums_affine | sums_modulation | sums_bias,
   evicts = evicts_inputs | evicts_outputs | evicts_from_start,
 };

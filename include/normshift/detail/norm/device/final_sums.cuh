@@ -53,6 +53,26 @@ void final_sums_kernel(const NORMSHIFT_GRID_CONSTANT final_sum_parameters parame
     take_final_sums<T>(parameters.work, parameters.pairs, parameters.gradients, parameters.float_parameters);
 }
 
+template <class Real>
+NORMSHIFT_KERNEL(final_sum_threads)
+void fold_kernel(const NORMSHIFT_GRID_CONSTANT fold_parameters parameters) {
+  if constexpr (NORMSHIFT_HAS_KERNELS) {
+    using share = gradient_message<Real>;
+    const auto outputs = static_cast<int64_t>(parameters.outputs.value);
+    let_next_kernel_start();
+    wait_for_previous_kernel();
+    for_each_in_grid(outputs, [&](int64_t output) {
+      const int64_t count = quotient(parameters.count - output + outputs - 1, parameters.outputs);
+      auto total = share::template poll<final_sum_batch, long_total<real_pair<Real>>>(parameters.pairs, output, outputs,
+                                                                                      count, 0);
+      uint64_t* const target = share::nth(parameters.target, output);
+      if (parameters.adds)
+        total = merge(total, share::template poll<1, short_total<real_pair<Real>>>(target, 0, 0, 1, 0));
+      share(total).write(target);
+    });
+  }
+}
+
 NORMSHIFT_END_LAUNCHERS
 
 } // namespace detail

@@ -10,7 +10,7 @@
 #include "passes/backward.cuh"
 #include "passes/column_setup.cuh"
 #include "passes/forward.cuh"
-#include "storage/direct.cuh"
+#include "storage/lines.cuh"
 #include "storage/ring.cuh"
 #include "walkers/columns.cuh"
 #include "walkers/planes.cuh"
@@ -30,7 +30,7 @@ struct norm_policy {
   using walker = Walker;
   using activation = Activation;
   using pass = std::conditional_t<Backward, backward_pass<Walker, Activation>, forward_pass<Walker, Activation>>;
-  using storage = std::conditional_t<is_strided, direct_storage<Walker, Backward>,
+  using storage = std::conditional_t<is_strided, line_storage<Walker, Backward>,
                                      ring_storage<Walker, Backward, is_general, lookahead_of(Backward, Kind)>>;
   /// A forward that reduces needs its coefficients last, but the strided walker has no registers for them to wait in.
   using setup = column_setup<pass, Walker, Backward || Kind == build_kind::applying || is_strided, is_general>;

@@ -2,6 +2,7 @@
 // sees no others.
 #pragma once
 
+#include "../../core/line_layout.hpp"
 #include "../../core/workspace_bound.hpp"
 #include "builds.hpp"
 #include "small_arrays.hpp"
@@ -56,6 +57,7 @@ struct packed_layout {
   uint32_t sample_stride = 0; ///< In elements, since a column may start inside a pack.
   uint32_t column_stride = 0;
   uint32_t row_stride = 0;  ///< In packs. For planes, the gap between the end of one and the start of the next.
+                            ///< A broadcast operand has the elements from one plane to the next.
   uint32_t step_stride = 0; ///< `row_stride` times `row_step`. These two may wrap: only sums of them are used.
 };
 
@@ -169,6 +171,27 @@ struct final_sum_parameters {
   bool float_parameters = false;
 };
 
+/// For the kernel that folds a tall matrix of pairs: each output is the sum of every `outputs`-th pair.
+struct fold_parameters {
+  const uint64_t* pairs = nullptr;
+  uint64_t* target = nullptr; ///< May be `pairs`.
+  int64_t count = 0;
+  divisor<uint64_t> outputs;
+  bool adds = false; ///< To what `target` holds.
+};
+
+/// For the columns walker's `feature::row_gaps`.
+struct row_gap_layout {
+  divisor<uint32_t> rows[max_row_axes - 1];            ///< After which each gap comes.
+  uint32_t gaps[operand_count][max_row_axes - 1] = {}; ///< In packs. They may wrap.
+};
+
+/// For `feature::skewed_planes`. Both count elements, and are the same in every operand.
+struct plane_skew {
+  uint32_t lead = 0; ///< From `base`, which is rounded down to a pack, to the tensor's start.
+  uint32_t skew = 0; ///< What is left over from the whole packs between two planes of a column.
+};
+
 /// How columns map to channels where they are not one to one.
 struct channel_map {
   divisor<uint32_t> channel_columns;
@@ -181,10 +204,13 @@ struct strided_layout {
   norm_slicing<int64_t> slicing;
   divisor<uint64_t> sample_columns;
   int row_axes = 0;
-  int64_t run_elements = 0;                      ///< Along the innermost row axis.
-  divisor<uint64_t> row_sizes[max_row_axes - 1]; ///< The innermost in steps.
-  operand_layout operands[operand_count];
-  uint64_t element_spacings[operand_count] = {};
+  int staging = 0;                                ///< Where in shared memory unaligned lines are staged.
+  uint32_t last_valid = 0;                        ///< The elements of the last line along the innermost row axis.
+  divisor<uint32_t> row_sizes[max_row_axes];      ///< The innermost in lines.
+  divisor<uint64_t> wide_row_sizes[max_row_axes]; ///< In their place with `feature::wide_rows`.
+  operand_layout operands[operand_count];         ///< Their innermost row strides are from line to line.
+  line_layout lines[operand_count];
+  uint32_t longest_strides[operand_count] = {}; ///< The lower halves of those along the longest row axis.
 };
 
 /// The first read of each 64 bytes stalls a warp for some 150 cycles, one after another. So fields are in the order in
@@ -224,6 +250,8 @@ struct norm_parameters {
   rare_operand rare_operands[operand_count - first_rare_operand];
   std::uint8_t* relu_mask = nullptr;
   final_sum_work final_sums;
+  row_gap_layout row_gaps;
+  plane_skew skew;
   strided_layout strided;
 };
 

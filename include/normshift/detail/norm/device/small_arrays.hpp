@@ -45,6 +45,7 @@ struct domain_statistics {
   const void* given_sums = nullptr;
   const void* given_moments = nullptr;
   int given_parts = 0;
+  std::int64_t given_stride = 0; ///< From the sums of one part to those of the next.
 };
 
 } // namespace detail

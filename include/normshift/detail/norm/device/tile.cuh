@@ -58,11 +58,14 @@ struct thread_role : block_role {
 };
 
 /// Worked out anew for each tile. All that follows from it would otherwise be held in registers throughout.
-NORMSHIFT_DEVICE thread_role find_role(const norm_tiling& tiling, bool row_major, const block_role& block) {
+NORMSHIFT_DEVICE thread_role find_role(const norm_tiling& tiling, const launch_features& features,
+                                       const block_role& block) {
   const int thread = hidden_from_optimiser(thread_index());
-  const auto [slow, fast] = divide(thread, tiling.neighbours);
+  const bool row_major = features.has(feature::row_major);
+  const int paired = features.has(feature::paired_rows) ? 1 : 0;
+  const auto [slow, fast] = divide(thread >> paired, tiling.neighbours);
   const int across = row_major ? fast : slow;
-  const int down = row_major ? slow : fast;
+  const int down = row_major ? (slow << paired) + (thread & paired) : fast;
   const bool in_tile = across < tiling.threads_across && down < tiling.threads_down;
   return {block, thread, across, down, in_tile, tiling.threads - 1 - (thread ^ (warp_size - 1))};
 }
@@ -88,8 +91,7 @@ public:
                               index slice)
       : features(known), tiling(parameters.tiling),
         extents(in_width_of<Walker>(parameters.extents, parameters.strided.extents)),
-        run_columns(parameters.run_columns), shared(parameters.shared),
-        role(find_role(tiling, has(feature::row_major), block)),
+        run_columns(parameters.run_columns), shared(parameters.shared), role(find_role(tiling, known, block)),
         first_domain(slice * slicing_of<Walker>(parameters).slice_domains),
         sample_columns_(in_width_of<Walker>(tiling.sample_columns, parameters.strided.sample_columns)),
         channels_(parameters.channels) {
@@ -152,6 +154,11 @@ public:
   NORMSHIFT_DEVICE int steps() const {
     const int steps = tiling.fewest_steps + (first_row() < extents.longer_rows ? 1 : 0);
     return thread_has_columns() ? steps : 0;
+  }
+
+  /// The most that any thread of the block takes.
+  NORMSHIFT_DEVICE int block_steps() const {
+    return tiling.fewest_steps + (index{role.row_split} * tiling.threads_down < extents.longer_rows ? 1 : 0);
   }
 
   const launch_features& features;

@@ -18,6 +18,15 @@ inline walker_kind walker_for_one_sample(norm_request request, compiled_walkers 
   return choose_walker(matrix, request, compiled);
 }
 
+/// The same for any batch, wherever it lies. Only for choosing: its pointers lead nowhere.
+inline norm_request one_aligned_sample(norm_request request) {
+  for (untyped_view& view : request.operands) {
+    view.desc.sizes[0] = 1;
+    if (view.data != nullptr) view.data = static_cast<const char*>(view.data) - pack_lead(view.data);
+  }
+  return request;
+}
+
 /// The problem that is planned in place of the real one: a batch of the same samples that is just large enough to keep
 /// a GPU busy. The plan for a single sample would spread each one over the whole device.
 inline norm_problem with_nominal_batch(norm_problem problem, norm_request request) {
@@ -25,9 +34,10 @@ inline norm_problem with_nominal_batch(norm_problem problem, norm_request reques
   int64_t& samples = request.operands[x_operand].desc.sizes[0];
   samples = ceil_div(nominal_bytes, element_count(request.x()) / samples * request.element_bytes);
   problem.columns = samples * problem.sample_columns;
+  problem.needs &= ~feature::folds_sums;
   problem.domains = samples * request.groups;
   // The plan is repeated for any number of samples, so it may take only what the bound grows by with each.
-  const auto bound = static_cast<int64_t>(workspace_bound(request));
+  const auto bound = static_cast<int64_t>(tile_workspace_bound(request));
   problem.workspace_bytes = std::max<int64_t>(0, bound - small_tensor_allowance - bytes_per_split);
   return problem;
 }

@@ -19,8 +19,7 @@ inline bool fits_packed_indices(const norm_matrix& matrix, const norm_request& r
   }
   constexpr int64_t limit = int64_t{1} << 32;
   return matrix.columns <= max_packed_count && matrix.all_operands([&](const operand_layout& layout) {
-    return is_pack_aligned(layout.base) &&
-           (std::max)(layout.sample_stride, layout.column_stride) < limit * request.element_bytes;
+    return (std::max)(layout.sample_stride, layout.column_stride) < limit * request.element_bytes;
   });
 }
 
@@ -28,11 +27,11 @@ inline bool suits_columns_walker(const norm_matrix& matrix, int element_bytes) {
   const int64_t pack = pack_bytes / element_bytes;
   const int64_t common = std::gcd(matrix.domain_columns, pack);
   const bool tiles_hold_whole_domains = common == pack || matrix.domain_columns / common <= max_block_threads / 2;
-  return matrix.row_axes <= 1 && matrix.rows <= max_packed_count && matrix.sample_columns % pack == 0 &&
-         matrix.columns <= max_packed_count && tiles_hold_whole_domains &&
-         matrix.all_operands([&](const operand_layout& layout) {
-           return layout.column_stride == element_bytes && layout.sample_stride % pack_bytes == 0 &&
-                  layout.row_strides[0] % pack_bytes == 0;
+  return matrix.rows <= max_packed_count && matrix.sample_columns % pack == 0 && matrix.columns <= max_packed_count &&
+         tiles_hold_whole_domains && matrix.all_operands([&](const operand_layout& layout) {
+           const int64_t* const rows = layout.row_strides;
+           return is_pack_aligned(layout.base) && layout.column_stride == element_bytes &&
+                  (layout.sample_stride | rows[0] | rows[1] | rows[2] | rows[3]) % pack_bytes == 0;
          });
 }
 
@@ -57,35 +56,47 @@ inline bool gains_from_flattening(const norm_matrix& matrix, int element_bytes) 
          });
 }
 
-inline bool has_ragged_planes(const norm_matrix& matrix, int element_bytes) {
-  return matrix.row_sizes[0] * element_bytes % pack_bytes != 0 ||
-         !matrix.all_operands([](const operand_layout& layout) {
-           return layout.column_stride % pack_bytes == 0 && layout.sample_stride % pack_bytes == 0;
-         });
+/// The largest power of two up to 16 that the address of every plane of x is a multiple of.
+inline int64_t plane_alignment(const norm_matrix& matrix) {
+  const operand_layout& x = matrix.operands[x_operand];
+  return std::gcd(pack_lead(x.base) | x.column_stride | x.sample_stride | x.row_strides[1], int64_t{pack_bytes});
 }
 
 /// The most packs that one plane can touch.
 inline int64_t packs_per_plane(const norm_matrix& matrix, int element_bytes) {
-  const operand_layout& x = matrix.operands[x_operand];
-  const int64_t alignment = std::gcd(std::gcd(x.column_stride, x.sample_stride), int64_t{pack_bytes});
-  return ceil_div(matrix.row_sizes[0] * element_bytes + pack_bytes - alignment, pack_bytes);
+  return ceil_div(matrix.row_sizes[0] * element_bytes + pack_bytes - plane_alignment(matrix), pack_bytes);
 }
 
+/// `feature::ragged` and `feature::skewed_planes`.
+inline feature_set needs_of_planes(const norm_matrix& matrix, const norm_request& request) {
+  const operand_layout& x = matrix.operands[x_operand];
+  bool skewed = (pack_lead(x.base) | x.row_strides[1]) % pack_bytes != 0;
+  for (int which = 0; which < operand_count; ++which)
+    skewed |= !request.writes(which) && matrix.operands[which].base != nullptr &&
+              span_bytes(request, which) % pack_bytes != 0;
+  const bool ragged =
+      matrix.row_sizes[0] * request.element_bytes % pack_bytes != 0 || plane_alignment(matrix) < pack_bytes;
+  return only_if(ragged || skewed, feature::ragged) | only_if(skewed, feature::skewed_planes);
+}
+
+/// Each plane must start at the same place in a pack in every operand.
 inline bool suits_planes_walker(const norm_matrix& matrix, const norm_request& request) {
   const int element_bytes = request.element_bytes;
   if (matrix.row_axes > 2 || matrix.row_sizes[0] * element_bytes < pack_bytes) return false;
   if (matrix.row_sizes[0] > max_packed_count) return false;
   if (packs_per_plane(matrix, element_bytes) * matrix.row_sizes[1] > max_packed_count) return false;
-  // Whole packs are read, so the last one must not reach past its tensor.
-  for (int which = 0; which < operand_count; ++which) {
-    const untyped_view* view = request.writes(which) ? nullptr : view_of(request, which);
-    if (view != nullptr && element_span(view->desc) * element_bytes % pack_bytes != 0) return false;
-  }
   const operand_layout& x = matrix.operands[x_operand];
+  if ((needs_of_planes(matrix, request) & feature::skewed_planes) != 0) {
+    // Where a sample starts in a pack decides the order of its sums, and the mask counts packs from the start of x.
+    const bool moves_mask = request.relu_mask != nullptr && !is_pack_aligned(x.base);
+    if (request.options.batch_invariant || moves_mask || matrix.row_sizes[1] > max_packed_count / pack_bytes)
+      return false;
+  }
   return matrix.all_operands([&](const operand_layout& layout) {
-    return layout.row_strides[0] == element_bytes && layout.row_strides[1] % pack_bytes == 0 &&
-           (layout.column_stride - x.column_stride) % pack_bytes == 0 &&
-           (layout.sample_stride - x.sample_stride) % pack_bytes == 0;
+    const int64_t differences = (pack_lead(layout.base) - pack_lead(x.base)) |
+                                (layout.row_strides[1] - x.row_strides[1]) | (layout.column_stride - x.column_stride) |
+                                (layout.sample_stride - x.sample_stride);
+    return layout.row_strides[0] == element_bytes && differences % pack_bytes == 0;
   });
 }
 
@@ -116,15 +127,31 @@ struct compiled_walkers {
   bool planes = true;
 };
 
-/// May reshape the matrix.
-inline walker_kind choose_walker(norm_matrix& matrix, const norm_request& request, compiled_walkers compiled = {}) {
-  if (matrix.rows == 0 || !fits_packed_indices(matrix, request)) return walker_kind::strided;
+inline walker_kind choose_packed_walker(norm_matrix& matrix, const norm_request& request, compiled_walkers compiled) {
   if (compiled.columns && shape_for_columns_walker(matrix, request)) return walker_kind::columns;
   if (!compiled.planes || !suits_planes_walker(matrix, request)) return walker_kind::strided;
   if (merges_nothing(request) && matrix.row_axes == 2) {
     if (const norm_matrix apart = separate_planes(matrix); fits_packed_indices(apart, request)) matrix = apart;
   }
   return walker_kind::planes;
+}
+
+/// May reshape the matrix.
+inline walker_kind choose_walker(norm_matrix& matrix, const norm_request& request, compiled_walkers compiled = {}) {
+  if (matrix.rows == 0 || !fits_packed_indices(matrix, request)) return walker_kind::strided;
+  const walker_kind walker = choose_packed_walker(matrix, request, compiled);
+  const operand_layout& dy = matrix.operands[dy_operand];
+  if (walker != walker_kind::strided || dy.base == nullptr || dy.row_strides[0] != 0 ||
+      span_bytes(request, dy_operand) > int32_limit)
+    return walker;
+
+  // The gradient of a sum or of a mean over each plane. The columns walker needs one value for all of a sample.
+  norm_matrix without = matrix;
+  without.broadcast_dy = std::exchange(without.operands[dy_operand], {});
+  compiled.columns &= (dy.column_stride | dy.row_strides[1] | dy.row_strides[2] | dy.row_strides[3]) == 0;
+  const walker_kind other = choose_packed_walker(without, request, compiled);
+  if (other != walker_kind::strided) matrix = without;
+  return other;
 }
 
 } // namespace detail

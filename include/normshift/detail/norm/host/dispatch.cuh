@@ -1,8 +1,10 @@
 // From a request to the GPU: validate, plan, launch.
 #pragma once
 
+#include "batch_parts.hpp"
 #include "launch.cuh"
 #include "lower.hpp"
+#include "small_groups/launch.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -58,6 +60,29 @@ status run_valid(const norm_request& request, const Activation& activation, cons
   }
 }
 
+/// On the kernel for small groups if that is compiled and suits, and otherwise on tiles.
+template <class Layout, class T, bool Backward, bool SmallGroups, class Activation>
+status run_on_best_kernel(const norm_request& request, const Activation& activation, const workspace& scratch,
+                          cudaStream_t stream) {
+  if constexpr (SmallGroups) {
+    launch_limits limits;
+    if (const auto plan =
+            plan_small_groups_on_device<T, Backward, Activation>(request, walkers_of<Layout>, stream, limits)) {
+      if (plan_report* report = request.options.report) {
+        report_plan(*plan, *report);
+        // The variants are the plans of tiles.
+        const norm_request part = part_of_batch(request, 0, (std::min)(samples_at_once(request), request.x().sizes[0]));
+        if (planned_call call; plan_on_device<Layout, T, Backward, Activation>(part, stream, true, call).ok())
+          report->variants = thread_plan_cache().count_for(question_for(call));
+      }
+      return status_of(launch_small_groups<T, Backward>(request, *plan, limits, activation, scratch, stream));
+    }
+  }
+  return for_each_batch_part(request, scratch, [&](const norm_request& part, const workspace& room) {
+    return run_valid<Layout, T, Backward>(part, activation, room, stream);
+  });
+}
+
 /// The gradients of an empty tensor are 0, whatever its statistics are. Group norm's have no columns to come from.
 template <class Layout, class T, class Activation>
 status run_empty_backward(norm_request request, const Activation& activation, const workspace& scratch,
@@ -70,7 +95,8 @@ status run_empty_backward(norm_request request, const Activation& activation, co
   return status_of(launch_empty_sums<T>(request, stream));
 }
 
-template <class Layout, class T, bool Backward, class Activation>
+/// `SmallGroups` compiles the kernel for those too, which only group norm in one phase has a use for.
+template <class Layout, class T, bool Backward, bool SmallGroups = false, class Activation>
 status run_norm(norm_request request, const Activation& activation, const workspace& scratch, cudaStream_t stream) {
   if constexpr (check_template_arguments<Layout, T, Activation>()) {
     note_activation<Activation>(request);
@@ -86,7 +112,7 @@ status run_norm(norm_request request, const Activation& activation, const worksp
       if (!updated.ok()) return updated;
       freeze(request, request.statistics.running_mean, request.statistics.running_var);
     }
-    return run_valid<Layout, T, Backward>(request, activation, scratch, stream);
+    return run_on_best_kernel<Layout, T, Backward, SmallGroups>(request, activation, scratch, stream);
   } else {
     return {};
   }

@@ -57,6 +57,32 @@ walker_kernels<Activation> kernels_for(walker_kind walker) {
   return kernels_of<strided_walker<T>, Backward, Activation>(kinds);
 }
 
+/// With `dependent`, the kernel that writes the pairs lets this one start early.
+template <class T>
+runtime_result launch_final_sums(const norm_request& request, const final_sum_layout& layout, uint64_t* pairs,
+                                 bool dependent, cudaStream_t stream) {
+  final_sum_parameters parameters = {make_final_sum_work(request.x(), layout, 0), request.gradients, pairs,
+                                     request.channels.float_parameters};
+  return launch(final_sums_kernel<T>, final_sums_shape(layout.workers, dependent), stream, parameters);
+}
+
+/// Leaves the shares of dgamma and dbeta in a few rows, and `layout` as their final sum needs it. That waits for the
+/// last part of a batch.
+template <class T>
+runtime_result launch_fold(const norm_request& request, final_sum_layout& layout, uint64_t* pairs, bool dependent,
+                           cudaStream_t stream) {
+  const batch_part& part = request.part;
+  final_sum& sum = layout.sums[affine_gradients];
+  const int64_t count = sum.items * sum.outputs;
+  sum.items = part.carry != nullptr ? folded_rows(sum.outputs) : (std::min)(folded_rows(sum.outputs), sum.items);
+  const int64_t outputs = sum.items * sum.outputs;
+  fold_parameters parameters = {pairs, part.carry != nullptr ? part.carry : pairs, count,
+                                make_divisor<uint64_t>(outputs), !part.is_first};
+  sum.first_pair = (parameters.target - pairs) / (statistic_bytes(sizeof(T)) / 4);
+  if (!part.is_last) sum.outputs = 0;
+  return launch(fold_kernel<statistic_t<T>>, final_sums_shape(outputs, dependent), stream, parameters);
+}
+
 /// Group norm of an empty tensor has no plan, yet its gradients are 0.
 template <class T>
 runtime_result launch_empty_sums(const norm_request& request, cudaStream_t stream) {
@@ -67,9 +93,7 @@ runtime_result launch_empty_sums(const norm_request& request, cudaStream_t strea
   const final_sum_layout layout = lay_out_final_sums(
       x.sizes[0], x.sizes[1], 0, {gradients.of_parameters(), gradients.of_modulation(), gradients.of_bias()});
   if (usable.error != nullptr || layout.workers == 0) return usable;
-  final_sum_parameters parameters = {make_final_sum_work(x, layout, 0), gradients, nullptr,
-                                     request.channels.float_parameters};
-  return launch(final_sums_kernel<T>, final_sums_shape(layout.workers, false), stream, parameters);
+  return launch_final_sums<T>(request, layout, nullptr, false, stream);
 }
 
 /// If the first launch is refused, nothing has run.
@@ -77,17 +101,22 @@ template <class T, bool Backward, class Activation>
 runtime_result launch_all(const walker_kernels<Activation>& kernels, const planned_call& call,
                           const Activation& activation, const workspace& scratch, cudaStream_t stream) {
   const launch_list& list = call.launches;
+  norm_kernel_arguments<Activation> arguments = {make_parameters(call, scratch), activation};
   runtime_result result;
   for (int i = 0; i < list.tile_launches && result.error == nullptr; ++i) {
-    norm_kernel_arguments<Activation> arguments = {make_parameters(call, list.tiles[i], scratch), activation};
+    arguments.parameters.needs = list.tiles[i].needs;
     result = launch(kernels.by_build[static_cast<int>(call.plan.build)], list.tiles[i].shape, stream, arguments);
-    if constexpr (Backward) {
-      if (result.error != nullptr || i + 1 < list.tile_launches || !list.final_sums) continue;
-      const norm_parameters& tiles = arguments.parameters;
-      final_sum_parameters sums = {tiles.final_sums, tiles.gradients, tiles.partials.pairs,
-                                   call.input.problem.has(feature::float_parameters)};
-      result = launch(final_sums_kernel<T>, *list.final_sums, stream, sums);
-    }
+  }
+  if constexpr (Backward) {
+    if (result.error != nullptr || !list.launches_final_sums) return result;
+    const norm_request& request = *call.geometry.request;
+    const bool overlaps = call.input.kernel.dependent_launch != 0;
+    uint64_t* const pairs = arguments.parameters.partials.pairs;
+    final_sum_layout sums = list.workspace.final_sums;
+    if (call.input.problem.has(feature::folds_sums))
+      result =
+          launch_fold<T>(request, sums, pairs, (arguments.parameters.needs & feature::starts_next_launch) != 0, stream);
+    if (result.error == nullptr) return launch_final_sums<T>(request, sums, pairs, overlaps, stream);
   }
   return result;
 }

@@ -4,8 +4,6 @@
 #include "../../core/launch_types.hpp"
 #include "planner/input.hpp"
 
-#include <optional>
-
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
@@ -17,7 +15,8 @@ struct norm_launch {
 struct launch_list {
   norm_launch tiles[2]; ///< Of the norm kernel, in the plan's build.
   int tile_launches = 0;
-  std::optional<launch_shape> final_sums; ///< Of the kernel that takes those, unless there are none or a grid does.
+  workspace_layout workspace;
+  bool launches_final_sums = false; ///< Unless there are none, or a grid takes them.
   int first_final_sum_block = 0;
   int first_evicted_step = 0;
 };
@@ -63,15 +62,16 @@ inline launch_list list_launches(const planner_input& input, const norm_plan& pl
     last.shape.dependent = overlaps;
   }
 
-  if (const final_sum_layout sums = lay_out_final_sums(problem, plan); sums.workers > 0) {
-    if (plan.schedule == schedule::grid) {
+  list.workspace = lay_out_workspace(problem, plan);
+  if (const final_sum_layout& sums = list.workspace.final_sums; sums.workers > 0) {
+    if (plan.schedule == schedule::grid && !problem.has(folds_sums)) {
       const int extra_blocks = final_sum_blocks(input, plan, sums);
       list.first_final_sum_block = extra_blocks > 0 ? static_cast<int>(plan.blocks()) : 0;
       last.shape.blocks += extra_blocks;
       last.needs |= takes_final_sums;
     } else {
-      list.final_sums = final_sums_shape(sums.workers, overlaps);
-      last.needs |= only_if(overlaps, starts_next_launch);
+      list.launches_final_sums = true;
+      last.needs |= only_if(overlaps && plan.schedule != schedule::grid, starts_next_launch);
     }
   }
   list.tiles[list.tile_launches++] = last;

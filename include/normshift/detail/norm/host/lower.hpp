@@ -170,6 +170,7 @@ norm_request lower_backward_apply(const Args& args, const shared_sums<Statistic>
   norm_request request = lower(args);
   request.phase = norm_phase::apply_only;
   request.statistics.given_sums = whole.sums;
+  request.statistics.given_stride = request.batch_norm ? args.x.desc.sizes[1] : args.x.desc.sizes[0] * request.groups;
   request.statistics.given_parts = whole.parts;
   request.statistics.given_moments = whole.merged;
   const sample_channel_view<void> dbias = request.gradients.dbias;

@@ -33,7 +33,7 @@ norm_slicing<Index> make_slicing(const norm_problem& problem, const norm_plan& p
   return {static_cast<Index>(problem.domains), static_cast<Index>(plan.slices), plan.teams, plan.slice_domains};
 }
 
-/// The strided walker takes only the base from this.
+/// The strided walker has no use for this.
 inline packed_layout make_packed_layout(const operand_layout& layout, const norm_problem& problem,
                                         const norm_plan& plan) {
   if (layout.base == nullptr) return {};
@@ -41,7 +41,7 @@ inline packed_layout make_packed_layout(const operand_layout& layout, const norm
                                 ? layout.row_strides[1] / pack_bytes - problem.run_rows
                                 : layout.row_strides[0] / pack_bytes;
   const auto row_stride = static_cast<uint32_t>(row_packs);
-  return {layout.base, static_cast<uint32_t>(layout.sample_stride / problem.element_bytes),
+  return {layout.base - pack_lead(layout.base), static_cast<uint32_t>(layout.sample_stride / problem.element_bytes),
           static_cast<uint32_t>(layout.column_stride / problem.element_bytes), row_stride,
           row_stride * static_cast<uint32_t>(plan.row_step())};
 }
@@ -53,9 +53,27 @@ inline void describe_operands(const norm_geometry& geometry, const norm_plan& pl
   parameters.x = packed(x_operand);
   parameters.result = packed(result_operand);
   parameters.dy = packed(dy_operand);
+  if (const operand_layout& dy = geometry.matrix.broadcast_dy; dy.base != nullptr) {
+    const auto elements = [&](int64_t bytes) { return static_cast<uint32_t>(bytes / geometry.problem.element_bytes); };
+    parameters.dy = {dy.base, elements(dy.sample_stride), elements(dy.column_stride), elements(dy.row_strides[1]), 0};
+  }
   for (int which = first_rare_operand; which < operand_count; ++which)
     parameters.rare_operands[which - first_rare_operand] = {packed(which), ring_offset(geometry.problem, plan, which)};
   parameters.relu_mask = const_cast<std::uint8_t*>(geometry.request->relu_mask); // Only forward writes it.
+}
+
+inline row_gap_layout make_row_gaps(const norm_matrix& matrix) {
+  row_gap_layout layout;
+  int64_t rows = 1;
+  for (int axis = 0; axis + 1 < matrix.row_axes; ++axis) {
+    layout.rows[axis] = make_divisor<uint32_t>(rows *= matrix.row_sizes[axis]);
+    for (int which = 0; which < operand_count; ++which) {
+      const int64_t* const strides = matrix.operands[which].row_strides;
+      layout.gaps[which][axis] =
+          static_cast<uint32_t>((strides[axis + 1] - strides[axis] * matrix.row_sizes[axis]) / pack_bytes);
+    }
+  }
+  return layout;
 }
 
 inline void describe_packed_walk(const norm_geometry& geometry, const norm_plan& plan, norm_parameters& parameters) {
@@ -63,9 +81,14 @@ inline void describe_packed_walk(const norm_geometry& geometry, const norm_plan&
   const norm_problem& problem = geometry.problem;
   parameters.extents = make_extents<int>(problem, plan);
   parameters.slicing = make_slicing<int>(problem, plan);
-  parameters.depth = plan.depth;
   if (problem.walker == walker_kind::planes)
     parameters.plane = {static_cast<int>(matrix.row_sizes[0]), make_divisor<uint32_t>(problem.run_rows)};
+  if (problem.has(feature::skewed_planes)) {
+    const operand_layout& x = matrix.operands[x_operand];
+    parameters.skew = {static_cast<uint32_t>(pack_lead(x.base) / problem.element_bytes),
+                       static_cast<uint32_t>(x.row_strides[1] % pack_bytes / problem.element_bytes)};
+  }
+  if (problem.has(feature::row_gaps)) parameters.row_gaps = make_row_gaps(matrix);
   parameters.channels.channel_columns = make_divisor<uint32_t>(matrix.channel_columns);
   if (matrix.joined_pixels > 1)
     parameters.channels.pixel_columns = make_divisor<uint32_t>(matrix.sample_columns / matrix.joined_pixels);
@@ -78,13 +101,28 @@ inline void describe_strided_walk(const norm_geometry& geometry, const norm_plan
   layout.slicing = make_slicing<int64_t>(problem, plan);
   layout.sample_columns = make_divisor<uint64_t>(problem.sample_columns);
   layout.row_axes = matrix.row_axes;
-  layout.run_elements = matrix.row_sizes[0];
-  layout.row_sizes[0] = make_divisor<uint64_t>(problem.run_rows);
-  for (int axis = 1; axis + 1 < matrix.row_axes; ++axis)
-    layout.row_sizes[axis] = make_divisor<uint64_t>(matrix.row_sizes[axis]);
+  layout.staging = ring_bytes(problem, plan, plan.depth) - staging_bytes(problem, plan);
+  const int64_t run_lines = ceil_div(matrix.row_sizes[0], problem.step_elements);
+  layout.last_valid = (2U << (matrix.row_sizes[0] - 1) % problem.step_elements) - 1;
+  int longest = 0;
+  for (int axis = 0; axis < max_row_axes; ++axis) {
+    const int64_t size = axis == 0 ? run_lines : matrix.row_sizes[axis];
+    if (size > int64_t{1} << 32) longest = axis;
+    if (problem.has(feature::wide_rows)) {
+      layout.wide_row_sizes[axis] = make_divisor<uint64_t>(size);
+    } else {
+      layout.row_sizes[axis] = make_divisor<uint32_t>(size);
+    }
+  }
   for (int which = 0; which < operand_count; ++which) {
-    layout.operands[which] = matrix.operands[which];
-    layout.element_spacings[which] = static_cast<uint64_t>(problem.run_rows * matrix.operands[which].row_strides[0]);
+    operand_layout& operand = layout.operands[which] = matrix.operands[which];
+    if (operand.base == nullptr) continue;
+    const int64_t* const strides = operand.row_strides;
+    const int64_t steps = operand.sample_stride | operand.column_stride | strides[1] | strides[2] | strides[3];
+    layout.lines[which] = make_line_layout(operand.base, span_bytes(*geometry.request, which), strides[0],
+                                           problem.element_bytes, steps | matrix.row_sizes[0] * problem.element_bytes);
+    operand.row_strides[0] *= problem.step_elements;
+    layout.longest_strides[which] = static_cast<uint32_t>(strides[longest]);
   }
 }
 
@@ -99,26 +137,32 @@ inline real_constant make_real_constant(double value, int element_bytes) {
   return constant;
 }
 
-inline void describe_small_arrays(const norm_geometry& geometry, norm_parameters& parameters) {
-  const norm_request& request = *geometry.request;
+inline column_sources make_column_sources(const norm_request& request) {
   const domain_statistics& statistics = request.statistics;
   const bool moves_running = !request.backward && request.needs_own_totals();
   const void* const given_spread = statistics.given_rstd != nullptr ? statistics.given_rstd : statistics.given_variance;
-  parameters.sources = {request.channels.gamma, request.channels.beta,
-                        moves_running ? statistics.running_mean : statistics.given_mean,
-                        moves_running ? statistics.running_var : given_spread};
-  parameters.modulation = {request.channels.bias, request.channels.scale, request.channels.shift};
-  parameters.saved = {statistics.mean, statistics.rstd};
-  parameters.gradients = request.gradients;
-  parameters.statistics = statistics;
-  if (request.frozen || geometry.matrix.rows == 0) parameters.statistics.given_sums = nullptr;
+  return {request.channels.gamma, request.channels.beta,
+          moves_running ? statistics.running_mean : statistics.given_mean,
+          moves_running ? statistics.running_var : given_spread};
+}
 
-  const int64_t size = geometry.matrix.domain_size();
+inline domain_constants make_domain_constants(const norm_request& request, int64_t domain_size) {
   const auto weight = [&](int64_t count) {
-    return make_real_constant(size > 1 ? 1 / static_cast<double>(count) : 0, request.element_bytes);
+    return make_real_constant(domain_size > 1 ? 1 / static_cast<double>(count) : 0, request.element_bytes);
   };
-  parameters.constants = {make_real_constant(statistics.epsilon, request.element_bytes), weight(size),
-                          weight(statistics.variance == variance_kind::unbiased ? size - 1 : size)};
+  return {make_real_constant(request.statistics.epsilon, request.element_bytes), weight(domain_size),
+          weight(request.statistics.variance == variance_kind::unbiased ? domain_size - 1 : domain_size)};
+}
+
+inline void describe_small_arrays(const norm_geometry& geometry, norm_parameters& parameters) {
+  const norm_request& request = *geometry.request;
+  parameters.sources = make_column_sources(request);
+  parameters.modulation = static_cast<const modulation_sources&>(request.channels);
+  parameters.saved = {request.statistics.mean, request.statistics.rstd};
+  parameters.gradients = request.gradients;
+  parameters.statistics = request.statistics;
+  if (request.frozen || geometry.matrix.rows == 0) parameters.statistics.given_sums = nullptr;
+  parameters.constants = make_domain_constants(request, geometry.matrix.domain_size());
 }
 
 inline void describe_reductions(const norm_problem& problem, const norm_plan& plan, norm_parameters& parameters) {
@@ -139,12 +183,11 @@ inline final_sum_work make_final_sum_work(const tensor_desc& x, const final_sum_
 inline void share_out_workspace(const planned_call& call, const workspace& scratch, norm_parameters& parameters) {
   const norm_geometry& geometry = call.geometry;
   const tensor_desc& x = geometry.request->x();
-  const workspace_layout layout = lay_out_workspace(geometry.problem, call.plan);
+  const workspace_layout& layout = call.launches.workspace;
   const auto plane_size = static_cast<double>(geometry.matrix.rows * geometry.matrix.joined_pixels);
   parameters.partials.plane_size = make_real_constant(plane_size, geometry.problem.element_bytes);
   if (layout.bytes == 0) return;
-  const auto misalignment = reinterpret_cast<std::uintptr_t>(scratch.data) % workspace_alignment;
-  char* const aligned = static_cast<char*>(scratch.data) + (workspace_alignment - misalignment) % workspace_alignment;
+  char* const aligned = aligned_start(scratch);
   parameters.messages = reinterpret_cast<uint64_t*>(aligned);
   parameters.shared_totals = reinterpret_cast<uint64_t*>(aligned + layout.shared_totals);
   if (layout.final_sums.workers == 0) return;
@@ -156,13 +199,14 @@ inline void share_out_workspace(const planned_call& call, const workspace& scrat
   parameters.final_sums = make_final_sum_work(x, layout.final_sums, call.launches.first_final_sum_block);
 }
 
-inline norm_parameters make_parameters(const planned_call& call, const norm_launch& launch, const workspace& scratch) {
+/// All but `needs`, which is each launch's own.
+inline norm_parameters make_parameters(const planned_call& call, const workspace& scratch) {
   const norm_problem& problem = call.geometry.problem;
   const norm_plan& plan = call.plan;
   norm_parameters parameters;
-  parameters.needs = launch.needs;
   parameters.tiling = make_tiling(problem, plan);
   parameters.run_columns = make_divisor<uint32_t>(run_columns(problem, plan));
+  parameters.depth = plan.depth;
   parameters.first_evicted_step = call.launches.first_evicted_step;
   parameters.shared = lay_out_shared(problem, plan);
   if (problem.walker == walker_kind::strided) {

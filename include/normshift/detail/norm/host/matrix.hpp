@@ -32,6 +32,7 @@ struct norm_matrix {
   int row_axes = 0;
   int64_t row_sizes[max_row_axes] = {1, 1, 1, 1}; ///< Innermost first.
   operand_layout operands[operand_count];
+  operand_layout broadcast_dy; ///< Taken out of `operands` if a packed walker reads it as one value a pack.
 
   [[nodiscard]] int64_t domain_size() const { return rows * joined_pixels * domain_columns; }
 
@@ -53,6 +54,16 @@ inline int64_t stride_bytes(const norm_request& request, int which, int axis) {
   return view == nullptr || view->desc.sizes[axis] <= 1 ? 0 : view->desc.strides[axis] * request.element_bytes;
 }
 
+/// Inputs and outputs share one type, so that a kernel can index them. Only outputs are written.
+inline char* base_of(const norm_request& request, int which) {
+  const untyped_view* view = view_of(request, which);
+  return view == nullptr ? nullptr : const_cast<char*>(static_cast<const char*>(view->data));
+}
+
+inline int64_t span_bytes(const norm_request& request, int which) {
+  return element_span(request.operands[which].desc) * request.element_bytes;
+}
+
 /// Adds an axis outside those so far, merged with the last one if every operand allows it.
 inline void append_row_axis(norm_matrix& matrix, const norm_request& request, int axis) {
   const int last = matrix.row_axes - 1;
@@ -70,6 +81,25 @@ inline void append_row_axis(norm_matrix& matrix, const norm_request& request, in
   matrix.rows *= request.x().sizes[axis];
 }
 
+struct axis_order {
+  int axes[max_rank] = {};
+  int count = 0;
+};
+
+/// Rows may be visited in any order, so this is the order in which x lies in memory. Axes of size 1 are left out.
+inline axis_order row_axes_by_stride(const norm_request& request) {
+  const tensor_desc& x = request.x();
+  axis_order order;
+  for (int axis = x.rank - 1; axis >= 0; --axis) {
+    if (axis == 1 || (axis == 0 && !request.batch_norm) || x.sizes[axis] == 1) continue;
+    int place = order.count++;
+    for (; place > 0 && x.strides[order.axes[place - 1]] > x.strides[axis]; --place)
+      order.axes[place] = order.axes[place - 1];
+    order.axes[place] = axis;
+  }
+  return order;
+}
+
 /// The request must be valid.
 inline norm_matrix canonicalise(const norm_request& request) {
   const tensor_desc& x = request.x();
@@ -83,24 +113,13 @@ inline norm_matrix canonicalise(const norm_request& request) {
   }
 
   for (int which = 0; which < operand_count; ++which) {
-    const untyped_view* view = view_of(request, which);
-    if (view == nullptr) continue;
-    // Inputs and outputs share one type, so that a kernel can index them. Only outputs are written.
-    matrix.operands[which].base = const_cast<char*>(static_cast<const char*>(view->data));
+    matrix.operands[which].base = base_of(request, which);
     matrix.operands[which].sample_stride = request.batch_norm ? 0 : stride_bytes(request, which, 0);
     matrix.operands[which].column_stride = stride_bytes(request, which, 1);
   }
 
-  // Rows may be visited in any order, so take the order in which x lies in memory.
-  int axes[max_rank] = {};
-  int count = 0;
-  for (int axis = x.rank - 1; axis >= 0; --axis) {
-    if (axis == 1 || (axis == 0 && !request.batch_norm) || x.sizes[axis] == 1) continue;
-    int place = count++;
-    for (; place > 0 && x.strides[axes[place - 1]] > x.strides[axis]; --place) axes[place] = axes[place - 1];
-    axes[place] = axis;
-  }
-  for (int i = 0; i < count; ++i) append_row_axis(matrix, request, axes[i]);
+  const axis_order rows = row_axes_by_stride(request);
+  for (int i = 0; i < rows.count; ++i) append_row_axis(matrix, request, rows.axes[i]);
   return matrix;
 }
 

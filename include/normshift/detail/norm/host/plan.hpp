@@ -79,7 +79,8 @@ inline feature_set needs_of(const norm_problem& problem, const norm_plan& plan) 
          only_if(plan.schedule == schedule::cluster, cluster) | only_if(plan.schedule == schedule::grid, grid) |
          only_if(plan.schedule == schedule::two_kernels, two_launches) |
          only_if(uses_global_messages(plan), through_workspace) | only_if(scatters_reduction(plan), reduce_scatter) |
-         only_if(sends_by_warp(problem, plan), warps_send);
+         only_if(sends_by_warp(problem, plan), warps_send) |
+         only_if(problem.has(crossed) && plan.threads_down % 2 == 0, paired_rows);
 }
 
 /// A segmented reduction: this many items for each output.

@@ -71,7 +71,7 @@ inline void report_plan(const planned_call& call, plan_cache& cache, plan_report
   constexpr const char* walkers[] = {"columns", "planes", "strided"};
   const norm_problem& problem = call.input.problem;
   const norm_plan& plan = call.plan;
-  const workspace_layout workspace = lay_out_workspace(problem, plan);
+  const workspace_layout& workspace = call.launches.workspace;
   report.schedule = plan.schedule;
   report.tuned = problem.walker != walker_kind::strided;
   report.variants = cache.count_for(question_for(call));

@@ -53,32 +53,61 @@ inline feature_set needs_of_request(const norm_request& request) {
   return needs | only_if(request.reduces(), reduces | block_reduces | finalizes) | only_if(request.applies(), applies);
 }
 
+/// Group norm's.
+inline feature_set needs_of_gradients(const norm_request& request) {
+  const channel_gradients& gradients = request.gradients;
+  return only_if(gradients.of_parameters(), feature::sums_affine) |
+         only_if(gradients.of_modulation(), feature::sums_modulation) |
+         only_if(gradients.of_bias(), feature::sums_bias);
+}
+
+/// Neighbouring threads should take what lies together. An operand that is broadcast has no say in that.
+inline feature_set order_of_strided_threads(const norm_matrix& matrix) {
+  if (matrix.row_axes == 0) return feature::row_major;
+  const bool by_columns = matrix.sample_columns > 1 && !matrix.all_operands([](const operand_layout& layout) {
+    return layout.column_stride == 0 || layout.column_stride >= layout.row_strides[0];
+  });
+  const bool by_rows = !matrix.all_operands([](const operand_layout& layout) {
+    return layout.row_strides[0] == 0 || layout.row_strides[0] > layout.column_stride;
+  });
+  return only_if(by_columns, feature::row_major | only_if(by_rows, feature::crossed));
+}
+
 inline feature_set needs_of_matrix(const norm_request& request, const norm_matrix& matrix, walker_kind walker,
                                    int thread_columns) {
   using namespace feature;
-  const operand_layout& x = matrix.operands[x_operand];
-  const bool columns_are_nearer =
-      matrix.row_axes == 0 || (matrix.sample_columns > 1 && x.column_stride < x.row_strides[0]);
-  feature_set needs =
-      only_if(walker == walker_kind::strided ? columns_are_nearer : walker == walker_kind::columns, row_major);
-  needs |= only_if(matrix.joined_pixels > 1, joined_pixels);
+  feature_set needs = walker == walker_kind::strided ? order_of_strided_threads(matrix)
+                                                     : only_if(walker == walker_kind::columns, row_major);
+  needs |=
+      only_if(matrix.joined_pixels > 1, joined_pixels) | only_if(matrix.broadcast_dy.base != nullptr, broadcast_dy);
   needs |=
       only_if(request.batch_norm && matrix.columns != matrix.joined_pixels * request.x().sizes[1], spread_channels);
-  needs |= only_if(walker == walker_kind::planes && has_ragged_planes(matrix, request.element_bytes), ragged);
+  if (walker == walker_kind::planes) needs |= needs_of_planes(matrix, request);
+  needs |= only_if(walker == walker_kind::columns && matrix.row_axes > 1, row_gaps);
   needs |= only_if(matrix.domain_columns % thread_columns != 0, matrix.domain_columns == 1 ? own_domains : straddling);
   needs |= only_if(!request.frozen && request.phase == norm_phase::whole && matrix.domain_size() <= 1, lone_elements);
   if (request.batch_norm || matrix.rows == 0) return needs;
-  const channel_gradients& gradients = request.gradients;
-  return needs | only_if(gradients.of_parameters(), sums_affine) | only_if(gradients.of_modulation(), sums_modulation) |
-         only_if(gradients.of_bias(), sums_bias);
+  // A warp sums up to this many shares of dgamma in two rounds of loads.
+  constexpr int64_t few_samples = int64_t{2} * warp_size * final_sum_batch;
+  const bool is_large_batch = request.part.carry != nullptr || request.x().sizes[0] > few_samples;
+  return needs | needs_of_gradients(request) | only_if(request.gradients.of_parameters() && is_large_batch, folds_sums);
+}
+
+/// How many runs along the innermost row axis lie together in x, with gaps no longer than themselves, as in a crop.
+inline int64_t nearby_runs(const norm_matrix& matrix) {
+  const int64_t* const strides = matrix.operands[x_operand].row_strides;
+  int64_t runs = 1;
+  for (int axis = 1; axis < matrix.row_axes && strides[axis] <= 2 * strides[axis - 1] * matrix.row_sizes[axis - 1];
+       ++axis)
+    runs *= matrix.row_sizes[axis];
+  return runs;
 }
 
 inline norm_problem describe_problem(const norm_request& request, const norm_matrix& matrix, walker_kind walker) {
   norm_problem problem;
   problem.walker = walker;
   problem.element_bytes = request.element_bytes;
-  problem.step_elements = walker == walker_kind::strided ? strided_step_elements(request.element_bytes)
-                                                         : pack_bytes / request.element_bytes;
+  problem.step_elements = pack_bytes / request.element_bytes;
   problem.thread_columns = walker == walker_kind::columns ? problem.step_elements : 1;
   problem.needs = needs_of_request(request) | needs_of_matrix(request, matrix, walker, problem.thread_columns);
   problem.columns = matrix.columns;
@@ -90,7 +119,12 @@ inline norm_problem describe_problem(const norm_request& request, const norm_mat
   if (walker == walker_kind::planes) problem.run_rows = packs_per_plane(matrix, request.element_bytes);
   if (walker == walker_kind::strided) problem.run_rows = ceil_div(matrix.row_sizes[0], problem.step_elements);
   problem.rows = matrix.rows / matrix.row_sizes[0] * problem.run_rows;
-  problem.workspace_bytes = static_cast<int64_t>(workspace_bound(request));
+  if (walker == walker_kind::strided) {
+    problem.run_rows *= nearby_runs(matrix);
+    problem.needs |= only_if(matrix.row_axes > 2, feature::deep_rows) |
+                     only_if(problem.rows > int32_limit, feature::deep_rows | feature::wide_rows);
+  }
+  problem.workspace_bytes = static_cast<int64_t>(tile_workspace_bound(request));
   for (int which = 0; which < operand_count; ++which) {
     if (!request.touches(which)) continue;
     const operand_access access = use_of(which, request.backward).access;

@@ -23,6 +23,13 @@ struct channel_inputs : modulation_sources {
   bool float_parameters = false; ///< Otherwise they have the element type.
 };
 
+/// See batch_parts.hpp.
+struct batch_part {
+  uint64_t* carry = nullptr; ///< The folded shares of dgamma and dbeta so far. Null for a batch that is taken whole.
+  bool is_first = true;
+  bool is_last = true;
+};
+
 struct norm_request {
   bool batch_norm = false;
   bool backward = false;
@@ -42,6 +49,7 @@ struct norm_request {
   channel_gradients gradients;
   domain_statistics statistics;
   NORMSHIFT_NAMESPACE::options options;
+  batch_part part;
 
   [[nodiscard]] const tensor_desc& x() const { return operands[x_operand].desc; }
   [[nodiscard]] bool writes(int which) const { return use_of(which, backward).access == operand_access::written; }

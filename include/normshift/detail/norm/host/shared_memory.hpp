@@ -12,18 +12,25 @@ inline int partial_pitch(const norm_problem& problem, const norm_plan& plan) {
   return problem.has(feature::own_domains) ? plan.threads_down | 1 : plan.threads_down;
 }
 
-/// What each step of `depth` costs. Backward keeps a word of the ReLU mask with each pack.
+/// What each step of `depth` costs. Backward keeps a word of the ReLU mask with each pack, but not with a line.
 inline int ring_step_bytes(const norm_problem& problem, const norm_plan& plan) {
-  return plan.threads() *
-         (problem.kept_inputs * pack_bytes + (problem.backward && problem.has(feature::relu_mask) ? 4 : 0));
+  const bool keeps_mask = problem.backward && problem.has(feature::relu_mask) && problem.walker != walker_kind::strided;
+  return plan.threads() * (problem.kept_inputs * pack_bytes + (keeps_mask ? 4 : 0));
 }
 
-inline int queue_bytes(const norm_plan& plan, int depth) {
-  return (std::min)(depth, +short_lookahead) * plan.threads() * pack_bytes;
+/// Lines are not queued in shared memory.
+inline int queue_bytes(const norm_problem& problem, const norm_plan& plan, int depth) {
+  return problem.walker == walker_kind::strided ? 0 : (std::min)(depth, +short_lookahead) * plan.threads() * pack_bytes;
+}
+
+/// For `store_line`, after the rings.
+inline int staging_bytes(const norm_problem& problem, const norm_plan& plan) {
+  return problem.walker == walker_kind::strided ? plan.threads() * line_staging_bytes : 0;
 }
 
 inline int ring_bytes(const norm_problem& problem, const norm_plan& plan, int depth) {
-  return depth * ring_step_bytes(problem, plan) + problem.queued_inputs * queue_bytes(plan, depth);
+  return depth * ring_step_bytes(problem, plan) + problem.queued_inputs * queue_bytes(problem, plan, depth) +
+         staging_bytes(problem, plan);
 }
 
 /// Where an operand's ring starts. That of the mask follows them all, as if it were `operand_count`.
@@ -33,7 +40,7 @@ inline int ring_offset(const norm_problem& problem, const norm_plan& plan, int w
     const operand_access access =
         problem.has(feature_of(before)) ? use_of(before, problem.backward).access : operand_access::none;
     if (access == operand_access::both_walks) offset += plan.depth * plan.threads() * pack_bytes;
-    if (access == operand_access::second_walk) offset += queue_bytes(plan, plan.depth);
+    if (access == operand_access::second_walk) offset += queue_bytes(problem, plan, plan.depth);
   }
   return offset;
 }

@@ -17,6 +17,12 @@ inline std::size_t workspace_bound(const norm_request& request) {
   return group_norm_workspace_bound(request.x(), request.groups, request.element_bytes, request.backward);
 }
 
+/// What its tiles may use, if they take the whole batch at once.
+inline std::size_t tile_workspace_bound(const norm_request& request) {
+  if (request.batch_norm || !request.backward) return workspace_bound(request);
+  return group_norm_tile_bound(request.x(), request.groups, request.element_bytes, true);
+}
+
 /// N * G or C. The sizes and `groups` must be valid.
 inline int64_t statistic_count(const norm_request& request) {
   const tensor_desc& x = request.x();

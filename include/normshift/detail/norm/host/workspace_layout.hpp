@@ -38,7 +38,10 @@ inline final_sum_layout lay_out_final_sums(const norm_problem& problem, const no
       {problem.has(feature::sums_affine), problem.has(feature::sums_modulation), problem.has(feature::sums_bias)});
 }
 
-inline constexpr int workspace_alignment = 32;
+inline char* aligned_start(const workspace& scratch) {
+  const auto misalignment = reinterpret_cast<std::uintptr_t>(scratch.data) % workspace_alignment;
+  return static_cast<char*>(scratch.data) + (workspace_alignment - misalignment) % workspace_alignment;
+}
 
 /// Byte offsets into the workspace, once that is aligned.
 struct workspace_layout {

@@ -29,10 +29,28 @@ NORMSHIFT_DEVICE pack_bits load_shared_pack(uint32_t address) {
   return pack;
 }
 
-NORMSHIFT_DEVICE uint32_t load_shared_word(uint32_t address) {
-  uint32_t word;
-  asm volatile("ld.shared.u32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
-  return word;
+/// An integer of 2, 4 or 8 bytes. A pointer made from such an address can keep nvcc 13.0 from ever finishing.
+template <class Bits>
+NORMSHIFT_DEVICE Bits load_shared(uint32_t address) {
+  Bits bits;
+  if constexpr (sizeof(Bits) == 2) {
+    asm volatile("ld.shared.u16 %0, [%1];" : "=h"(bits) : "r"(address) : "memory");
+  } else if constexpr (sizeof(Bits) == 4) {
+    asm volatile("ld.shared.u32 %0, [%1];" : "=r"(bits) : "r"(address) : "memory");
+  } else {
+    asm volatile("ld.shared.u64 %0, [%1];" : "=l"(bits) : "r"(address) : "memory");
+  }
+  return bits;
+}
+
+NORMSHIFT_DEVICE void store_shared(uint32_t address, uint64_t bits) {
+  asm volatile("st.shared.u64 [%0], %1;" ::"r"(address), "l"(bits) : "memory");
+}
+
+NORMSHIFT_DEVICE void store_shared(uint32_t address, const pack_bits& pack) {
+  asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(pack.words[0]), "r"(pack.words[1]),
+               "r"(pack.words[2]), "r"(pack.words[3])
+               : "memory");
 }
 
 struct cache_policy {
@@ -64,6 +82,17 @@ NORMSHIFT_DEVICE void copy_pack_async(uint32_t address, const void* global, [[ma
                : "memory");
 #else
   if (wanted) *static_cast<uint4*>(__cvta_shared_to_generic(address)) = *static_cast<const uint4*>(global);
+#endif
+}
+
+/// Reads only the first `bytes` of a pack, which are even.
+NORMSHIFT_DEVICE void copy_part_async(uint32_t address, const void* global, uint32_t bytes) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global), "r"(bytes) : "memory");
+#else
+  auto* const target = static_cast<std::uint16_t*>(__cvta_shared_to_generic(address));
+  NORMSHIFT_NO_UNROLL
+  for (uint32_t i = 0; i < bytes / 2; ++i) target[i] = static_cast<const std::uint16_t*>(global)[i];
 #endif
 }
 
@@ -113,6 +142,23 @@ NORMSHIFT_DEVICE void store_pack(void* global, const pack_bits& pack, [[maybe_un
 #else
   *static_cast<uint4*>(global) = {pack.words[0], pack.words[1], pack.words[2], pack.words[3]};
 #endif
+}
+
+/// Written as an `if`, each such store would become a branch.
+template <class Bits>
+NORMSHIFT_DEVICE void store_if(bool wanted, std::uintptr_t global, Bits bits) {
+#define NORMSHIFT_STORE_IF(type, constraint)                                                                           \
+  asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %2, 0; @wanted st.global." type " [%0], %1; }" ::"l"(global), \
+               constraint(bits), "r"(wanted ? 1U : 0U)                                                                 \
+               : "memory")
+  if constexpr (sizeof(Bits) == 2) {
+    NORMSHIFT_STORE_IF("u16", "h");
+  } else if constexpr (sizeof(Bits) == 4) {
+    NORMSHIFT_STORE_IF("u32", "r");
+  } else {
+    NORMSHIFT_STORE_IF("u64", "l");
+  }
+#undef NORMSHIFT_STORE_IF
 }
 
 /// Accesses that are visible across the device. Each 8-byte half arrives whole, but the two may arrive apart.

@@ -24,7 +24,25 @@ NORMSHIFT_DEVICE int hidden_from_optimiser(int value) {
   return value;
 }
 
+NORMSHIFT_DEVICE int64_t hidden_from_optimiser(int64_t value) {
+  asm("" : "+l"(value));
+  return value;
+}
+
 NORMSHIFT_DEVICE void sync_block() { __syncthreads(); }
+NORMSHIFT_DEVICE void sync_warp() { __syncwarp(); }
+
+/// The value of the lane whose number differs from one's own in these bits. The whole warp must call.
+template <class Real>
+NORMSHIFT_DEVICE Real shuffle_xor(Real value, int bits) {
+  return __shfl_xor_sync(0xffffffffU, value, bits);
+}
+
+/// The value of that lane. The whole warp must call.
+template <class Real>
+NORMSHIFT_DEVICE Real shuffle_from(Real value, int lane) {
+  return __shfl_sync(0xffffffffU, value, lane);
+}
 
 /// The value of the thread `distance` places up, or one's own at the warp's end. The whole warp must call.
 template <class T>

@@ -7,6 +7,10 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
+NORMSHIFT_DEVICE bool is_index(int index, int size) {
+  return static_cast<uint32_t>(index) < static_cast<uint32_t>(size);
+}
+
 /// With `Differentiates`, moved values are multiplied by the activation's derivative at x. Otherwise they go through
 /// it.
 template <class T, class Pattern, class Activation, bool Differentiates>

@@ -28,14 +28,52 @@ struct shift_geometry {
   }
 };
 
-struct shift_element_plan {
-  static constexpr int threads = 256;
+/// What a block works out once for each channel of its box.
+struct alignas(16) box_move {
+  /// In bytes, from an element's own place to the one that it reads: in shared memory, or if it is odd, one more than
+  /// that in the source.
+  int64_t distance;
+  std::uint16_t first_row, rows, first_column, columns; ///< The part of the box that is not border.
+};
 
-  int64_t elements = 0;
+struct box_axis {
+  int size = 1;
+  int halo = 0;
+  int staged = 1; ///< The box with its halo, or the whole axis if that is less.
+  int pitch = 0;  ///< In shared memory, in bytes.
+  divisor<uint64_t> boxes;
+};
+
+/// An axis along which the staged runs of the source lie apart.
+struct run_axis {
+  int64_t stride = 0; ///< In bytes.
+  int pitch = 0;
+  divisor<uint32_t> size;
+};
+
+struct shift_box_plan {
+  static constexpr int threads = 256;
+  static constexpr int longest_side = 1 << 15;
+
+  int64_t boxes = 0;
   int64_t blocks = 0;
   int shared_bytes = 0;
-  int axes[max_rank] = {width_axis, height_axis, depth_axis, channel_axis, sample_axis}; ///< Innermost first.
-  divisor<uint64_t> sizes[max_rank];
+  int moves_offset = 0; ///< The staged source is at 0.
+  box_axis axes[max_rank];
+
+  int64_t source_bytes = 0;
+  int run_bytes = 0;
+  divisor<uint32_t> run_packs; ///< The most that a run can touch.
+  int packs = 0;
+  int run_axis_count = 0;
+  run_axis run_axes[max_rank - 1];
+
+  /// Threads spread over channels, rows and columns in the target's order. Each repeats its move in the box's samples,
+  /// or else in its rows, and then they spread over one row only.
+  int spread_axes[3] = {width_axis, height_axis, channel_axis};
+  divisor<uint32_t> spread_sizes[2];
+  int spread = 0;
+  int repeat_axis = sample_axis;
 };
 
 /// What a block works out once for each plane that it touches.

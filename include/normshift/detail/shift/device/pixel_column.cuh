@@ -6,10 +6,6 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-NORMSHIFT_DEVICE bool is_index(int index, int size) {
-  return static_cast<uint32_t>(index) < static_cast<uint32_t>(size);
-}
-
 struct pixel_column {
   const shift_pixel_plan& plan;
   int first_pack, packs; ///< Of the block's chunk.

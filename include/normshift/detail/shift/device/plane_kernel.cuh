@@ -73,19 +73,6 @@ struct moved_packs {
   pack_bits kept = {};
 };
 
-/// The pack that starts `lead_bytes` into `low`, and runs on into `high`.
-template <class T>
-NORMSHIFT_DEVICE pack_bits cut_pack(const pack_bits& low, const pack_bits& high, uint32_t lead_bytes) {
-  registers<uint32_t, 8> words;
-  unrolled<4>([&](int i) { words[i] = low.words[i], words[i + 4] = high.words[i]; });
-  unrolled<6>([&](int i) { words[i] = (lead_bytes & 8U) != 0 ? words[i + 2] : words[i]; });
-  unrolled<5>([&](int i) { words[i] = sizeof(T) <= 4 && (lead_bytes & 4U) != 0 ? words[i + 1] : words[i]; });
-  pack_bits pack;
-  unrolled<4>(
-      [&](int i) { pack.words[i] = sizeof(T) == 2 ? funnel_right(words[i], words[i + 1], lead_bytes * 8) : words[i]; });
-  return pack;
-}
-
 /// Adds the elements of one plane, for a pack that starts at `position` in it. That is negative if the pack starts in
 /// the plane before. Reads only the aligned packs that hold one of those elements.
 template <class T, int MaxParts>

@@ -3,10 +3,10 @@
 
 #include "../../../shift_patterns.cuh"
 #include "../../host/diagnostics.cuh"
-#include "../device/element_kernel.cuh"
+#include "../device/box_kernel.cuh"
 #include "../device/pixel_kernel.cuh"
 #include "../device/plane_kernel.cuh"
-#include "element_plan.hpp"
+#include "box_plan.hpp"
 #include "pixel_plan.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
@@ -62,9 +62,9 @@ status launch_shift(const Operation& operation, Planner make_plan, cudaStream_t 
 template <class Layout, class Operation>
 status run_valid_shift(const shift_request& request, const Operation& operation, cudaStream_t stream) {
   const shift_geometry& geometry = operation.geometry;
+  const shift_hint hint = hint_of(operation.pattern, request.domain());
   if constexpr (!std::is_same_v<Layout, channels_first>) {
     if (suits_pixel_kernel(request, geometry)) {
-      const shift_hint hint = hint_of(operation.pattern, request.domain());
       return launch_shift<Operation, shift_pixel_plan, shift_pixel_kernel<Operation>>(
           operation, [&](const device_limits& device) { return plan_pixel_shift(request, geometry, hint, device); },
           stream);
@@ -76,8 +76,8 @@ status run_valid_shift(const shift_request& request, const Operation& operation,
           operation, [&](const device_limits& device) { return plan_plane_shift(request, geometry, device); }, stream);
     }
   }
-  return launch_shift<Operation, shift_element_plan, shift_element_kernel<Operation>>(
-      operation, [&](const device_limits& /*device*/) { return plan_element_shift(request, geometry); }, stream);
+  return launch_shift<Operation, shift_box_plan, shift_box_kernel<Operation>>(
+      operation, [&](const device_limits& device) { return plan_box_shift(request, geometry, hint, device); }, stream);
 }
 
 template <class Layout, class T, bool Differentiates, class Pattern, class Activation>

@@ -90,13 +90,10 @@ inline shift_pixel_plan plan_pixel_shift(const shift_request& request, const shi
   plan.planes = static_cast<int>(geometry.sizes[sample_axis] * geometry.sizes[depth_axis]);
   plan.depth = make_divisor<uint32_t>(geometry.sizes[depth_axis]);
 
-  const auto reach = [&](int axis) -> int64_t {
-    const int given = axis - (max_rank - geometry.spatial_axes);
-    return given < 0 ? 0 : std::clamp<int64_t>(hint.reach.along[given], 0, geometry.sizes[axis] - 1);
-  };
   const int64_t rows = geometry.sizes[row_axis];
   const int64_t columns = geometry.sizes[column_axis];
-  if (!tile_planes(plan, rows, columns, reach(row_axis), reach(column_axis), device))
+  if (!tile_planes(plan, rows, columns, reach_along(geometry, hint, row_axis), reach_along(geometry, hint, column_axis),
+                   device))
     tile_planes(plan, rows, columns, 0, 0, device);
   plan.shared_bytes = plan.moves_offset + plan.chunk_packs * pack * static_cast<int>(sizeof(channel_move));
   return plan;

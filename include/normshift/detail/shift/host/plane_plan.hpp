@@ -26,7 +26,7 @@ inline bool suits_plane_kernel(const shift_request& request, const shift_geometr
   if ((std::max)(elements / pack / shift_plane_plan::threads, elements / (height * width)) >= int32_limit) return false;
 
   int outer_axes[3] = {depth_axis, channel_axis, sample_axis};
-  sort_by_target_stride(geometry, outer_axes);
+  sort_by_stride(geometry.target, outer_axes);
   return geometry.all_tensors([&](const shift_tensor& tensor) {
     const bool dense_planes =
         (width == 1 || tensor.strides[width_axis] == 1) && (height == 1 || tensor.strides[height_axis] == width);
@@ -64,7 +64,7 @@ inline shift_plane_plan plan_plane_shift(const shift_request& request, const shi
   plan.wide_plane = make_divisor<uint64_t>(plane);
   plan.plane = make_divisor<uint32_t>(plane);
   plan.width = make_divisor<uint32_t>(geometry.sizes[width_axis]);
-  sort_by_target_stride(geometry, plan.outer_axes);
+  sort_by_stride(geometry.target, plan.outer_axes);
   for (int i = 0; i < 2; ++i) plan.outer_sizes[i] = make_divisor<uint32_t>(geometry.sizes[plan.outer_axes[i]]);
   plan.source_is_dense = lies_end_to_end(geometry, geometry.source, plan.outer_axes);
 

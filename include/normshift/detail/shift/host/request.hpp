@@ -77,11 +77,17 @@ inline shift_geometry canonicalise(const shift_request& request) {
   return geometry;
 }
 
-/// Sorts axes from the innermost to the outermost, as the target has them in memory.
+/// How far the pattern says that it moves along a spatial axis.
+inline int64_t reach_along(const shift_geometry& geometry, const shift_hint& hint, int axis) {
+  const int given = axis - (max_rank - geometry.spatial_axes);
+  return given < 0 ? 0 : std::clamp<int64_t>(hint.reach.along[given], 0, geometry.sizes[axis] - 1);
+}
+
+/// Sorts axes from the innermost to the outermost, as this tensor has them in memory.
 template <int Count>
-void sort_by_target_stride(const shift_geometry& geometry, int (&axes)[Count]) {
+void sort_by_stride(const shift_tensor& tensor, int (&axes)[Count]) {
   for (int sorted = 1; sorted < Count; ++sorted) {
-    for (int i = sorted; i > 0 && geometry.target.strides[axes[i]] < geometry.target.strides[axes[i - 1]]; --i) {
+    for (int i = sorted; i > 0 && tensor.strides[axes[i]] < tensor.strides[axes[i - 1]]; --i) {
       std::swap(axes[i], axes[i - 1]);
     }
   }

@@ -28,8 +28,7 @@ public:
   NORMSHIFT_DEVICE backward_pass(const norm_parameters& parameters, const block_tile<Walker>& tile,
                                  const Activation& activation)
       : tile_(tile), sources_(parameters.sources), constants_(parameters.constants), statistics_(parameters.statistics),
-        gradients_(parameters.gradients), all_domains_(slicing_of<Walker>(parameters).domains),
-        columns_(parameters, tile), memory_{tile.shared}, activation_(activation) {}
+        gradients_(parameters.gradients), columns_(parameters, tile), memory_{tile.shared}, activation_(activation) {}
 
   NORMSHIFT_DEVICE void prepare_column(int column, const column_inputs<Walker>& inputs) const {
     const auto [mean, rstd] = inputs.given;
@@ -201,18 +200,9 @@ private:
     long_total<partial> total;
     NORMSHIFT_NO_UNROLL
     for (int part = 0; part < statistics_.given_parts; ++part) {
-      total.add(sums[part * all_domains_]);
+      total.add(sums[part * statistics_.given_stride]);
     }
     return total.get();
-  }
-
-  /// The factor of (x - mean) in dx, and the constant term. `given` is rstd, and the weight that the total still lacks.
-  NORMSHIFT_DEVICE static real_pair<real> correction_for(const real_pair<real>& given, const partial& total,
-                                                         real mean_weight, real variance_weight) {
-    const auto [own_rstd, weight] = given;
-    // The factor has rstd twice. Once that underflows it would be lost without a trace.
-    const real rstd = own_rstd < least_rstd<real> ? not_a_number<real> : own_rstd;
-    return {-weight * (total.centred * rstd * variance_weight) * rstd, -weight * total.plain * mean_weight};
   }
 
   const block_tile<Walker>& tile_;
@@ -220,7 +210,6 @@ private:
   const domain_constants& constants_;
   const domain_statistics& statistics_;
   const channel_gradients& gradients_;
-  const typename Walker::index& all_domains_;
   column_gradients<Walker> columns_;
   tile_memory<Walker, partial> memory_;
   const Activation& activation_;

@@ -12,7 +12,7 @@ class raw_value {
 public:
   using real = statistic_t<T>;
 
-  NORMSHIFT_DEVICE void load_from(const T* address) { bits_ = *reinterpret_cast<const element_bits*>(address); }
+  NORMSHIFT_DEVICE void load_from(const T* address) { bits_ = *reinterpret_cast<const element_bits<T>*>(address); }
 
   NORMSHIFT_DEVICE void load(const void* array, int64_t index, bool is_float = false) {
     if (array == nullptr) return;
@@ -33,12 +33,11 @@ public:
     // as they are loaded, and the thread waits for them before its first walk.
     if constexpr (std::is_same_v<T, __nv_bfloat16>) return bit_cast<float>(bits_ << (is_float ? 0 : 16));
     if (is_float) return bit_cast<float>(static_cast<uint32_t>(bits_));
-    return widen(bit_cast<T>(static_cast<element_bits>(bits_)));
+    return widen(bit_cast<T>(static_cast<element_bits<T>>(bits_)));
   }
 
 private:
   using word = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
-  using element_bits = std::conditional_t<sizeof(T) == 2, std::uint16_t, word>;
   word bits_ = 0;
 };
 
@@ -48,10 +47,14 @@ class channel_values {
 public:
   using real = statistic_t<T>;
 
-  NORMSHIFT_DEVICE void load(const column_sources& sources, const modulation_sources& modulation,
-                             const launch_features& features, int64_t sample, int64_t channel) {
+  NORMSHIFT_DEVICE void load_affine(const column_sources& sources, const launch_features& features, int64_t channel) {
     gamma_.load(sources.gamma, channel, features.has(feature::float_parameters));
     beta_.load(sources.beta, channel, features.has(feature::float_parameters));
+  }
+
+  NORMSHIFT_DEVICE void load(const column_sources& sources, const modulation_sources& modulation,
+                             const launch_features& features, int64_t sample, int64_t channel) {
+    load_affine(sources, features, channel);
     if (!features.has(feature::modulation)) return;
     const modulation_sources matrices = rarely_read(modulation);
     bias_.load(matrices.bias, sample, channel);

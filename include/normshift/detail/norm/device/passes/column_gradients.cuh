@@ -32,7 +32,10 @@ public:
         gradients_(parameters.gradients), memory_{tile.shared} {}
 
   NORMSHIFT_DEVICE void store(const registers<column_sums<real>, Walker::columns>& own) const {
-    const int first = tile_.role.thread * memory_.padded_columns;
+    const thread_role& role = tile_.role;
+    const bool is_moved = tile_.has(feature::paired_rows) && role.in_tile;
+    const int first =
+        (is_moved ? role.down * tile_.tiling.threads_across + role.across : role.thread) * memory_.padded_columns;
     unrolled<Walker::columns>(
         [&](int i) { memory_.column_partials()[first + i] = {own[i].gradient.plain, own[i].gradient.centred}; });
     if (tile_.has(feature::sums_bias))

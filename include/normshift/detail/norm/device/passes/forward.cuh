@@ -18,8 +18,8 @@ public:
   static constexpr bool backward = false;
   static constexpr int columns = Walker::columns;
   static constexpr int elements = Walker::elements;
-  using accumulator =
-      std::conditional_t<columns == elements, column_moments<real, columns>, pack_moments<real, elements>>;
+  using accumulator = std::conditional_t<columns == elements, column_moments<real, columns>,
+                                         pack_moments<real, elements, Walker::kind == walker_kind::strided>>;
   using thread_coefficients = registers<column_coefficients<real>, columns>;
 
   NORMSHIFT_DEVICE forward_pass(const norm_parameters& parameters, const block_tile<Walker>& tile,
@@ -70,9 +70,7 @@ public:
 
   /// From a domain's total to its mean and rstd.
   NORMSHIFT_DEVICE void finalize(int domain, const partial& total) const {
-    const real epsilon = value_of<real>(constants_.epsilon) * shrink() * shrink();
-    const real variance = total.m2 * value_of<real>(constants_.variance_weight) + epsilon;
-    memory_.results()[memory_.padded(domain)] = {total.mean * restore(), checked_inverse_root(variance) * shrink()};
+    memory_.results()[memory_.padded(domain)] = mean_and_rstd<element>(total, constants_, tile_.features);
     memory_.totals()[domain] = total;
   }
 
@@ -121,16 +119,8 @@ public:
   }
 
 private:
-  /// The moments are those of x times this power of two, which is exact, and keeps sums and squares from overflowing.
-  /// It costs next to nothing. Those of a `__half` are small enough as they are.
-  NORMSHIFT_DEVICE real shrink() const {
-    if constexpr (std::is_same_v<element, __half>) return 1;
-    return tile_.has(feature::shrinks_far) ? real{0x1p-20} : real{0x1p-3};
-  }
-  NORMSHIFT_DEVICE real restore() const {
-    if constexpr (std::is_same_v<element, __half>) return 1;
-    return tile_.has(feature::shrinks_far) ? real{0x1p20} : real{0x1p3};
-  }
+  NORMSHIFT_DEVICE real shrink() const { return moment_unit<element>(tile_.features).shrink; }
+  NORMSHIFT_DEVICE real restore() const { return moment_unit<element>(tile_.features).restore; }
 
   NORMSHIFT_DEVICE void save(int64_t statistic, real mean, real rstd) const {
     write_if_wanted(saved_.mean, statistic, mean);

@@ -45,13 +45,33 @@ private:
   registers<Real, Columns> m2_ = {};
 };
 
-/// A whole pack for one column a step: the pack's own moments in two passes, merged into the rest.
-template <class Real, int Elements>
+/// The moments of a line. They are taken around its first element, in one pass that treats short lines and whole ones
+/// alike. That element is among so few that the difference loses three bits at most.
+template <class Real, std::size_t Elements>
+NORMSHIFT_DEVICE moments<Real> moments_of_line(const registers<Real, Elements>& x, Real factor, uint32_t valid) {
+  const Real pivot = x[0] * factor;
+  Real sum = 0;
+  Real squares = 0;
+  unrolled<Elements - 1>([&](int i) {
+    const Real gap = multiply_add(x[i + 1], factor, -pivot);
+    if ((valid >> (i + 1) & 1U) != 0) sum += gap, squares += gap * gap;
+  });
+  const auto count = static_cast<Real>(count_bits(valid));
+  const Real mean_gap = sum * (valid == (1U << Elements) - 1 ? Real{1} / Elements : reciprocal(larger<Real>(count, 1)));
+  return {count, pivot + mean_gap, squares - sum * mean_gap};
+}
+
+/// A pack or a line for one column a step: its own moments, merged into the rest. Those of a pack take two passes.
+template <class Real, int Elements, bool Lines>
 class pack_moments {
 public:
   template <class Step>
   NORMSHIFT_DEVICE void add(const registers<Real, Elements>& x, Real factor, const Step& step) {
-    total_ = merge(total_, step.is_whole() ? of_whole(x, factor) : of_part(x, factor, step));
+    if constexpr (Lines) {
+      total_ = merge(total_, moments_of_line(x, factor, step.valid()));
+    } else {
+      total_ = merge(total_, step.is_whole() ? of_whole(x, factor) : of_part(x, factor, step));
+    }
   }
 
   NORMSHIFT_DEVICE moments<Real> column(int /*index*/, Real /*factor*/) const { return total_; }

@@ -1,4 +1,4 @@
-// From a domain's moments to the statistics that users see.
+// From a domain's totals to the statistics that users see, and to its correction of dx.
 #pragma once
 
 #include "channel_values.cuh"
@@ -20,9 +20,44 @@ NORMSHIFT_DEVICE Real checked_inverse_root(Real variance) {
   return in_range ? inverse_root(variance) : not_a_number<Real>;
 }
 
+/// Moments are those of x times `shrink`: a power of two, which is exact, and keeps sums and squares from overflowing.
+/// It costs next to nothing. Those of a `__half` are small enough as they are.
+template <class T>
+struct moment_unit {
+  using real = statistic_t<T>;
+  real shrink = 1;
+  real restore = 1;
+
+  NORMSHIFT_DEVICE explicit moment_unit([[maybe_unused]] const launch_features& features) {
+    if constexpr (!std::is_same_v<T, __half>) {
+      shrink = features.has(feature::shrinks_far) ? real{0x1p-20} : real{0x1p-3};
+      restore = features.has(feature::shrinks_far) ? real{0x1p20} : real{0x1p3};
+    }
+  }
+};
+
+template <class T, class Real>
+NORMSHIFT_DEVICE real_pair<Real> mean_and_rstd(const moments<Real>& total, const domain_constants& constants,
+                                               const launch_features& features) {
+  const moment_unit<T> unit(features);
+  const Real epsilon = value_of<Real>(constants.epsilon) * unit.shrink * unit.shrink;
+  const Real variance = total.m2 * value_of<Real>(constants.variance_weight) + epsilon;
+  return {total.mean * unit.restore, checked_inverse_root(variance) * unit.shrink};
+}
+
 /// Backward needs the square of rstd, which from here down has too few bits left.
 template <class Real>
 inline constexpr Real least_rstd = static_cast<Real>(sizeof(Real) == sizeof(double) ? 0x1p-514 : 0x1p-66);
+
+/// The factor of (x - mean) in dx, and the constant term. `given` is rstd, and the weight that the total still lacks.
+template <class Real>
+NORMSHIFT_DEVICE real_pair<Real> correction_for(const real_pair<Real>& given, const gradient_sums<Real>& total,
+                                                Real mean_weight, Real variance_weight) {
+  const auto [own_rstd, weight] = given;
+  // The factor has rstd twice. Once that underflows it would be lost without a trace.
+  const Real rstd = own_rstd < least_rstd<Real> ? not_a_number<Real> : own_rstd;
+  return {-weight * (total.centred * rstd * variance_weight) * rstd, -weight * total.plain * mean_weight};
+}
 
 template <class Real>
 NORMSHIFT_DEVICE real_pair<Real> read_running_statistics(const domain_statistics& statistics, int64_t domain) {

@@ -22,18 +22,20 @@ public:
         : step_output<Walker, General>(storage.walk_, index), storage_(storage), index_(index), slot_(slot) {}
 
     NORMSHIFT_DEVICE pack_values<element> load(operand which) const {
-      return widen_pack<element>(load_shared_pack(pack_slot(which)));
+      if (!is_broadcast(which)) return widen_pack<element>(load_shared_pack(pack_slot(which)));
+      pack_values<element> same;
+      const statistic_t<element> value = widen(*this->broadcast_element(which));
+      unrolled<Walker::elements>([&](int i) { same[i] = value; });
+      return same;
     }
-    NORMSHIFT_DEVICE uint32_t load_mask() const {
-      return load_shared_word(mask_slot()) >> this->mask_shift(this->x_offset());
-    }
+    NORMSHIFT_DEVICE uint32_t load_mask() const { return load_shared<uint32_t>(mask_slot()) >> this->mask().shift; }
 
     /// Starts to copy all that both walks read.
     NORMSHIFT_DEVICE void fetch_kept(cache_policy policy, bool wanted = true) const {
       // A short plane's last pack may lie past the tensor's end.
       if (this->valid() == 0) return;
       fetch<kept_operands>(policy, wanted);
-      if (Backward && storage_.has(feature::relu_mask)) copy_word_async(mask_slot(), this->mask_word(this->x_offset()));
+      if (Backward && storage_.has(feature::relu_mask)) copy_word_async(mask_slot(), this->mask().word);
     }
 
     /// What only the second walk reads needs a short queue and no more.
@@ -42,10 +44,21 @@ public:
     }
 
   private:
+    /// Such an operand is no more than a few values, which L1 keeps.
+    NORMSHIFT_DEVICE bool is_broadcast(operand which) const {
+      return which == dy_operand && storage_.has(feature::broadcast_dy);
+    }
+
     template <feature_set Operands>
     NORMSHIFT_DEVICE void fetch(cache_policy policy, bool wanted) const {
       for_each_operand<Operands>([&](operand which) {
-        if (this->has(which)) copy_pack_async(pack_slot(which), this->address(which), policy, wanted);
+        if (!this->has(which) || is_broadcast(which)) return;
+        if (Walker::kind == walker_kind::planes && storage_.has(feature::skewed_planes)) {
+          // The tensor may end where the valid elements do.
+          const uint32_t bytes = bit_width(this->valid()) * uint32_t{sizeof(element)};
+          return copy_part_async(pack_slot(which), this->address(which), bytes);
+        }
+        copy_pack_async(pack_slot(which), this->address(which), policy, wanted);
       });
     }
 

@@ -27,6 +27,19 @@ NORMSHIFT_DEVICE void for_each_operand(Body body) {
   if constexpr (Operands >> First > 1) for_each_operand<Operands, First + 1>(body);
 }
 
+/// The ReLU mask has a byte for each pack of x, and in that byte a bit for each element.
+struct mask_place {
+  uint32_t* word;
+  uint32_t shift;
+};
+
+template <class T>
+NORMSHIFT_DEVICE mask_place find_in_mask(std::uint8_t* mask, uint64_t x_offset) {
+  const auto low = static_cast<uint32_t>(x_offset);
+  return {reinterpret_cast<uint32_t*>(mask) + x_offset / (4 * pack_bytes),
+          low / pack_bytes % 4 * 8 + low % pack_bytes / static_cast<uint32_t>(sizeof(T))};
+}
+
 /// What all the steps of a thread have in common.
 template <class Walker>
 struct walk_context {
@@ -41,7 +54,7 @@ struct walk_context {
         steps(tile.steps()) {}
 };
 
-/// Unless it is `Masked`, all of a step's elements belong to the thread.
+/// A step of a walker that takes packs. Unless it is `Masked`, all of a step's elements belong to the thread.
 template <class Walker, bool Masked>
 class step_output {
 public:
@@ -60,64 +73,33 @@ public:
     return walk_.operands[which].base + walk_.walker.offset(which, place_);
   }
 
-  /// Calls `body(i, address)` for each valid element of a strided step.
-  template <class Body>
-  NORMSHIFT_DEVICE void for_each_element(operand which, Body body) const {
-    char* next = address(which);
-    const uint64_t spacing = walk_.walker.spacing(which);
-    unrolled<Walker::elements>([&](int i) {
-      if (is_valid(i)) body(i, reinterpret_cast<element*>(next));
-      next += spacing;
-    });
+  NORMSHIFT_DEVICE const element* broadcast_element(operand which) const {
+    return reinterpret_cast<const element*>(walk_.operands[which].base) + walk_.walker.broadcast_index(which, place_);
   }
 
   NORMSHIFT_DEVICE void store(operand which, const values& results) const {
-    if constexpr (is_packed) {
-      const pack_bits pack = narrow_pack<element>(results);
-      if (is_whole())
-        return store_pack(address(which), pack, make_cache_policy(walk_.features.has(feature::evicts_outputs)));
-      store_pieces<uint64_t>(address(which), pack);
-      if constexpr (sizeof(element) <= 4) store_pieces<uint32_t>(address(which), pack);
-      if constexpr (sizeof(element) == 2) store_pieces<std::uint16_t>(address(which), pack);
-    } else {
-      for_each_element(which, [&](int i, element* target) { *target = narrow<element>(results[i]); });
-    }
+    const pack_bits pack = narrow_pack<element>(results);
+    if (is_whole())
+      return store_pack(address(which), pack, make_cache_policy(walk_.features.has(feature::evicts_outputs)));
+    store_pieces<uint64_t>(address(which), pack);
+    if constexpr (sizeof(element) <= 4) store_pieces<uint32_t>(address(which), pack);
+    if constexpr (sizeof(element) == 2) store_pieces<std::uint16_t>(address(which), pack);
   }
 
-  // The ReLU mask has a byte for each pack of x, and in that byte a bit for each element.
   NORMSHIFT_DEVICE uint64_t x_offset() const { return walk_.walker.offset(x_operand, place_); }
-  NORMSHIFT_DEVICE uint32_t* mask_word(uint64_t offset) const {
-    return reinterpret_cast<uint32_t*>(walk_.relu_mask) + offset / (4 * pack_bytes);
-  }
-  NORMSHIFT_DEVICE static uint32_t mask_shift(uint64_t offset) {
-    const auto low = static_cast<uint32_t>(offset);
-    return low / pack_bytes % 4 * 8 + low % pack_bytes / static_cast<uint32_t>(sizeof(element));
-  }
-
-  /// Calls `body(i, offset)` for each valid element of a strided step, one by one to spare registers.
-  template <class Body>
-  NORMSHIFT_DEVICE void for_each_x_offset(Body body) const {
-    uint64_t offset = x_offset();
-    NORMSHIFT_NO_UNROLL
-    for (int i = 0; is_valid(i); ++i, offset += walk_.walker.spacing(x_operand)) body(i, offset);
-  }
+  NORMSHIFT_DEVICE mask_place mask() const { return find_in_mask<element>(walk_.relu_mask, x_offset()); }
 
   /// A word of the mask is written either a byte at a time or with atomics, and never both ways.
   NORMSHIFT_DEVICE void store_mask(uint32_t bits) const {
-    const auto replace = [&](uint64_t offset, uint32_t field, uint32_t value) {
-      replace_bits(mask_word(offset), field << mask_shift(offset), value << mask_shift(offset));
-    };
-    if constexpr (!is_packed) {
-      for_each_x_offset([&](int i, uint64_t offset) { replace(offset, 1, bits >> i); });
-    } else if (walk_.walker.has_whole_mask_word(place_)) {
+    if (walk_.walker.has_whole_mask_word(place_)) {
       walk_.relu_mask[x_offset() / pack_bytes] = static_cast<std::uint8_t>(bits);
     } else if (valid_ != 0) {
-      replace(x_offset(), valid_, bits);
+      const auto [word, shift] = mask();
+      replace_bits(word, valid_ << shift, bits << shift);
     }
   }
 
 private:
-  static constexpr bool is_packed = Walker::kind != walker_kind::strided;
   static constexpr uint32_t all_valid = (1U << Walker::elements) - 1;
 
   /// Stores each valid piece of a pack that is not part of a valid one twice its size. L2 takes as long over a narrow

@@ -17,7 +17,8 @@ public:
   static constexpr int columns = elements;
 
   NORMSHIFT_DEVICE columns_walker(const norm_parameters& parameters, const block_tile<columns_walker>& tile)
-      : operands_(parameters), column_(tile.own_column()), first_row_(static_cast<uint32_t>(tile.first_row())) {}
+      : operands_(parameters), gaps_(parameters.row_gaps), features_(tile.features), row_step_(tile.extents.row_step),
+        column_(tile.own_column()), first_row_(static_cast<uint32_t>(tile.first_row())) {}
 
   NORMSHIFT_DEVICE place locate(int step) const { return static_cast<uint32_t>(step); }
   NORMSHIFT_DEVICE uint32_t valid(place /*step*/) const { return (1U << elements) - 1; }
@@ -27,11 +28,27 @@ public:
     const packed_layout& layout = operands_[which];
     const uint32_t first = static_cast<uint32_t>(column_.quotient) * (layout.sample_stride / elements) +
                            static_cast<uint32_t>(column_.remainder) / elements + first_row_ * layout.row_stride;
-    return uint64_t{first + step * layout.step_stride} * pack_bytes;
+    return uint64_t{first + step * layout.step_stride + gaps_before(which, step)} * pack_bytes;
+  }
+
+  NORMSHIFT_DEVICE uint32_t broadcast_index(operand which, place /*step*/) const {
+    return static_cast<uint32_t>(column_.quotient) * operands_[which].sample_stride;
   }
 
 private:
+  /// In packs.
+  NORMSHIFT_DEVICE uint32_t gaps_before(operand which, place step) const {
+    if (!features_.has(feature::row_gaps)) return 0;
+    const uint32_t row = first_row_ + step * static_cast<uint32_t>(row_step_);
+    uint32_t packs = 0;
+    unrolled<max_row_axes - 1>([&](int i) { packs += quotient(row, gaps_.rows[i]) * gaps_.gaps[which][i]; });
+    return packs;
+  }
+
   operand_layouts operands_;
+  const row_gap_layout& gaps_;
+  const launch_features& features_;
+  const int& row_step_;
   division<int> column_;
   uint32_t first_row_;
 };

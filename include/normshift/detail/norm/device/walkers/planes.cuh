@@ -15,39 +15,48 @@ public:
   struct place {
     uint32_t row;
     uint32_t plane;
+    uint32_t lead; ///< Elements from the pack that `column_top` is in to the plane's start, less `plane` whole strides.
   };
   static constexpr walker_kind kind = walker_kind::planes;
   static constexpr int elements = pack_elements<T>;
   static constexpr int columns = 1;
 
   NORMSHIFT_DEVICE planes_walker(const norm_parameters& parameters, const block_tile<planes_walker>& tile)
-      : operands_(parameters), plane_(parameters.plane), needs_(parameters.needs), row_step_(tile.extents.row_step),
-        column_(tile.own_column()), first_row_(static_cast<uint32_t>(tile.first_row())) {}
+      : operands_(parameters), plane_(parameters.plane), skew_(parameters.skew), features_(tile.features),
+        needs_(parameters.needs), row_step_(tile.extents.row_step), column_(tile.own_column()),
+        first_row_(static_cast<uint32_t>(tile.first_row())) {}
 
   NORMSHIFT_DEVICE place locate(int step) const {
     const uint32_t row = first_row_ + static_cast<uint32_t>(step) * static_cast<uint32_t>(row_step_);
-    return {row, quotient(row, plane_.packs)};
+    place at = {row, quotient(row, plane_.packs), static_cast<uint32_t>(column_top(operands_[x_operand]) % elements)};
+    if (features_.has(feature::skewed_planes)) at.lead += skew_.lead + at.plane * skew_.skew;
+    return at;
   }
 
   NORMSHIFT_DEVICE uint32_t valid(place at) const {
     constexpr uint32_t all = (1U << elements) - 1;
     const int pack = pack_in_plane(at);
-    const int left = lead() + plane_.elements - pack * elements;
-    return (pack == 0 ? all << lead() : all) & ((1U << clamped(left, 0, elements)) - 1);
+    const int left = lead(at) + plane_.elements - pack * elements;
+    return (pack == 0 ? all << lead(at) : all) & ((1U << clamped(left, 0, elements)) - 1);
   }
 
   /// Whether no plane starts or ends inside any of the four packs that share a word of the ReLU mask with this one.
   NORMSHIFT_DEVICE bool has_whole_mask_word(place at) const {
     if ((rarely_read(needs_) & feature::ragged) == 0) return true;
     const auto packs_before = static_cast<int>(offset(x_operand, at) / pack_bytes % 4);
-    const int first = (pack_in_plane(at) - packs_before) * elements - lead();
+    const int first = (pack_in_plane(at) - packs_before) * elements - lead(at);
     return first >= 0 && first + 4 * elements <= plane_.elements;
   }
 
   NORMSHIFT_DEVICE uint64_t offset(operand which, place at) const {
     const packed_layout& layout = operands_[which];
     const auto top = static_cast<uint32_t>(column_top(layout) / elements);
-    return uint64_t{top + at.row + at.plane * layout.row_stride} * pack_bytes;
+    const uint32_t carried = features_.has(feature::skewed_planes) ? at.lead / elements : 0;
+    return uint64_t{top + at.row + at.plane * layout.row_stride + carried} * pack_bytes;
+  }
+
+  NORMSHIFT_DEVICE uint32_t broadcast_index(operand which, place at) const {
+    return static_cast<uint32_t>(column_top(operands_[which])) + at.plane * operands_[which].row_stride;
   }
 
 private:
@@ -60,10 +69,12 @@ private:
     return static_cast<int>(at.row - at.plane * plane_.packs.value);
   }
   /// The elements of a plane's first pack that come before the plane.
-  NORMSHIFT_DEVICE int lead() const { return static_cast<int>(column_top(operands_[x_operand]) % elements); }
+  NORMSHIFT_DEVICE static int lead(place at) { return static_cast<int>(at.lead % elements); }
 
   operand_layouts operands_;
   const plane_shape& plane_;
+  const plane_skew& skew_;
+  const launch_features& features_;
   const feature_set& needs_;
   const int& row_step_;
   division<int> column_;

@@ -1,5 +1,5 @@
-// Any strides: a thread takes single elements wherever they lie. A step has several, evenly spread along the innermost
-// row axis, so that their loads are in flight together and they share one division.
+// Any strides: a thread owns one column, and takes a line of it at a time, which is up to a pack's worth of neighbours
+// along the innermost row axis.
 #pragma once
 
 #include "walker.cuh"
@@ -12,52 +12,77 @@ class strided_walker {
 public:
   using element = T;
   using index = int64_t;
-  using place = registers<int64_t, max_row_axes>;
+  struct place {
+    registers<uint32_t, max_row_axes> along;
+    uint32_t high; ///< The upper half of the index along the longest axis. No other can need one.
+    bool ends_run;
+  };
   static constexpr walker_kind kind = walker_kind::strided;
-  static constexpr int elements = strided_step_elements(sizeof(T));
+  static constexpr int elements = pack_elements<T>;
   static constexpr int columns = 1;
 
   NORMSHIFT_DEVICE strided_walker(const norm_parameters& parameters, const block_tile<strided_walker>& tile)
-      : layout_(parameters.strided), column_(tile.own_column()), first_row_(tile.first_row()) {}
+      : layout_(parameters.strided), features_(tile.features), column_(tile.own_column()),
+        first_row_(tile.first_row()) {
+    // Or the compiler works them out again in each step.
+    unrolled<first_rare_operand>([&](int which) { tops_[which] = hidden_from_optimiser(top_of(which)); });
+  }
 
   NORMSHIFT_DEVICE place locate(int step) const {
-    place at = {{first_row_ + step * layout_.extents.row_step}};
-    unrolled<max_row_axes - 1>([&](int axis) {
-      if (axis + 1 >= layout_.row_axes) return;
-      const division<int64_t> split = divide(at[axis], layout_.row_sizes[axis]);
-      at[axis] = split.remainder;
-      at[axis + 1] = split.quotient;
+    const uint32_t row = static_cast<uint32_t>(first_row_) + step * static_cast<uint32_t>(layout_.extents.row_step);
+    const division<uint32_t> first = divide(row, layout_.row_sizes[0]);
+    place at = {{{first.remainder, first.quotient}}, 0, first.remainder + 1 == layout_.row_sizes[0].value};
+    if (!features_.has(feature::deep_rows)) return at;
+    if (features_.has(feature::wide_rows)) return locate_wide(first_row_ + step * layout_.extents.row_step);
+    unrolled<max_row_axes - 2>([&](int i) {
+      const division<uint32_t> split = divide(at.along[i + 1], layout_.row_sizes[i + 1]);
+      at.along[i + 1] = split.remainder, at.along[i + 2] = split.quotient;
     });
     return at;
   }
 
   NORMSHIFT_DEVICE uint32_t valid(const place& at) const {
-    const divisor<uint64_t>& spacing = layout_.row_sizes[0];
-    const int64_t left = layout_.run_elements - at[0];
-    if (left > (elements - 1) * static_cast<int64_t>(spacing.value)) return (1U << elements) - 1;
-    return (2U << quotient(left - 1, spacing)) - 1;
+    return at.ends_run ? layout_.last_valid : (1U << elements) - 1;
   }
 
-  /// From one element of a step to the next, in bytes.
-  NORMSHIFT_DEVICE uint64_t spacing(operand which) const { return layout_.element_spacings[which]; }
-
   NORMSHIFT_DEVICE uint64_t offset(operand which, const place& at) const {
-    const operand_layout& layout = layout_.operands[which];
-    const int64_t* strides = layout.row_strides;
-    int64_t bytes =
-        column_.quotient * layout.sample_stride + column_.remainder * layout.column_stride + at[0] * strides[0];
-    bytes += at[1] * strides[1];
-    // A loop keeps the compiler from holding these rarely used strides of every operand in registers.
+    const auto term = [&](int axis) {
+      return at.along[axis] * static_cast<uint64_t>(layout_.operands[which].row_strides[axis]);
+    };
+    const uint64_t bytes =
+        static_cast<uint64_t>(which < first_rare_operand ? tops_[which] : top_of(which)) + term(0) + term(1);
+    if (!features_.has(feature::deep_rows)) return bytes;
     static_assert(max_row_axes == 4);
-    NORMSHIFT_NO_UNROLL
-    for (int axis = 2; axis < layout_.row_axes; ++axis) bytes += (axis == 2 ? at[2] : at[3]) * strides[axis];
-    return static_cast<uint64_t>(bytes);
+    return bytes + term(2) + term(3) + (uint64_t{at.high * layout_.longest_strides[which]} << 32);
   }
 
 private:
+  /// Bytes from a tensor's start to the top of the thread's column.
+  NORMSHIFT_DEVICE int64_t top_of(int which) const {
+    const operand_layout& layout = layout_.operands[which];
+    return column_.quotient * layout.sample_stride + column_.remainder * layout.column_stride;
+  }
+
+  NORMSHIFT_DEVICE place locate_wide(int64_t row) const {
+    place at = {};
+    // Each index comes in at the end, since registers cannot be indexed.
+    NORMSHIFT_NO_UNROLL
+    for (int axis = 0; axis < max_row_axes; ++axis) {
+      const divisor<uint64_t>& size = layout_.wide_row_sizes[axis];
+      const division<int64_t> split = divide(row, size);
+      if (axis == 0) at.ends_run = static_cast<uint64_t>(split.remainder) + 1 == size.value;
+      at.along = {{at.along[1], at.along[2], at.along[3], static_cast<uint32_t>(split.remainder)}};
+      at.high |= static_cast<uint32_t>(split.remainder >> 32);
+      row = split.quotient;
+    }
+    return at;
+  }
+
   const strided_layout& layout_;
+  const launch_features& features_;
   division<int64_t> column_;
   int64_t first_row_;
+  registers<int64_t, first_rare_operand> tops_;
 };
 
 } // namespace detail

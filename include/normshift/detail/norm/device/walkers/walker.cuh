@@ -4,6 +4,8 @@
 //   locate(step)             a `place`
 //   offset(operand, place)   of the first element, in bytes
 //   valid(place)             a bit for each element that belongs to the thread
+//
+// Those that take packs also have `broadcast_index(operand, place)`, of the one element that stands for the whole pack.
 #pragma once
 
 #include "../tile.cuh"

@@ -101,7 +101,7 @@ private:
       if (!fill_ring(plan, arrays, blocks_per_sm)) return;
       if (!lists_all_ && !rules::keeps_enough_on_chip(input_, plan, blocks_per_sm)) return;
       if (std::exchange(previous, plan.depth) != plan.depth) offer(plan);
-      if (plan.depth <= lookahead_of(problem_.backward, plan.build)) return;
+      if (plan.depth <= least_depth(plan)) return;
     }
   }
 
@@ -166,7 +166,7 @@ private:
 
   /// Threads that lie side by side in memory should cover whole sectors and lines.
   [[nodiscard]] int row_multiple(int threads_down) const {
-    if (problem_.has(feature::row_major) || threads_down <= 2) return 1;
+    if ((problem_.has(feature::row_major) && !problem_.has(feature::crossed)) || threads_down <= 2) return 1;
     return threads_down >= 16 ? 8 : 2;
   }
 
@@ -197,14 +197,17 @@ private:
     return lay_out_arrays(problem_, plan, 0).bytes;
   }
 
+  /// Packs wait in the ring as they arrive. Lines do not.
+  [[nodiscard]] int least_depth(const norm_plan& plan) const {
+    return problem_.walker == walker_kind::strided ? 0 : lookahead_of(problem_.backward, plan.build);
+  }
+
   /// Sets the deepest useful ring that lets this many blocks share an SM. False if there is none.
   bool fill_ring(norm_plan& plan, int array_bytes, int blocks_per_sm) const {
-    if (problem_.walker != walker_kind::strided) {
-      const int least = lookahead_of(problem_.backward, plan.build);
-      const int spare = shared_budget(input_.device, blocks_per_sm) - array_bytes - ring_bytes(problem_, plan, least);
-      const int more = keeps_on_chip(problem_, plan) && spare > 0 ? spare / ring_step_bytes(problem_, plan) : 0;
-      plan.depth = static_cast<int>(std::min<int64_t>(plan.steps, least + more));
-    }
+    const int least = least_depth(plan);
+    const int spare = shared_budget(input_.device, blocks_per_sm) - array_bytes - ring_bytes(problem_, plan, least);
+    const int more = keeps_on_chip(problem_, plan) && spare > 0 ? spare / ring_step_bytes(problem_, plan) : 0;
+    plan.depth = static_cast<int>(std::min<int64_t>(plan.steps, least + more));
     plan.shared_bytes = array_bytes + ring_bytes(problem_, plan, plan.depth);
     return resident_blocks(input_.device, input_.kernel, plan.threads(), plan.shared_bytes) >= blocks_per_sm;
   }

@@ -32,14 +32,16 @@ public:
     const double warps = static_cast<double>(plan.threads()) / warp_size;
     const auto steps = static_cast<double>(plan.steps);
     const double twice = share_read_twice(problem_, plan);
-    const double step = step_instructions(plan);
+    const double step = step_instructions(plan, twice);
     const memory_run run = run_of(plan);
 
     const double link = tiles_per_sm * bytes_ / spread.tiles * tensors_moved(twice) *
                         (1 + run.weight * tuned_.sm_run_bytes * (1 + run.split_ends)) / tuned_.sm_bytes_per_ns;
     const double issue = tiles_per_sm * warps * (steps * step + tile_instructions(plan)) * tuned_.issue_ns;
-    const int in_flight = problem_.walker == walker_kind::strided ? 1 : lookahead_of(problem_.backward, plan.build);
-    const double chain = waves * steps * (step * tuned_.instruction_ns + tuned_.load_ns * (1 + twice) / in_flight);
+    const double wait = problem_.walker == walker_kind::strided
+                            ? tuned_.line_load_ns
+                            : tuned_.load_ns / lookahead_of(problem_.backward, plan.build);
+    const double chain = waves * steps * (step * tuned_.instruction_ns + wait * (1 + twice));
     double cubes = 0;
     for (const double limit : {dram(plan, spread, run, twice), link, issue, chain}) cubes += limit * limit * limit;
 
@@ -64,10 +66,25 @@ private:
   [[nodiscard]] memory_run run_of(const norm_plan& plan) const {
     const bool row_major = problem_.has(feature::row_major);
     const int64_t down = std::min<int64_t>(plan.threads_down, problem_.run_rows);
-    const int64_t threads = row_major ? plan.threads_across * (has_whole_rows(plan) ? down : 1) : down;
-    const int64_t bytes = threads * (problem_.walker == walker_kind::strided ? problem_.element_bytes : pack_bytes);
-    return {(row_major ? 1 : tuned_.plane_run_share) / static_cast<double>(bytes),
-            (bytes % 32 != 0 ? 1 : 0) + (bytes % 128 != 0 ? 0.5 : 0)};
+    const auto run = [&](int64_t bytes, double share) {
+      return memory_run{share / static_cast<double>(bytes), (bytes % 32 != 0 ? 1 : 0) + (bytes % 128 != 0 ? 0.5 : 0)};
+    };
+    const bool strided = problem_.walker == walker_kind::strided;
+    if (!row_major && !strided && !problem_.has(feature::skewed_planes))
+      return run(down * pack_bytes, tuned_.plane_run_share);
+    // Planes that are no longer than a step start and end inside sectors, which are whole only if the tile has their
+    // neighbours too.
+    const memory_run downwards =
+        down < problem_.run_rows
+            ? run(down * pack_bytes, tuned_.plane_run_share)
+            : memory_run{tuned_.short_plane_share / static_cast<double>(down * pack_bytes * plan.threads_across), 1.5};
+    if (!row_major) return downwards;
+    const int64_t threads =
+        plan.threads_across * (has_whole_rows(plan) ? down * (strided ? problem_.step_elements : 1) : 1);
+    const memory_run across =
+        run(threads * (strided ? problem_.element_bytes : pack_bytes), strided ? tuned_.line_run_share : 1);
+    if (!problem_.has(feature::crossed)) return across;
+    return {(across.weight + downwards.weight) / 2, (across.split_ends + downwards.split_ends) / 2};
   }
 
   [[nodiscard]] double tensors_moved(double read_again) const {
@@ -94,14 +111,16 @@ private:
     return tuned_.long_walk_loss * steps / (steps + long_lookahead) + (refills ? tuned_.refill_loss : 0);
   }
 
-  [[nodiscard]] double step_instructions(const norm_plan& plan) const {
-    if (problem_.walker == walker_kind::strided) return plain_step_ + walks_ * tuned_.strided_step_instructions;
-    const int extras = (plan.build == build_kind::general ? 1 : 0) + (problem_.has(feature::ragged) ? 1 : 0);
+  [[nodiscard]] double step_instructions(const norm_plan& plan, double twice) const {
+    if (problem_.walker == walker_kind::strided) return plain_step_ + tuned_.line_instructions * tensors_moved(twice);
+    const int extras =
+        (plan.build == build_kind::general ? 1 : 0) + (problem_.has(feature::ragged | feature::row_gaps) ? 1 : 0);
     return plain_step_ + walks_ * extras * tuned_.general_step_instructions;
   }
 
   [[nodiscard]] double tile_instructions(const norm_plan& plan) const {
-    const double columns = tuned_.column_instructions * tile_columns(problem_, plan) / plan.threads();
+    const double columns = tuned_.column_instructions * tile_columns(problem_, plan) / plan.threads() +
+                           (problem_.walker == walker_kind::strided ? tuned_.strided_tile_instructions : 0);
     if (!problem_.has(feature::reduces)) return tuned_.tile_instructions / 2 + columns;
     return (plan.schedule == schedule::two_kernels ? 2 : 1) * (tuned_.tile_instructions + columns) +
            (problem_.has(feature::straddling) ? tuned_.straddling_instructions : 0) +
@@ -131,7 +150,9 @@ private:
   [[nodiscard]] double further_work(const norm_plan& plan, const final_sum_layout& sums) const {
     const double second_launch = plan.schedule == schedule::two_kernels ? tuned_.launch_ns : 0;
     if (sums.workers == 0 || final_sum_blocks(input_, plan, sums) > 0) return second_launch;
-    return second_launch + (plan.schedule == schedule::grid ? tuned_.grid_final_sum_ns : tuned_.launch_ns) +
+    return second_launch +
+           (plan.schedule == schedule::grid && !problem_.has(feature::folds_sums) ? tuned_.grid_final_sum_ns
+                                                                                  : tuned_.launch_ns) +
            tuned_.final_sum_pair_ns * static_cast<double>(sums.pairs);
   }
 

@@ -32,7 +32,7 @@ inline planner_input make_planner_input(const norm_problem& problem, const devic
 /// Blocks that a grid adds to take the final sums while the others write dx. If there is no room for enough of them,
 /// there are none, and all blocks share that work at their end.
 inline int final_sum_blocks(const planner_input& input, const norm_plan& plan, const final_sum_layout& sums) {
-  if (plan.schedule != schedule::grid || sums.workers == 0) return 0;
+  if (plan.schedule != schedule::grid || sums.workers == 0 || input.problem.has(feature::folds_sums)) return 0;
   // Only where some SMs have a block fewer than the others. Anywhere else they cost more than they save.
   const int64_t room = round_up(plan.blocks(), input.grid_sms) - plan.blocks();
   const int64_t wanted = ceil_div(sums.workers, plan.threads());

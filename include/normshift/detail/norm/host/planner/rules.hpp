@@ -16,11 +16,19 @@ inline constexpr int most_threads_across = 128;
 inline constexpr int short_walk = 2 * long_lookahead;
 
 /// Tiles may be narrower where that is the only way to occupy the device. Down a column, a tile takes several domains
-/// only if one is too short for it.
+/// only if one is too short for it, or if its planes are so short that they share lines of memory.
 inline bool has_good_shape(const planner_input& input, const norm_plan& tile, bool is_narrowest) {
   const norm_problem& problem = input.problem;
-  if (!problem.has(feature::row_major))
-    return tile.slice_domains == 1 || problem.rows <= int64_t{short_walk} * tile.threads_down;
+  const bool strided = problem.walker == walker_kind::strided;
+  if (!problem.has(feature::row_major)) {
+    const bool shares_lines =
+        (strided || problem.has(feature::skewed_planes)) && tile.threads_across * problem.run_rows <= 2 * warp_size;
+    return tile.slice_domains == 1 || shares_lines || problem.rows <= int64_t{short_walk} * tile.threads_down;
+  }
+  // A thread of the strided walker has one element of a row, so a warp's 16 lanes across make a sector.
+  if (strided)
+    return tile.threads_across >= std::min<int64_t>(warp_size / 2, problem.sample_columns) &&
+           (tile.threads_across <= 2 * most_threads_across || (is_narrowest && tile.column_splits == 1));
   if (tile.column_splits > 1)
     return tile.column_splits <= least_threads_across || 2 * tile.threads_across > most_threads_across;
   if (tile.threads_across < least_threads_across) return tile.slices <= input.device.sms;
@@ -30,6 +38,7 @@ inline bool has_good_shape(const planner_input& input, const norm_plan& tile, bo
 /// Planes are split only once each has about a block of its own, so that a tile stays one piece of memory.
 inline bool may_split_rows(const norm_problem& problem, const norm_plan& tile) {
   if (problem.has(feature::row_major) || problem.walker == walker_kind::strided) return true;
+  if (problem.has(feature::skewed_planes) && problem.run_rows <= warp_size) return true;
   return tile.slice_domains == 1 && (tile.threads_across <= 2 || tile.column_splits == 1);
 }
 
@@ -70,8 +79,8 @@ inline bool has_good_occupancy(const norm_problem& problem, const norm_plan& til
 
 /// A grid takes more waves until about half of a tile fits on chip, if it can.
 inline bool needs_more_waves(const norm_problem& problem, const norm_plan& plan, int budget_bytes) {
-  const bool keeps = keeps_on_chip(problem, plan) && problem.walker != walker_kind::strided;
-  return keeps && plan.teams > 1 && plan.steps * ring_step_bytes(problem, plan) > 2 * int64_t{budget_bytes};
+  return keeps_on_chip(problem, plan) && plan.teams > 1 &&
+         plan.steps * ring_step_bytes(problem, plan) > 2 * int64_t{budget_bytes};
 }
 
 } // namespace rules

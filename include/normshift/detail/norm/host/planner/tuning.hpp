@@ -12,6 +12,8 @@ struct tuning {
   double dram_run_bytes;     ///< What a run costs DRAM beyond its own bytes.
   double split_sector_bytes; ///< More for one that shares a sector with another tile, and half that for a line.
   double plane_run_share;    ///< Of those costs, for a run down a plane: the next step goes on where it ended.
+  double short_plane_share;  ///< The same where a step takes whole planes that are not aligned.
+  double line_run_share;     ///< The same for single elements across the columns.
   double mask_row_bytes;     ///< To write a row's few bytes of the ReLU mask. Reading them takes an eighth.
   double sm_bytes_per_ns;    ///< Between L2 and one SM.
   double sm_run_bytes;       ///< What a run costs there.
@@ -26,8 +28,9 @@ struct tuning {
   double element_instructions;      ///< For an element in one walk of forward. Backward takes twice as many.
   double activation_instructions;   ///< For an element, unless the activation is ReLU or none.
   double step_instructions;         ///< For a step of one walk.
-  double general_step_instructions; ///< More in the general build, and again if planes are ragged.
-  double strided_step_instructions; ///< More for the strided walker.
+  double general_step_instructions; ///< More in the general build, and again for ragged planes or gaps.
+  double line_instructions;         ///< More for each line that the strided walker loads or stores.
+  double strided_tile_instructions; ///< More for its tiles.
   double tile_instructions;         ///< To start on a tile and reduce it. Half if it only applies.
   double column_instructions;       ///< To prepare a column's coefficients.
   double straddling_instructions;   ///< To split a thread's columns between domains.
@@ -37,6 +40,7 @@ struct tuning {
   double issue_ns;           ///< For an SM to issue a warp's instruction.
   double instruction_ns;     ///< For a warp's next instruction to be ready.
   double load_ns;            ///< For a load to come back.
+  double line_load_ns;       ///< For a line, which L2 has been asked for.
   double tile_ns;            ///< From a tile's start to its first data, and from its last store to its end.
   double barrier_warp_ns;    ///< For each warp of a block, at the barriers between its walks.
   double batch_ns;           ///< To merge a batch of partials from shared memory.

@@ -1,0 +1,84 @@
+// From two sums in each member of a group to their totals in each: by shuffles within a warp, and through shared memory
+// between warps. All members get the same bits.
+#pragma once
+
+#include "../partials.cuh"
+#include "member.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+/// The value of the group's first lane in this warp. The whole warp must call, as for all that follows.
+template <class Member, class Real>
+NORMSHIFT_DEVICE Real from_first_lane(const Member& member, Real value) {
+  return shuffle_from(value, (thread_index() - member.lane) & (warp_size - 1));
+}
+
+/// Only the first lane gets the totals.
+template <class Member, class Real>
+NORMSHIFT_DEVICE real_pair<Real> sum_over_lanes(const group_members& members, const Member& member,
+                                                real_pair<Real> sums) {
+  const int lanes_after = static_cast<int>(members.lanes.value) - 1 - member.lane;
+  NORMSHIFT_UNROLL
+  for (int level = 0; level < warp_size_log2; ++level) {
+    if (level == members.levels) break;
+    const real_pair<Real> other = shuffle_down(sums, 1 << level);
+    if (1 << level <= lanes_after) sums = merge(sums, other);
+  }
+  return sums;
+}
+
+/// A partial, filled up to whole packs.
+template <class Partial>
+using partial_packs = registers<pack_bits, (sizeof(Partial) + pack_bytes - 1) / pack_bytes>;
+
+template <class Partial>
+NORMSHIFT_DEVICE void store_warp_partial(uint32_t address, const Partial& partial) {
+  partial_packs<Partial> packs = {};
+  memcpy(static_cast<void*>(&packs), &partial, sizeof partial);
+  unrolled<sizeof packs / pack_bytes>([&](int i) { store_shared(address + i * pack_bytes, packs[i]); });
+}
+
+template <class Partial>
+NORMSHIFT_DEVICE Partial load_warp_partial(uint32_t address) {
+  partial_packs<Partial> packs;
+  unrolled<sizeof packs / pack_bytes>([&](int i) { packs[i] = load_shared_pack(address + i * pack_bytes); });
+  Partial partial;
+  memcpy(static_cast<void*>(&partial), &packs, sizeof partial);
+  return partial;
+}
+
+/// Hands in the partial that the first lane has, and sums `terms(partial, first warp's partial)` over the group's
+/// warps. The whole block must call.
+template <class Member, class Partial, class Terms>
+NORMSHIFT_DEVICE auto sum_over_warps(const group_members& members, const Member& member, int step, Partial& own,
+                                     Terms terms) {
+  using real = statistic_t<typename Member::element>;
+  const uint32_t partials = member.partials(step);
+  const auto partial_of = [&](int warp) { return load_warp_partial<Partial>(partials + warp * Member::partial_bytes); };
+  const auto warps = static_cast<int>(members.warps.value);
+  if (member.lane == 0) store_warp_partial(partials + member.warp * Member::partial_bytes, own);
+  sync_block();
+  own = partial_of(0);
+  real_pair<real> sums = {};
+  if (members.merging_levels == 0) {
+    sums = terms(own, own);
+    NORMSHIFT_UNROLL
+    for (int warp = 1; warp < most_warps_in_turn; ++warp) {
+      if (warp > 1 && warp == warps) break;
+      sums = merge(sums, terms(partial_of(warp), own));
+    }
+    return sums;
+  }
+  const int warp = thread_index() & ((1 << members.merging_levels) - 1);
+  if (warp < warps) sums = terms(partial_of(warp), own);
+  NORMSHIFT_UNROLL
+  for (int level = 0; level < warp_size_log2; ++level) {
+    if (level > 1 && level == members.merging_levels) break;
+    sums = merge(sums, {shuffle_xor(sums.first, 1 << level), shuffle_xor(sums.second, 1 << level)});
+  }
+  return sums;
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

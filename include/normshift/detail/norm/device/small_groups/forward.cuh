@@ -1,0 +1,115 @@
+// Forward for one member of a small group.
+//
+// Moments merge as two plain sums around the mean of the first part: the first line's within a warp, and the first
+// warp's between warps. That part is one of 32 at most, so the difference that gives m2 loses only a few bits.
+#pragma once
+
+#include "../../../../activations.cuh"
+#include "../passes/moment_accumulators.cuh"
+#include "../passes/statistics.cuh"
+#include "all_reduce.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+/// Gamma or beta for each element of a member's line. They stay in registers from sample to sample.
+template <class Member, class Real>
+NORMSHIFT_DEVICE auto load_line_parameter(const void* array, const launch_features& features, const Member& member,
+                                          Real otherwise) {
+  using element = typename Member::element;
+  pack_values<element> values;
+  const auto load = [&](const auto* typed) {
+    unrolled<Member::elements>([&](int i) { values[i] = widen(typed[member.channel_of(i)]); });
+  };
+  if (array == nullptr) {
+    unrolled<Member::elements>([&](int i) { values[i] = otherwise; });
+  } else if (sizeof(element) != 4 && features.has(feature::float_parameters)) {
+    load(static_cast<const float*>(array));
+  } else {
+    load(static_cast<const element*>(array));
+  }
+  return values;
+}
+
+template <class Member, class Activation>
+class group_forward {
+public:
+  using element = typename Member::element;
+  using real = statistic_t<element>;
+  using values = pack_values<element>;
+
+  class inputs {
+  public:
+    NORMSHIFT_DEVICE inputs(const column_sources& /*sources*/, const Member& member, int ahead)
+        : x_(member.load(x_operand, ahead)) {}
+    NORMSHIFT_DEVICE values get() const { return x_.get(); }
+
+  private:
+    typename Member::loaded x_;
+  };
+
+  NORMSHIFT_DEVICE group_forward(const small_group_parameters& parameters, const launch_features& features,
+                                 const Member& member, const Activation& activation)
+      : members_(parameters.members), constants_(parameters.constants), saved_(parameters.saved), features_(features),
+        member_(member), activation_(activation),
+        gamma_(load_line_parameter(parameters.sources.gamma, features, member, real{1})),
+        beta_(load_line_parameter(parameters.sources.beta, features, member, real{0})),
+        own_count_(static_cast<real>(count_bits(member.valid))),
+        count_(sum_over_lanes(members_, member, real_pair<real>{own_count_, 0}).first),
+        weight_(reciprocal(larger<real>(count_, 1))) {}
+
+  NORMSHIFT_DEVICE void normalise(values x, int step) const {
+    const auto [mean, rstd] = statistics_of(x, step);
+    if ((member_.lane | member_.warp) == 0 && member_.has_sample()) {
+      write_if_wanted(saved_.mean, member_.statistic(), mean);
+      write_if_wanted(saved_.rstd, member_.statistic(), rstd);
+    }
+    unrolled<Member::elements>([&, mean = mean, rstd = rstd](int i) {
+      x[i] = static_cast<real>(activation_.value((x[i] - mean) * (gamma_[i] * rstd) + beta_[i]));
+    });
+    member_.store(x);
+  }
+
+  NORMSHIFT_DEVICE void finish() const {}
+
+private:
+  NORMSHIFT_DEVICE static real_pair<real> around(const moments<real>& part, real pivot) {
+    const real gap = part.mean - pivot;
+    return {part.count * gap, part.m2 + part.count * gap * gap};
+  }
+
+  NORMSHIFT_DEVICE static moments<real> from_sums(const real_pair<real>& sums, real pivot, real count, real weight) {
+    const real mean_gap = sums.first * weight;
+    return {count, pivot + mean_gap, sums.second - sums.first * mean_gap};
+  }
+
+  NORMSHIFT_DEVICE real_pair<real> statistics_of(const values& x, int step) const {
+    moments<real> own = moments_of_line(x, moment_unit<element>(features_).shrink,
+                                        Member::takes_packs ? Member::all_valid : member_.valid);
+    own.count = own_count_;
+    const real pivot = from_first_lane(member_, own.mean);
+    moments<real> total = from_sums(sum_over_lanes(members_, member_, around(own, pivot)), pivot, count_, weight_);
+    if (members_.warps.value == 1) {
+      total = {0, from_first_lane(member_, total.mean), from_first_lane(member_, total.m2)};
+    } else {
+      const real_pair<real> sums = sum_over_warps(
+          members_, member_, step, total, [](const auto& part, const auto& first) { return around(part, first.mean); });
+      total = from_sums(sums, total.mean, 0, value_of<real>(constants_.mean_weight));
+    }
+    return mean_and_rstd<element>(total, constants_, features_);
+  }
+
+  const group_members& members_;
+  const domain_constants& constants_;
+  const saved_statistics& saved_;
+  const launch_features& features_;
+  const Member& member_;
+  const Activation& activation_;
+  values gamma_, beta_;
+  real own_count_;
+  real count_; // Of the group's elements in this warp. Only its first lane has it.
+  real weight_;
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

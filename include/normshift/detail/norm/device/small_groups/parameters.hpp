@@ -1,0 +1,89 @@
+// What the host tells the kernel for small groups.
+//
+// A group is a box of up to four axes: its channels and the spatial ones, merged where the strides allow. It is cut
+// into lines along one of those, and has a thread for each: a *member*. The members lie in neighbouring lanes of one
+// warp, or in the same lanes of several. A block takes a few groups of a few samples, and then the same groups of other
+// samples.
+#pragma once
+
+#include "../parameters.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+inline constexpr int max_group_axes = max_rank - 1;
+inline constexpr int group_operands = first_rare_operand;
+
+/// Anything else takes tiles.
+constexpr build small_group_build(bool backward) {
+  using namespace feature;
+  const feature_set required = feature_of(x_operand) | only_if(backward, feature_of(dy_operand)) |
+                               feature_of(result_operand) | own_totals | reduces | block_reduces | finalizes | applies;
+  return {required, required | float_parameters | given_rstd | shrinks_far | only_if(backward, sums_affine)};
+}
+
+/// The threads that fit an SM without spills. Backward keeps six values for each element, and forward three. A build
+/// that takes only whole `packs` needs fewer registers.
+constexpr int most_group_threads(bool backward, int element_bytes, bool packs) {
+  if (element_bytes == 8) return 512;
+  if (element_bytes == 4) return backward && !packs ? 768 : 1024;
+  return backward ? 640 : (packs ? 1024 : 768);
+}
+
+/// A thread adds up the partials of this many warps itself. More are shared out among the lanes of a whole warp.
+inline constexpr int most_warps_in_turn = 7;
+
+/// Strides count bytes.
+struct group_operand {
+  line_layout lines;
+  int64_t step_stride = 0; ///< To the sample that a thread takes next.
+  int64_t sample_stride = 0;
+  int64_t group_stride = 0;
+  int64_t strides[max_group_axes] = {}; ///< From one member to the next.
+};
+
+struct group_members {
+  int count = 0;
+  int warp_groups = 0;    ///< The groups that a warp has members of.
+  int levels = 0;         ///< Of shuffles, to sum over the lanes.
+  int merging_levels = 0; ///< Likewise over the warps. With none, each thread adds up all their partials itself.
+  divisor<uint32_t> lanes, warps;
+  divisor<uint32_t> sizes[max_group_axes]; ///< In lines, innermost first.
+  int axes = 0;
+  int line_axis = 0;
+  int line_axis_elements = 0;
+};
+
+/// The elements of a group are numbered along its axes. The channel of number e is e / period % channels.
+struct group_numbering {
+  int strides[max_group_axes] = {}; ///< From one member to the next.
+  int spacing = 0;                  ///< Within a line.
+  divisor<uint32_t> period, channels, plane;
+};
+
+struct group_tiling {
+  divisor<uint32_t> tile_groups, group_tiles;
+  int tile_samples = 0;
+  int groups = 0;
+  int steps = 0;
+  int64_t last_samples = 0; ///< Those that are left for the last step.
+  int64_t step_statistics = 0;
+};
+
+struct small_group_parameters {
+  feature_set needs = 0;
+  group_tiling tiling;
+  group_members members;
+  group_operand operands[group_operands];
+  group_numbering numbering;
+  column_sources sources;
+  saved_statistics saved;
+  domain_constants constants;
+  int staging = 0;        ///< Where in shared memory. The warps' partials are at 0.
+  int partials_bytes = 0; ///< For one step.
+  int channel_subwarp_log2 = 0;
+  uint64_t* pairs = nullptr; ///< The blocks' shares of dgamma and dbeta.
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE
