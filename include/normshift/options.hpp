@@ -26,7 +26,7 @@ enum class schedule {
 /// What the planner chose for a call.
 struct plan_report {
   NORMSHIFT_NAMESPACE::schedule schedule = schedule::automatic;
-  bool tuned = false;              ///< Whether the call moves 16 bytes an access.
+  bool tuned = false;              ///< Whether the call takes whole packs, or holds its groups in registers.
   int variants = 0;                ///< How many plans were feasible: the range of `options::plan_variant`.
   char text[256] = {};             ///< The plan in words, for logs. Its wording may change.
   std::size_t workspace_bytes = 0; ///< How much of the workspace this plan uses, from its start.
@@ -39,7 +39,8 @@ struct options {
   bool allow_grid_barrier = true;
   /// The `grid` schedule sizes itself as if the device had this many fewer multiprocessors.
   int reserved_sms = 0;
-  /// 0 is the planner's choice. From 1 up, counts through every feasible plan and wraps, for tests and autotuners.
+  /// 0 is the planner's choice. From 1 up, counts through every feasible plan of tiles and wraps, for tests and
+  /// autotuners.
   int plan_variant = 0;
   /// If not null, receives the plan. Host memory.
   plan_report* report = nullptr;

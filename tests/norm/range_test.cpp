@@ -23,8 +23,10 @@ int finite_and_wrong(const values& got, const expected& exact, double allowed) {
 TEST_CASE("squares that overflow float") {
   NEEDS_DEVICE();
   const dtype element = GENERATE(dtype::f32, dtype::bf16);
-  const auto [sizes, size] =
-      GENERATE(table<shape, double>({{{1, 1, 2}, 2e19}, {{1, 8, 64}, 2e19}, {{1, 8, 1 << 17}, 2e16}}));
+  // The CPU gets the same sum of squares from a sixteenth of the elements.
+  const int64_t fewer = harness::device_is_emulated() ? 16 : 1;
+  const auto [sizes, size] = GENERATE_COPY(table<shape, double>(
+      {{{1, 1, 2}, 2e19}, {{1, 8, 64}, 2e19}, {{1, 8, (1 << 17) / fewer}, 2e16 * std::sqrt(fewer)}}));
   norm_case test = on_each_walker(either_norm(sizes, 1, element).with_x({size, -size}));
   test.wants_running = sizes[2] > 2; // The unbiased variance of two is beyond float, but not a tenth of it.
   CHECK(largest_gap(run(test).tensors().y.read(), {1, -1}) < 1e-6);

@@ -98,6 +98,15 @@ TEST_CASE("crops in channels-last, odd planes and a common misalignment take a t
   check_tuned(test);
 }
 
+TEST_CASE("a crop whose rows are too short for a line") {
+  NEEDS_DEVICE();
+  const shape sizes = GENERATE(shape{21, 4, 30, 3}, shape{13, 2, 15, 4, 2});
+  norm_case test = either_norm(sizes, 2, dtype::f16);
+  test.x = test.dx = channels_first(sizes, shape(sizes.size(), 2));
+  test.options.plan_variant = GENERATE(1, 9);
+  CHECK_CLEAN(check(test));
+}
+
 TEST_CASE("a broadcast dy takes a tuned path", "[schedules]") {
   NEEDS_DEVICE();
   norm_case test = either_norm({3, 16, 36, 40}, 1, dtype::f16);

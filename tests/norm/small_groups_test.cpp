@@ -33,7 +33,7 @@ TEST_CASE("small groups are held in registers, with any plane and in any layout"
   NEEDS_DEVICE();
   const auto [sizes, groups, last, element] = GENERATE(table<shape, int64_t, bool, dtype>({
       {{37, 768}, 1, true, dtype::f16},
-      {{5, 4096}, 1, true, dtype::f32},
+      {{5, 3072}, 1, true, dtype::f32},
       {{5, 4100}, 1, true, dtype::f16},
       {{300, 32}, 1, true, dtype::bf16},
       {{33, 134}, 1, true, dtype::f64},
@@ -59,8 +59,9 @@ TEST_CASE("a small group keeps its variance beside an offset or an outlier") {
   SECTION("an offset") {
     test.make_x = [](int64_t, double normal) { return 100 + 0.01 * normal; };
   }
-  SECTION("an outlier where the pivots are taken") {
-    test.make_x = [size](int64_t index, double normal) { return index % size == 0 ? 1e4 : normal; };
+  SECTION("outliers in the element, the line or the warp that pivots are taken from") {
+    const int64_t outliers = GENERATE(1, 4, 128);
+    test.make_x = [=](int64_t index, double normal) { return (index % size < outliers ? 1e4 : 0) + normal; };
   }
   run_in_registers(test);
 }

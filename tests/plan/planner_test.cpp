@@ -204,6 +204,10 @@ TEST_CASE("the parts of a batch cover it, and each fits the caller's workspace")
     const norm_request request =
         choose.among({random_request<std::uint16_t>(choose, desc), random_request<double>(choose, desc)});
     const ns::workspace given = {fake_pointer<char>(9) + 1, workspace_bound(request)};
+    if (samples_at_once(request) == desc.sizes[0]) {
+      faults += given.bytes < tile_workspace_bound(request) ? 1 : 0;
+      continue;
+    }
     int64_t samples = 0;
     const auto check_part = [&](const norm_request& part, const ns::workspace& room) {
       const bool ends_with_given =

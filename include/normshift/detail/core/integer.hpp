@@ -15,7 +15,8 @@ using std::uint64_t;
 
 inline constexpr int warp_size_log2 = 5;
 inline constexpr int warp_size = 1 << warp_size_log2;
-inline constexpr int pack_bytes = 16; // The widest access a thread can make.
+inline constexpr int pack_bytes = 16;       // The widest access a thread can make.
+inline constexpr int64_t sector_bytes = 32; // The least that L2 and DRAM move.
 inline constexpr int64_t int32_limit = (std::numeric_limits<std::int32_t>::max)();
 
 constexpr int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }

@@ -58,7 +58,7 @@ constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
                                residual_after_activation | lone_elements | long_walk;
     const feature_set of_walker =
         planes ? ragged | skewed_planes | spread_channels
-               : row_major | (columns ? feature_set{row_gaps} : crossed | paired_rows | deep_rows | wide_rows);
+               : row_major | (columns ? feature_set{row_gaps} : ragged | crossed | paired_rows | deep_rows | wide_rows);
     return with(inputs,
                 whole_call | extras | of_walker | of_local | of_grid | grid | two_launches | starts_next_launch);
   }

@@ -48,7 +48,7 @@ enum : feature_set {
   row_major = bit(10),       ///< Neighbouring threads take neighbouring columns, rather than neighbouring rows.
   joined_pixels = bit(11),   ///< A row has several pixels.
   spread_channels = bit(12), ///< A batch norm's channel has several columns.
-  ragged = bit(13),          ///< Planes start or end inside a pack.
+  ragged = bit(13),          ///< Planes start or end inside a pack, or the strided walker's rows inside a sector.
   own_domains = bit(14),     ///< Each of a thread's columns is a domain of its own,
   straddling = bit(15),      ///< or domains may end among them. With neither, they are all in one domain.
 

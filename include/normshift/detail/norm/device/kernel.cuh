@@ -1,4 +1,4 @@
-// The one kernel behind both norms, and the parts that each of its builds is made of.
+// The kernel behind both norms, and the parts that each of its builds is made of.
 #pragma once
 
 #include "agent.cuh"

@@ -203,12 +203,13 @@ struct strided_layout {
   norm_extents<int64_t> extents;
   norm_slicing<int64_t> slicing;
   divisor<uint64_t> sample_columns;
-  int row_axes = 0;
   int staging = 0;                                ///< Where in shared memory unaligned lines are staged.
-  uint32_t last_valid = 0;                        ///< The elements of the last line along the innermost row axis.
-  divisor<uint32_t> row_sizes[max_row_axes];      ///< The innermost in lines.
+  uint32_t last_valid = 0;                        ///< The elements of a line that is the last along its axis.
+  uint32_t last_line = ~0U;                       ///< Which that is, if the axis is the innermost,
+  uint32_t first_last_row = ~0U;                  ///< or the first row that is one, if it is the outermost.
+  divisor<uint32_t> row_sizes[max_row_axes];      ///< The axis of the lines counts those.
   divisor<uint64_t> wide_row_sizes[max_row_axes]; ///< In their place with `feature::wide_rows`.
-  operand_layout operands[operand_count];         ///< Their innermost row strides are from line to line.
+  operand_layout operands[operand_count];         ///< Along that axis their strides are from line to line.
   line_layout lines[operand_count];
   uint32_t longest_strides[operand_count] = {}; ///< The lower halves of those along the longest row axis.
 };

@@ -9,7 +9,7 @@ NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
 inline bool is_batch_invariant(const norm_request& request) {
-  return request.options.batch_invariant && !request.batch_norm && element_count(request.x()) > 0;
+  return request.wants_batch_invariance() && element_count(request.x()) > 0;
 }
 
 inline walker_kind walker_for_one_sample(norm_request request, compiled_walkers compiled) {

@@ -13,7 +13,8 @@ inline int64_t samples_at_once(const norm_request& request) {
   const tensor_desc& x = request.x();
   if (workspace_bound(request) >= tile_workspace_bound(request)) return x.sizes[0];
   const int64_t bytes = sample_workspace_bytes(x, request.groups, request.element_bytes);
-  return room_for_samples(x, request.groups, request.element_bytes) / bytes / part_multiple * part_multiple;
+  return (std::min)(x.sizes[0],
+                    room_for_samples(x, request.groups, request.element_bytes) / bytes / part_multiple * part_multiple);
 }
 
 /// `request` narrowed to these samples.
@@ -44,12 +45,11 @@ inline norm_request part_of_batch(norm_request request, int64_t first, int64_t s
   return request;
 }
 
-/// Calls `run(part, its_workspace)` for each, and stops at a status that is not ok.
+/// Calls `run(part, its_workspace)` for each, and stops at a status that is not ok. There must be several.
 template <class Run>
 status for_each_batch_part(const norm_request& request, const workspace& scratch, Run run) {
   const int64_t samples = request.x().sizes[0];
   const int64_t at_once = samples_at_once(request);
-  if (at_once >= samples) return run(request, scratch);
   const int64_t channels = request.x().sizes[1];
   char* const carry = aligned_start(scratch);
   char* const rest = carry + folded_rows(channels) * channels * 2 * statistic_bytes(request.element_bytes);

@@ -89,7 +89,9 @@ inline bool suits_planes_walker(const norm_matrix& matrix, const norm_request& r
   if ((needs_of_planes(matrix, request) & feature::skewed_planes) != 0) {
     // Where a sample starts in a pack decides the order of its sums, and the mask counts packs from the start of x.
     const bool moves_mask = request.relu_mask != nullptr && !is_pack_aligned(x.base);
-    if (request.options.batch_invariant || moves_mask || matrix.row_sizes[1] > max_packed_count / pack_bytes)
+    // Half the packs of a plane of two sectors would be stored in pieces.
+    if (matrix.row_sizes[0] * element_bytes <= 2 * sector_bytes) return false;
+    if (request.wants_batch_invariance() || moves_mask || matrix.row_sizes[1] > max_packed_count / pack_bytes)
       return false;
   }
   return matrix.all_operands([&](const operand_layout& layout) {
@@ -126,6 +128,17 @@ struct compiled_walkers {
   bool columns = true;
   bool planes = true;
 };
+
+/// Lines along the innermost axis move as packs. But where those would be about half empty, it is better that they run
+/// along the outermost, an element at a time, with neighbouring threads on neighbouring elements.
+inline int choose_line_axis(const norm_matrix& matrix, int element_bytes) {
+  if (matrix.row_axes < 2 || matrix.rows > int32_limit) return 0;
+  const auto filled = [&](int axis) {
+    return static_cast<double>(matrix.row_sizes[axis]) /
+           static_cast<double>(round_up(matrix.row_sizes[axis], pack_bytes / element_bytes));
+  };
+  return filled(matrix.row_axes - 1) > 1.5 * filled(0) ? matrix.row_axes - 1 : 0;
+}
 
 inline walker_kind choose_packed_walker(norm_matrix& matrix, const norm_request& request, compiled_walkers compiled) {
   if (compiled.columns && shape_for_columns_walker(matrix, request)) return walker_kind::columns;

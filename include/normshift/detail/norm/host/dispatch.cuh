@@ -64,6 +64,11 @@ status run_valid(const norm_request& request, const Activation& activation, cons
 template <class Layout, class T, bool Backward, bool SmallGroups, class Activation>
 status run_on_best_kernel(const norm_request& request, const Activation& activation, const workspace& scratch,
                           cudaStream_t stream) {
+  const auto plan_tiles = [&](const norm_request& part, planned_call& call) {
+    return plan_on_device<Layout, T, Backward, Activation>(part, stream, true, call);
+  };
+  const int64_t samples = request.x().sizes[0];
+  const int64_t at_once = samples_at_once(request);
   if constexpr (SmallGroups) {
     launch_limits limits;
     if (const auto plan =
@@ -71,13 +76,19 @@ status run_on_best_kernel(const norm_request& request, const Activation& activat
       if (plan_report* report = request.options.report) {
         report_plan(*plan, *report);
         // The variants are the plans of tiles.
-        const norm_request part = part_of_batch(request, 0, (std::min)(samples_at_once(request), request.x().sizes[0]));
-        if (planned_call call; plan_on_device<Layout, T, Backward, Activation>(part, stream, true, call).ok())
+        const norm_request part = part_of_batch(request, 0, at_once);
+        if (planned_call call; plan_tiles(part, call).ok())
           report->variants = thread_plan_cache().count_for(question_for(call));
       }
       return status_of(launch_small_groups<T, Backward>(request, *plan, limits, activation, scratch, stream));
     }
   }
+  if (at_once == samples) return run_valid<Layout, T, Backward>(request, activation, scratch, stream);
+
+  // A last part that had no plan would be found out only after the others were written.
+  const int64_t last = (samples - 1) / at_once * at_once;
+  planned_call call;
+  if (status planned = plan_tiles(part_of_batch(request, last, samples - last), call); !planned.ok()) return planned;
   return for_each_batch_part(request, scratch, [&](const norm_request& part, const workspace& room) {
     return run_valid<Layout, T, Backward>(part, activation, room, stream);
   });

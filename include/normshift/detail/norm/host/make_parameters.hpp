@@ -100,13 +100,18 @@ inline void describe_strided_walk(const norm_geometry& geometry, const norm_plan
   layout.extents = make_extents<int64_t>(problem, plan);
   layout.slicing = make_slicing<int64_t>(problem, plan);
   layout.sample_columns = make_divisor<uint64_t>(problem.sample_columns);
-  layout.row_axes = matrix.row_axes;
   layout.staging = ring_bytes(problem, plan, plan.depth) - staging_bytes(problem, plan);
-  const int64_t run_lines = ceil_div(matrix.row_sizes[0], problem.step_elements);
-  layout.last_valid = (2U << (matrix.row_sizes[0] - 1) % problem.step_elements) - 1;
+  const int along = matrix.line_axis;
+  const int64_t lines = ceil_div(matrix.row_sizes[along], problem.step_elements);
+  layout.last_valid = (2U << (matrix.row_sizes[along] - 1) % problem.step_elements) - 1;
+  if (along == 0) {
+    layout.last_line = static_cast<uint32_t>(lines - 1);
+  } else {
+    layout.first_last_row = static_cast<uint32_t>(problem.rows - problem.rows / lines);
+  }
   int longest = 0;
   for (int axis = 0; axis < max_row_axes; ++axis) {
-    const int64_t size = axis == 0 ? run_lines : matrix.row_sizes[axis];
+    const int64_t size = axis == along ? lines : matrix.row_sizes[axis];
     if (size > int64_t{1} << 32) longest = axis;
     if (problem.has(feature::wide_rows)) {
       layout.wide_row_sizes[axis] = make_divisor<uint64_t>(size);
@@ -117,11 +122,14 @@ inline void describe_strided_walk(const norm_geometry& geometry, const norm_plan
   for (int which = 0; which < operand_count; ++which) {
     operand_layout& operand = layout.operands[which] = matrix.operands[which];
     if (operand.base == nullptr) continue;
-    const int64_t* const strides = operand.row_strides;
-    const int64_t steps = operand.sample_stride | operand.column_stride | strides[1] | strides[2] | strides[3];
-    layout.lines[which] = make_line_layout(operand.base, span_bytes(*geometry.request, which), strides[0],
-                                           problem.element_bytes, steps | matrix.row_sizes[0] * problem.element_bytes);
-    operand.row_strides[0] *= problem.step_elements;
+    int64_t* const strides = operand.row_strides;
+    const int64_t spacing = strides[along];
+    strides[along] *= problem.step_elements;
+    const int64_t steps =
+        operand.sample_stride | operand.column_stride | strides[0] | strides[1] | strides[2] | strides[3];
+    layout.lines[which] =
+        make_line_layout(operand.base, span_bytes(*geometry.request, which), spacing, problem.element_bytes,
+                         steps | matrix.row_sizes[along] * problem.element_bytes);
     layout.longest_strides[which] = static_cast<uint32_t>(strides[longest]);
   }
 }

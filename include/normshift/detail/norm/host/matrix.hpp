@@ -30,6 +30,7 @@ struct norm_matrix {
   int64_t joined_pixels = 1; ///< Pixels in a row.
   int64_t rows = 1;
   int row_axes = 0;
+  int line_axis = 0; ///< The row axis along which the strided walker takes its lines: the first or the last.
   int64_t row_sizes[max_row_axes] = {1, 1, 1, 1}; ///< Innermost first.
   operand_layout operands[operand_count];
   operand_layout broadcast_dy; ///< Taken out of `operands` if a packed walker reads it as one value a pack.

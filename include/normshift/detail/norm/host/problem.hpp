@@ -84,6 +84,12 @@ inline feature_set needs_of_matrix(const norm_request& request, const norm_matri
       only_if(request.batch_norm && matrix.columns != matrix.joined_pixels * request.x().sizes[1], spread_channels);
   if (walker == walker_kind::planes) needs |= needs_of_planes(matrix, request);
   needs |= only_if(walker == walker_kind::columns && matrix.row_axes > 1, row_gaps);
+  if (walker == walker_kind::strided && !request.wants_batch_invariance()) {
+    const operand_layout& result = matrix.operands[result_operand];
+    needs |= only_if(result.column_stride == request.element_bytes &&
+                         (pack_lead(result.base) | result.row_strides[0]) % sector_bytes != 0,
+                     ragged);
+  }
   needs |= only_if(matrix.domain_columns % thread_columns != 0, matrix.domain_columns == 1 ? own_domains : straddling);
   needs |= only_if(!request.frozen && request.phase == norm_phase::whole && matrix.domain_size() <= 1, lone_elements);
   if (request.batch_norm || matrix.rows == 0) return needs;
@@ -93,14 +99,16 @@ inline feature_set needs_of_matrix(const norm_request& request, const norm_matri
   return needs | needs_of_gradients(request) | only_if(request.gradients.of_parameters() && is_large_batch, folds_sums);
 }
 
-/// How many runs along the innermost row axis lie together in x, with gaps no longer than themselves, as in a crop.
-inline int64_t nearby_runs(const norm_matrix& matrix) {
+/// The strided walker's rows are lines. Its runs go on over gaps that are no longer than themselves, as in a crop.
+inline void count_lines(const norm_matrix& matrix, norm_problem& problem) {
+  const int64_t* const sizes = matrix.row_sizes;
   const int64_t* const strides = matrix.operands[x_operand].row_strides;
-  int64_t runs = 1;
-  for (int axis = 1; axis < matrix.row_axes && strides[axis] <= 2 * strides[axis - 1] * matrix.row_sizes[axis - 1];
-       ++axis)
-    runs *= matrix.row_sizes[axis];
-  return runs;
+  problem.rows = matrix.rows / sizes[matrix.line_axis] * ceil_div(sizes[matrix.line_axis], problem.step_elements);
+  problem.run_rows = ceil_div(sizes[0], problem.step_elements);
+  for (int axis = 1; axis < matrix.row_axes && strides[axis] <= 2 * strides[axis - 1] * sizes[axis - 1]; ++axis)
+    problem.run_rows *= sizes[axis];
+  problem.needs |= only_if(matrix.row_axes > 2, feature::deep_rows) |
+                   only_if(problem.rows > int32_limit, feature::deep_rows | feature::wide_rows);
 }
 
 inline norm_problem describe_problem(const norm_request& request, const norm_matrix& matrix, walker_kind walker) {
@@ -117,13 +125,8 @@ inline norm_problem describe_problem(const norm_request& request, const norm_mat
   problem.joined_pixels = matrix.joined_pixels;
   problem.run_rows = matrix.row_sizes[0];
   if (walker == walker_kind::planes) problem.run_rows = packs_per_plane(matrix, request.element_bytes);
-  if (walker == walker_kind::strided) problem.run_rows = ceil_div(matrix.row_sizes[0], problem.step_elements);
   problem.rows = matrix.rows / matrix.row_sizes[0] * problem.run_rows;
-  if (walker == walker_kind::strided) {
-    problem.run_rows *= nearby_runs(matrix);
-    problem.needs |= only_if(matrix.row_axes > 2, feature::deep_rows) |
-                     only_if(problem.rows > int32_limit, feature::deep_rows | feature::wide_rows);
-  }
+  if (walker == walker_kind::strided) count_lines(matrix, problem);
   problem.workspace_bytes = static_cast<int64_t>(tile_workspace_bound(request));
   for (int which = 0; which < operand_count; ++which) {
     if (!request.touches(which)) continue;
@@ -148,6 +151,8 @@ struct norm_geometry {
 inline norm_geometry make_geometry(const norm_request& request, compiled_walkers compiled = {}) {
   norm_geometry geometry = {&request, canonicalise(request), {}};
   const walker_kind walker = choose_walker(geometry.matrix, request, compiled);
+  if (walker == walker_kind::strided)
+    geometry.matrix.line_axis = choose_line_axis(geometry.matrix, request.element_bytes);
   geometry.problem = describe_problem(request, geometry.matrix, walker);
   return geometry;
 }

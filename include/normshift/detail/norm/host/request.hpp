@@ -54,6 +54,8 @@ struct norm_request {
   [[nodiscard]] const tensor_desc& x() const { return operands[x_operand].desc; }
   [[nodiscard]] bool writes(int which) const { return use_of(which, backward).access == operand_access::written; }
 
+  [[nodiscard]] bool wants_batch_invariance() const { return options.batch_invariant && !batch_norm; }
+
   /// Whether the call reads or writes this operand. A valid request then has it, unless it is empty.
   [[nodiscard]] bool touches(int which) const {
     if (which == residual_operand) return reads_residual();

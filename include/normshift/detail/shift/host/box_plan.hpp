@@ -72,7 +72,6 @@ private:
 
   /// Empty if the box is too large.
   [[nodiscard]] std::optional<layout> lay_out(const box_sizes& box, int repeat_axis) const {
-    constexpr int64_t widest_gap = 32; // Reading over a gap of a sector costs no more than stopping at it.
     layout laid = {box, repeat_axis, {1, 1, 1, 1, 1}, {}, 0, 0, 0, 0};
     int64_t extent = element_bytes_;
     int64_t elements = 1;
@@ -81,7 +80,8 @@ private:
     for (const int axis : source_axes_) {
       const int64_t staged = std::min<int64_t>(geometry_.sizes[axis], box.along[axis] + 2 * halos_[axis]);
       const int64_t stride = geometry_.source.strides[axis] * element_bytes_;
-      merges &= staged == 1 || stride <= extent + widest_gap;
+      // Reading over a gap of a sector costs no more than stopping at it.
+      merges &= staged == 1 || stride <= extent + sector_bytes;
       int64_t pitch = merges ? stride : extent + pack_bytes + ((stride - extent) & (pack_bytes - 1));
       pitch = staged == 1 ? 0 : pitch;
       extent += (staged - 1) * pitch;

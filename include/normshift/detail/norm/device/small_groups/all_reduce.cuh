@@ -48,30 +48,32 @@ NORMSHIFT_DEVICE Partial load_warp_partial(uint32_t address) {
   return partial;
 }
 
-/// Hands in the partial that the first lane has, and sums `terms(partial, first warp's partial)` over the group's
-/// warps. The whole block must call.
-template <class Member, class Partial, class Terms>
-NORMSHIFT_DEVICE auto sum_over_warps(const group_members& members, const Member& member, int step, Partial& own,
-                                     Terms terms) {
+/// Hands in the partial that the first lane has. The whole block must call.
+template <class Member, class Partial>
+NORMSHIFT_DEVICE void share_between_warps(const Member& member, int step, const Partial& own) {
+  if (member.lane == 0) store_warp_partial(member.partials(step) + member.warp * Member::partial_bytes, own);
+  sync_block();
+}
+
+/// The sums of `terms(partial)` over the partials that the group's warps have shared.
+template <class Partial, class Member, class Terms>
+NORMSHIFT_DEVICE auto sum_over_warps(const group_members& members, const Member& member, int step, Terms terms) {
   using real = statistic_t<typename Member::element>;
   const uint32_t partials = member.partials(step);
   const auto partial_of = [&](int warp) { return load_warp_partial<Partial>(partials + warp * Member::partial_bytes); };
   const auto warps = static_cast<int>(members.warps.value);
-  if (member.lane == 0) store_warp_partial(partials + member.warp * Member::partial_bytes, own);
-  sync_block();
-  own = partial_of(0);
   real_pair<real> sums = {};
   if (members.merging_levels == 0) {
-    sums = terms(own, own);
+    sums = terms(partial_of(0));
     NORMSHIFT_UNROLL
     for (int warp = 1; warp < most_warps_in_turn; ++warp) {
       if (warp > 1 && warp == warps) break;
-      sums = merge(sums, terms(partial_of(warp), own));
+      sums = merge(sums, terms(partial_of(warp)));
     }
     return sums;
   }
   const int warp = thread_index() & ((1 << members.merging_levels) - 1);
-  if (warp < warps) sums = terms(partial_of(warp), own);
+  if (warp < warps) sums = terms(partial_of(warp));
   NORMSHIFT_UNROLL
   for (int level = 0; level < warp_size_log2; ++level) {
     if (level > 1 && level == members.merging_levels) break;

@@ -69,7 +69,8 @@ public:
     if (members.warps.value == 1) {
       sums = {from_first_lane(member_, sums.first), from_first_lane(member_, sums.second)};
     } else {
-      sums = sum_over_warps(members, member_, step, sums, [](const auto& part, const auto& /*first*/) { return part; });
+      share_between_warps(member_, step, sums);
+      sums = sum_over_warps<real_pair<real>>(members, member_, step, [](const real_pair<real>& part) { return part; });
     }
     const real_pair<real> correction = correction_for<real>({term.rstd, 1}, {sums.first, sums.second},
                                                             value_of<real>(parameters_.constants.mean_weight),

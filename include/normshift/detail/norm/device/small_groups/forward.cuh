@@ -1,7 +1,8 @@
 // Forward for one member of a small group.
 //
 // Moments merge as two plain sums around the mean of the first part: the first line's within a warp, and the first
-// warp's between warps. That part is one of 32 at most, so the difference that gives m2 loses only a few bits.
+// warp's between warps. That part is one of 32 at most, so the difference that gives m2 loses only a few bits. Elements
+// of more than 16 bits would show those, and get a second round, around the mean that the first gave.
 #pragma once
 
 #include "../../../../activations.cuh"
@@ -73,6 +74,8 @@ public:
   NORMSHIFT_DEVICE void finish() const {}
 
 private:
+  static constexpr int rounds = sizeof(element) == 2 ? 1 : 2;
+
   NORMSHIFT_DEVICE static real_pair<real> around(const moments<real>& part, real pivot) {
     const real gap = part.mean - pivot;
     return {part.count * gap, part.m2 + part.count * gap * gap};
@@ -87,14 +90,22 @@ private:
     moments<real> own = moments_of_line(x, moment_unit<element>(features_).shrink,
                                         Member::takes_packs ? Member::all_valid : member_.valid);
     own.count = own_count_;
-    const real pivot = from_first_lane(member_, own.mean);
-    moments<real> total = from_sums(sum_over_lanes(members_, member_, around(own, pivot)), pivot, count_, weight_);
+    moments<real> total = own;
+    unrolled<rounds>([&](int /*round*/) {
+      const real pivot = from_first_lane(member_, total.mean);
+      total = from_sums(sum_over_lanes(members_, member_, around(own, pivot)), pivot, count_, weight_);
+    });
     if (members_.warps.value == 1) {
       total = {0, from_first_lane(member_, total.mean), from_first_lane(member_, total.m2)};
     } else {
-      const real_pair<real> sums = sum_over_warps(
-          members_, member_, step, total, [](const auto& part, const auto& first) { return around(part, first.mean); });
-      total = from_sums(sums, total.mean, 0, value_of<real>(constants_.mean_weight));
+      share_between_warps(member_, step, total);
+      total = load_warp_partial<moments<real>>(member_.partials(step));
+      unrolled<rounds>([&](int /*round*/) {
+        const real pivot = total.mean;
+        const auto terms = [&](const moments<real>& part) { return around(part, pivot); };
+        total = from_sums(sum_over_warps<moments<real>>(members_, member_, step, terms), pivot, 0,
+                          value_of<real>(constants_.mean_weight));
+      });
     }
     return mean_and_rstd<element>(total, constants_, features_);
   }

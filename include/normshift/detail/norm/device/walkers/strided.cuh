@@ -1,5 +1,5 @@
 // Any strides: a thread owns one column, and takes a line of it at a time, which is up to a pack's worth of neighbours
-// along the innermost row axis.
+// along one row axis.
 #pragma once
 
 #include "walker.cuh"
@@ -15,7 +15,7 @@ public:
   struct place {
     registers<uint32_t, max_row_axes> along;
     uint32_t high; ///< The upper half of the index along the longest axis. No other can need one.
-    bool ends_run;
+    bool is_last;
   };
   static constexpr walker_kind kind = walker_kind::strided;
   static constexpr int elements = pack_elements<T>;
@@ -31,7 +31,8 @@ public:
   NORMSHIFT_DEVICE place locate(int step) const {
     const uint32_t row = static_cast<uint32_t>(first_row_) + step * static_cast<uint32_t>(layout_.extents.row_step);
     const division<uint32_t> first = divide(row, layout_.row_sizes[0]);
-    place at = {{{first.remainder, first.quotient}}, 0, first.remainder + 1 == layout_.row_sizes[0].value};
+    place at = {
+        {{first.remainder, first.quotient}}, 0, first.remainder == layout_.last_line || row >= layout_.first_last_row};
     if (!features_.has(feature::deep_rows)) return at;
     if (features_.has(feature::wide_rows)) return locate_wide(first_row_ + step * layout_.extents.row_step);
     unrolled<max_row_axes - 2>([&](int i) {
@@ -42,7 +43,7 @@ public:
   }
 
   NORMSHIFT_DEVICE uint32_t valid(const place& at) const {
-    return at.ends_run ? layout_.last_valid : (1U << elements) - 1;
+    return at.is_last ? layout_.last_valid : (1U << elements) - 1;
   }
 
   NORMSHIFT_DEVICE uint64_t offset(operand which, const place& at) const {
@@ -70,7 +71,7 @@ private:
     for (int axis = 0; axis < max_row_axes; ++axis) {
       const divisor<uint64_t>& size = layout_.wide_row_sizes[axis];
       const division<int64_t> split = divide(row, size);
-      if (axis == 0) at.ends_run = static_cast<uint64_t>(split.remainder) + 1 == size.value;
+      if (axis == 0) at.is_last = static_cast<uint64_t>(split.remainder) + 1 == size.value;
       at.along = {{at.along[1], at.along[2], at.along[3], static_cast<uint32_t>(split.remainder)}};
       at.high |= static_cast<uint32_t>(split.remainder >> 32);
       row = split.quotient;

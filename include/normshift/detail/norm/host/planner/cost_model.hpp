@@ -100,6 +100,9 @@ private:
                      (1 + run.weight * (tuned_.dram_run_bytes + tuned_.split_sector_bytes * run.split_ends));
     if (problem_.has(feature::relu_mask) && problem_.has(feature::row_major) && !has_whole_rows(plan))
       tensors += tuned_.mask_row_bytes / (plan.threads_across * pack_bytes * (problem_.backward ? 8 : 1));
+    if (problem_.walker == walker_kind::strided && problem_.has(feature::ragged) && !has_whole_rows(plan))
+      tensors += (spread.together < spread.tiles ? tuned_.late_sector_bytes : tuned_.split_sector_bytes) /
+                 (plan.threads_across * problem_.element_bytes);
     return bytes_ * tensors * (1 + drift(plan)) / input_.device.dram_bytes_per_ns;
   }
 

@@ -11,6 +11,7 @@ namespace detail {
 inline constexpr tuning hopper_tuning = {
     6.522,     // dram_run_bytes
     32,        // split_sector_bytes
+    160,       // late_sector_bytes
     0.8618,    // plane_run_share
     1.061,     // short_plane_share
     2.658,     // line_run_share

@@ -33,6 +33,8 @@ inline planner_input make_planner_input(const norm_problem& problem, const devic
 /// there are none, and all blocks share that work at their end.
 inline int final_sum_blocks(const planner_input& input, const norm_plan& plan, const final_sum_layout& sums) {
   if (plan.schedule != schedule::grid || sums.workers == 0 || input.problem.has(feature::folds_sums)) return 0;
+  // Their polling would hold up the loads of a strided tile on the same SM, which has nothing else to go on with.
+  if (input.problem.walker == walker_kind::strided && plan.blocks() > input.grid_sms) return 0;
   // Only where some SMs have a block fewer than the others. Anywhere else they cost more than they save.
   const int64_t room = round_up(plan.blocks(), input.grid_sms) - plan.blocks();
   const int64_t wanted = ceil_div(sums.workers, plan.threads());

@@ -28,7 +28,8 @@ inline bool has_good_shape(const planner_input& input, const norm_plan& tile, bo
   // A thread of the strided walker has one element of a row, so a warp's 16 lanes across make a sector.
   if (strided)
     return tile.threads_across >= std::min<int64_t>(warp_size / 2, problem.sample_columns) &&
-           (tile.threads_across <= 2 * most_threads_across || (is_narrowest && tile.column_splits == 1));
+           (tile.threads_across <= 2 * most_threads_across || (is_narrowest && tile.column_splits == 1) ||
+            tile.threads_across == problem.sample_columns);
   if (tile.column_splits > 1)
     return tile.column_splits <= least_threads_across || 2 * tile.threads_across > most_threads_across;
   if (tile.threads_across < least_threads_across) return tile.slices <= input.device.sms;
@@ -77,9 +78,10 @@ inline bool has_good_occupancy(const norm_problem& problem, const norm_plan& til
   return has_few_messages && blocks_per_sm >= (std::min)(3, most_blocks);
 }
 
-/// A grid takes more waves until about half of a tile fits on chip, if it can.
+/// A grid takes more waves until about half of a tile fits on chip, unless the waves would share sectors.
 inline bool needs_more_waves(const norm_problem& problem, const norm_plan& plan, int budget_bytes) {
-  return keeps_on_chip(problem, plan) && plan.teams > 1 &&
+  const bool splits_sectors = problem.walker == walker_kind::strided && problem.has(feature::ragged);
+  return keeps_on_chip(problem, plan) && !splits_sectors && plan.teams > 1 &&
          plan.steps * ring_step_bytes(problem, plan) > 2 * int64_t{budget_bytes};
 }
 

@@ -11,6 +11,7 @@ struct tuning {
   // Memory. A run is bytes that follow each other in memory, and that one tile reads in one step.
   double dram_run_bytes;     ///< What a run costs DRAM beyond its own bytes.
   double split_sector_bytes; ///< More for one that shares a sector with another tile, and half that for a line.
+  double late_sector_bytes;  ///< For a sector that is written in part, and whose rest comes in another wave.
   double plane_run_share;    ///< Of those costs, for a run down a plane: the next step goes on where it ended.
   double short_plane_share;  ///< The same where a step takes whole planes that are not aligned.
   double line_run_share;     ///< The same for single elements across the columns.

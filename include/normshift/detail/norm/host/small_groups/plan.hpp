@@ -26,27 +26,31 @@ struct small_group_plan {
   [[nodiscard]] int64_t blocks() const { return group_tiles * splits; }
 };
 
-/// Rough times in floors, from 170 shapes that were timed both ways on an H100. A tile pays for each column, so it is
-/// slow where those have few rows. A member pays once for all of its samples.
-inline bool beats_tiles(const norm_request& request, const group_shape& group, const norm_problem& tiles) {
-  // Whether a call is batch invariant must not depend on its batch, or on where that lies.
-  const bool invariant = request.options.batch_invariant;
-  const double samples = invariant ? 1 : static_cast<double>(request.x().sizes[0]);
-  const double steps =
-      invariant ? 4
-                : (std::max)(1.0, static_cast<double>(element_count(request.x()) * request.element_bytes) / (2 << 20));
-  const double own =
-      (request.backward ? 1.0 : 0.85) + group.instructions / (group.takes_packs || invariant ? 700 : 300) + 0.6 / steps;
+// Rough times in floors, from 170 shapes that were timed both ways on an H100. The choice for a batch invariant call
+// must not depend on its batch, or on where that lies.
 
+/// A member's start costs about as much as half a step, and the device takes some 2 MB in each.
+inline double floors_in_registers(const norm_request& request, const group_shape& group) {
+  const bool invariant = request.wants_batch_invariance();
+  const auto bytes = static_cast<double>(element_count(request.x()) * request.element_bytes);
+  const double steps = invariant ? 4 : (std::max)(1.0, bytes / (2 << 20));
+  return (request.backward ? 1.0 : 0.85) + group.instructions / (group.takes_packs || invariant ? 700 : 300) +
+         0.6 / steps;
+}
+
+/// A tile pays for each column, so it is slow where those have few rows, and for each sample's share of dgamma.
+inline double floors_on_tiles(const norm_request& request, const group_shape& group, const norm_problem& tiles) {
   const auto rows = static_cast<double>(tiles.rows);
-  const double sums = tiles.has(feature::sums_affine) ? (std::min)(1.0, samples / 2000) : 0;
-  const double lanes_used =
+  const double sums =
+      tiles.has(feature::sums_affine) ? (std::min)(1.0, static_cast<double>(request.x().sizes[0]) / 2000) : 0;
+  if (tiles.walker == walker_kind::columns) return 1.05 + (request.backward ? 14 : 5) / rows + sums;
+  if (tiles.walker == walker_kind::planes) {
+    const double ends = (tiles.has(feature::ragged) ? 0.55 : 0) + (tiles.has(feature::skewed_planes) ? 0.35 : 0);
+    return 1 + ends + (request.backward ? 3.5 : 2.5) / rows + sums;
+  }
+  const double filled =
       static_cast<double>(group.elements) / static_cast<double>(group.channels) / (rows * tiles.step_elements);
-  if (tiles.walker == walker_kind::columns) return own < 1.05 + (request.backward ? 14 : 5) / rows + sums;
-  if (tiles.walker == walker_kind::planes)
-    return own < (tiles.has(feature::skewed_planes) ? 1.9 : (tiles.has(feature::ragged) ? 1.55 : 1.0)) +
-                     (request.backward ? 3.5 : 2.5) / rows + sums;
-  return own < ((request.backward ? 2.2 : 1.8) + (tiles.has(feature::row_major) ? 2 : 6) / rows) / lanes_used + sums;
+  return ((request.backward ? 2.2 : 1.8) + (tiles.has(feature::row_major) ? 2 : 6) / rows) / filled + sums;
 }
 
 /// The request must be valid. Empty for a call that takes tiles.
@@ -59,7 +63,8 @@ inline std::optional<group_shape> find_small_group(const norm_request& request, 
   const std::optional<group_shape> group = shape_small_group(request);
   if (!group) return {};
   const norm_request judged = chosen.batch_invariant ? one_aligned_sample(request) : request;
-  return beats_tiles(request, *group, make_geometry(judged, compiled).problem) ? group : std::nullopt;
+  const double on_tiles = floors_on_tiles(judged, *group, make_geometry(judged, compiled).problem);
+  return floors_in_registers(request, *group) < on_tiles ? group : std::nullopt;
 }
 
 inline void lay_out_small_group_memory(const norm_request& request, small_group_plan& plan) {

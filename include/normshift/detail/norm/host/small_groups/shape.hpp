@@ -111,7 +111,6 @@ inline int64_t run_of_warp(const norm_request& request, const group_shape& cut, 
 /// The instructions of a step, roughly as counted in the SASS, over the lanes that have work. A run that is shorter
 /// than a sector counts as the instructions that would take as long.
 inline double instructions_of(const norm_request& request, const group_shape& cut) {
-  constexpr int64_t sector_bytes = 32;
   const int between_warps = cut.merging_levels() > 0 ? 70 : 20 + 10 * cut.warps;
   int64_t step = 150 + 8 * ceil_log2(cut.lanes) + (cut.warps > 1 ? between_warps : 0);
   for (int which = 0; which < group_operands; ++which) {
