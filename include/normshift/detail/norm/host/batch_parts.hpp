@@ -52,12 +52,14 @@ status for_each_batch_part(const norm_request& request, const workspace& scratch
   const int64_t at_once = samples_at_once(request);
   const int64_t channels = request.x().sizes[1];
   char* const carry = aligned_start(scratch);
-  char* const rest = carry + folded_rows(channels) * channels * 2 * statistic_bytes(request.element_bytes);
-  const auto carry_bytes = static_cast<std::size_t>(rest - static_cast<char*>(scratch.data));
+  const auto carry_bytes =
+      static_cast<std::size_t>(carry - static_cast<char*>(scratch.data) +
+                               folded_rows(channels) * channels * 2 * statistic_bytes(request.element_bytes));
+  const workspace rest = {static_cast<char*>(scratch.data) + carry_bytes, scratch.bytes - carry_bytes};
   for (int64_t first = 0; first < samples; first += at_once) {
     norm_request part = part_of_batch(request, first, (std::min)(at_once, samples - first));
     part.part.carry = reinterpret_cast<uint64_t*>(carry);
-    if (status result = run(part, workspace{rest, scratch.bytes - carry_bytes}); !result.ok()) return result;
+    if (status result = run(part, rest); !result.ok()) return result;
   }
   if (plan_report* report = request.options.report) report->workspace_bytes += carry_bytes;
   return {};

@@ -59,7 +59,7 @@ walker_kernels<Activation> kernels_for(walker_kind walker) {
 
 /// With `dependent`, the kernel that writes the pairs lets this one start early.
 template <class T>
-runtime_result launch_final_sums(const norm_request& request, const final_sum_layout& layout, uint64_t* pairs,
+runtime_result launch_final_sums(const norm_request& request, const final_sum_layout& layout, const uint64_t* pairs,
                                  bool dependent, cudaStream_t stream) {
   final_sum_parameters parameters = {make_final_sum_work(request.x(), layout, 0), request.gradients, pairs,
                                      request.channels.float_parameters};

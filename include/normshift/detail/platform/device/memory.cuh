@@ -33,7 +33,7 @@ NORMSHIFT_DEVICE pack_bits load_shared_pack(uint32_t address) {
 template <class Bits>
 NORMSHIFT_DEVICE Bits load_shared(uint32_t address) {
   Bits bits;
-  if constexpr (sizeof(Bits) == 2) {
+  if constexpr (sizeof(Bits) == 2) { // NOLINT(bugprone-branch-clone): it cannot tell one asm from another.
     asm volatile("ld.shared.u16 %0, [%1];" : "=h"(bits) : "r"(address) : "memory");
   } else if constexpr (sizeof(Bits) == 4) {
     asm volatile("ld.shared.u32 %0, [%1];" : "=r"(bits) : "r"(address) : "memory");
@@ -151,7 +151,7 @@ NORMSHIFT_DEVICE void store_if(bool wanted, std::uintptr_t global, Bits bits) {
   asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %2, 0; @wanted st.global." type " [%0], %1; }" ::"l"(global), \
                constraint(bits), "r"(wanted ? 1U : 0U)                                                                 \
                : "memory")
-  if constexpr (sizeof(Bits) == 2) {
+  if constexpr (sizeof(Bits) == 2) { // NOLINT(bugprone-branch-clone): it cannot tell one asm from another.
     NORMSHIFT_STORE_IF("u16", "h");
   } else if constexpr (sizeof(Bits) == 4) {
     NORMSHIFT_STORE_IF("u32", "r");

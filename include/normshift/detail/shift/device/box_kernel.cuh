@@ -146,11 +146,11 @@ NORMSHIFT_DEVICE void write_box(const Operation& operation, const shift_box_plan
       const int pitch = plan.axes[plan.repeat_axis].pitch;
       int from = staged_start + static_cast<int>(move.distance) + channel * plan.axes[channel_axis].pitch +
                  row * plan.axes[height_axis].pitch + column * plan.axes[width_axis].pitch;
-      const auto write_staged = [&](int /*i*/) { write(repeat++, shared_memory(), from), from += pitch; };
+      const auto write_staged = [&](int i) { write(repeat + i, shared_memory(), from), from += pitch; };
       NORMSHIFT_NO_UNROLL
-      while (batch > 1 && repeat + batch <= repeats) unrolled<batch>(write_staged);
+      for (; batch > 1 && repeat + batch <= repeats; repeat += batch) unrolled<batch>(write_staged);
       NORMSHIFT_NO_UNROLL
-      while (repeat < repeats) write_staged(0);
+      for (; repeat < repeats; ++repeat) write_staged(0);
     } else {
       constexpr int64_t bytes = sizeof(element);
       const int64_t from = (box.start_in(geometry.source) + place_in(geometry.source)) * bytes + move.distance - 1;

@@ -113,7 +113,7 @@ private:
       target_run *= box[axis];
     }
     const double items = elements / box[laid.repeat_axis];
-    const double busy_items = static_cast<double>(round_up(static_cast<int64_t>(items), shift_box_plan::threads / 4));
+    const auto busy_items = static_cast<double>(round_up(static_cast<int64_t>(items), shift_box_plan::threads / 4));
     const double instructions = busy_items * item_instructions + box[channel_axis] * channel_instructions;
     return (source_runs * (laid.run_bytes + run_bytes) + instructions * instruction_bytes) / elements +
            element_bytes_ * target_run_bytes / target_run;

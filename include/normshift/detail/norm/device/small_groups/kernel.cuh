@@ -29,7 +29,8 @@ NORMSHIFT_DEVICE void normalise_small_groups(const small_group_parameters& param
   // Looking further ahead is 4% slower.
   typename pass_type::inputs next(parameters.sources, member, 0);
   prefetch_step(1);
-  pass_type pass(parameters, features, member, activation);
+  pass_type pass(parameters, features, member,
+                 activation); // NOLINT(misc-const-correctness): backward keeps sums in it.
   NORMSHIFT_NO_UNROLL
   for (int step = 0; step < tiling.steps; ++step) {
     const auto current = next.get();
