@@ -77,7 +77,6 @@ Real complementary_error(Real value) {
 inline uint32_t multiply_high(uint32_t a, uint32_t b) { return static_cast<uint32_t>(uint64_t{a} * b >> 32); }
 inline uint64_t multiply_high(uint64_t a, uint64_t b) { return static_cast<uint64_t>(__uint128_t{a} * b >> 64); }
 inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
-inline uint32_t bit_width(uint32_t bits) { return bits == 0 ? 0 : 32 - __builtin_clz(bits); }
 inline uint32_t funnel_right(uint32_t low, uint32_t high, uint32_t bits) {
   return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> bits % 32);
 }
@@ -182,8 +181,8 @@ inline pack_bits load_shared_pack(uint32_t address) { return load_pack(shared_me
 inline void copy_pack_async(uint32_t address, const void* global, cache_policy /*policy*/, bool wanted = true) {
   if (wanted) emulator::copy_async(shared_memory() + address, static_cast<const pack_bits*>(global)->words, pack_bytes);
 }
-inline void copy_part_async(uint32_t address, const void* global, uint32_t bytes) {
-  emulator::copy_async(shared_memory() + address, global, static_cast<int>(bytes));
+inline void copy_part(uint32_t address, const void* global, uint32_t bytes) {
+  std::memcpy(shared_memory() + address, global, bytes);
 }
 inline void copy_word_async(uint32_t address, const void* global) {
   emulator::copy_async(shared_memory() + address, global, 4);

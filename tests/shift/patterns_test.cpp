@@ -101,6 +101,10 @@ TEST_CASE("shift takes mixed layouts, views and odd sizes", "[schedules]") {
   shift_case test = in_either_layout(sizes, pattern, dtype::f16);
   SECTION("the other layout") { test.y = test.x.strides[1] == 1 ? channels_first(sizes) : channels_last(sizes); }
   SECTION("a crop") { test.x = channels_first(sizes, shape(sizes.size(), 1)); }
+  SECTION("no two elements of a box are neighbours") {
+    test.x.strides = channels_first(sizes).strides;
+    for (int64_t& stride : test.x.strides) stride *= 41;
+  }
   SECTION("off a pack, with an activation") {
     test.x.offset = 3;
     test.activation = harness::activation::silu;

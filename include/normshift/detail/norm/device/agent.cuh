@@ -72,8 +72,10 @@ private:
   NORMSHIFT_DEVICE void while_loads_fly(bool is_first) const {
     constexpr int end =
         pass_type::backward ? backward_end : (Policy::kind == build_kind::grid ? grid_forward_end : forward_end);
+    // ptxas moves this ahead of the loop over tiles, and keeps its result in a register. This build has none to spare.
+    constexpr bool warms = !Policy::is_general || pass_type::backward || walker::kind != walker_kind::planes;
     if (is_first) {
-      warm_parameters<first_loads_end, end, gradients_end>(parameters_);
+      if (warms) warm_parameters<first_loads_end, end, gradients_end>(parameters_);
     } else {
       sync_block(); // Others may still be reading what the last tile left in shared memory.
     }

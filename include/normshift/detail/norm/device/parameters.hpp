@@ -186,10 +186,17 @@ struct row_gap_layout {
   uint32_t gaps[operand_count][max_row_axes - 1] = {}; ///< In packs. They may wrap.
 };
 
-/// For `feature::skewed_planes`. Both count elements, and are the same in every operand.
+/// The pack that a tensor ends inside, if any, and how much of it may be read.
+struct tensor_end {
+  const char* pack = nullptr;
+  uint32_t bytes = 0;
+};
+
+/// For `feature::skewed_planes`. The first two count elements, and are the same in every operand.
 struct plane_skew {
   uint32_t lead = 0; ///< From `base`, which is rounded down to a pack, to the tensor's start.
   uint32_t skew = 0; ///< What is left over from the whole packs between two planes of a column.
+  tensor_end ends[operand_count];
 };
 
 /// How columns map to channels where they are not one to one.

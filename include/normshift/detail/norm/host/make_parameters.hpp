@@ -76,6 +76,19 @@ inline row_gap_layout make_row_gaps(const norm_matrix& matrix) {
   return layout;
 }
 
+inline plane_skew make_plane_skew(const norm_geometry& geometry) {
+  const operand_layout* const operands = geometry.matrix.operands;
+  const auto elements = [&](int64_t bytes) { return static_cast<uint32_t>(bytes / geometry.problem.element_bytes); };
+  plane_skew skew = {
+      elements(pack_lead(operands[x_operand].base)), elements(operands[x_operand].row_strides[1] % pack_bytes), {}};
+  for (int which = 0; which < operand_count; ++which) {
+    if (operands[which].base == nullptr) continue;
+    const char* const end = operands[which].base + span_bytes(*geometry.request, which);
+    if (!is_pack_aligned(end)) skew.ends[which] = {end - pack_lead(end), static_cast<uint32_t>(pack_lead(end))};
+  }
+  return skew;
+}
+
 inline void describe_packed_walk(const norm_geometry& geometry, const norm_plan& plan, norm_parameters& parameters) {
   const norm_matrix& matrix = geometry.matrix;
   const norm_problem& problem = geometry.problem;
@@ -83,11 +96,7 @@ inline void describe_packed_walk(const norm_geometry& geometry, const norm_plan&
   parameters.slicing = make_slicing<int>(problem, plan);
   if (problem.walker == walker_kind::planes)
     parameters.plane = {static_cast<int>(matrix.row_sizes[0]), make_divisor<uint32_t>(problem.run_rows)};
-  if (problem.has(feature::skewed_planes)) {
-    const operand_layout& x = matrix.operands[x_operand];
-    parameters.skew = {static_cast<uint32_t>(pack_lead(x.base) / problem.element_bytes),
-                       static_cast<uint32_t>(x.row_strides[1] % pack_bytes / problem.element_bytes)};
-  }
+  if (problem.has(feature::skewed_planes)) parameters.skew = make_plane_skew(geometry);
   if (problem.has(feature::row_gaps)) parameters.row_gaps = make_row_gaps(matrix);
   parameters.channels.channel_columns = make_divisor<uint32_t>(matrix.channel_columns);
   if (matrix.joined_pixels > 1)

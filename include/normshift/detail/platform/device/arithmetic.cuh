@@ -76,7 +76,6 @@ NORMSHIFT_DEVICE double complementary_error(double value) { return ::erfc(value)
 NORMSHIFT_DEVICE uint32_t multiply_high(uint32_t a, uint32_t b) { return __umulhi(a, b); }
 NORMSHIFT_DEVICE uint64_t multiply_high(uint64_t a, uint64_t b) { return __umul64hi(a, b); }
 NORMSHIFT_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
-NORMSHIFT_DEVICE uint32_t bit_width(uint32_t bits) { return 32 - __clz(static_cast<int>(bits)); }
 
 /// The low word of `high:low` shifted right by `bits % 32`.
 NORMSHIFT_DEVICE uint32_t funnel_right(uint32_t low, uint32_t high, uint32_t bits) {

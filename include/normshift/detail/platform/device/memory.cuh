@@ -85,15 +85,13 @@ NORMSHIFT_DEVICE void copy_pack_async(uint32_t address, const void* global, [[ma
 #endif
 }
 
-/// Reads only the first `bytes` of a pack, which are even.
-NORMSHIFT_DEVICE void copy_part_async(uint32_t address, const void* global, uint32_t bytes) {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global), "r"(bytes) : "memory");
-#else
-  auto* const target = static_cast<std::uint16_t*>(__cvta_shared_to_generic(address));
+/// Copies only the first `bytes` of a pack, which are even, and waits for them. cp.async could be told that number too,
+/// but compute-sanitizer then reports a read of all 16.
+NORMSHIFT_DEVICE void copy_part(uint32_t address, const void* global, uint32_t bytes) {
   NORMSHIFT_NO_UNROLL
-  for (uint32_t i = 0; i < bytes / 2; ++i) target[i] = static_cast<const std::uint16_t*>(global)[i];
-#endif
+  for (uint32_t i = 0; i < bytes / 2; ++i)
+    asm volatile("st.shared.u16 [%0], %1;" ::"r"(address + 2 * i), "h"(static_cast<const std::uint16_t*>(global)[i])
+                 : "memory");
 }
 
 NORMSHIFT_DEVICE void copy_word_async(uint32_t address, const void* global) {

@@ -72,7 +72,7 @@ private:
 
   /// Empty if the box is too large.
   [[nodiscard]] std::optional<layout> lay_out(const box_sizes& box, int repeat_axis) const {
-    layout laid = {box, repeat_axis, {1, 1, 1, 1, 1}, {}, 0, 0, 0, 0};
+    layout laid = {box, repeat_axis, {1, 1, 1, 1, 1}, {}, 0, element_bytes_, 0, 0};
     int64_t extent = element_bytes_;
     int64_t elements = 1;
     double runs = 1;

@@ -48,7 +48,9 @@ public:
         gamma_(load_line_parameter(parameters.sources.gamma, features, member, real{1})),
         beta_(load_line_parameter(parameters.sources.beta, features, member, real{0})) {}
 
-  NORMSHIFT_DEVICE void normalise(const terms& term, int step) {
+  template <class LoadNext>
+  NORMSHIFT_DEVICE void normalise(const terms& term, int step, LoadNext load_next) {
+    if (Member::takes_packs) load_next();
     const uint32_t valid = member_.valid_at();
     pack_values<element> dx;
     real_pair<real> sums = {};
@@ -63,6 +65,7 @@ public:
       shares_[i].first += term.rstd * product;
       shares_[i].second += dz;
     });
+    if (!Member::takes_packs) load_next(); // Lines need the registers that dy had.
 
     const group_members& members = parameters_.members;
     sums = sum_over_lanes(members, member_, sums);

@@ -59,7 +59,9 @@ public:
         count_(sum_over_lanes(members_, member, real_pair<real>{own_count_, 0}).first),
         weight_(reciprocal(larger<real>(count_, 1))) {}
 
-  NORMSHIFT_DEVICE void normalise(values x, int step) const {
+  template <class LoadNext>
+  NORMSHIFT_DEVICE void normalise(values x, int step, LoadNext load_next) const {
+    load_next();
     const auto [mean, rstd] = statistics_of(x, step);
     if ((member_.lane | member_.warp) == 0 && member_.has_sample()) {
       write_if_wanted(saved_.mean, member_.statistic(), mean);

@@ -34,9 +34,10 @@ NORMSHIFT_DEVICE void normalise_small_groups(const small_group_parameters& param
   NORMSHIFT_NO_UNROLL
   for (int step = 0; step < tiling.steps; ++step) {
     const auto current = next.get();
-    next = {parameters.sources, member, 1};
-    if (Member::takes_packs) prefetch_step(2);
-    pass.normalise(current, step);
+    pass.normalise(current, step, [&] {
+      next = {parameters.sources, member, 1};
+      if (Member::takes_packs) prefetch_step(2);
+    });
     member.next_sample();
   }
   pass.finish();

@@ -39,8 +39,8 @@ public:
   };
 
   NORMSHIFT_DEVICE explicit group_member(const small_group_parameters& parameters)
-      : parameters_(parameters), shared_(shared_base_address()),
-        staging_(shared_ + parameters.staging, thread_index()) {
+      : parameters_(parameters), partials_(static_cast<int>(shared_base_address())),
+        staging_(partials_ + parameters.staging, thread_index()) {
     const group_tiling& tiling = parameters.tiling;
     const group_members& members = parameters.members;
     const auto thread = static_cast<uint32_t>(hidden_from_optimiser(thread_index()));
@@ -53,6 +53,7 @@ public:
     warp = own_warp;
     lane = has_slot ? own_lane : warp_size;
     slot = band * members.warp_groups + (has_slot ? warp_group : 0);
+    partials_ += slot * static_cast<int>(members.warps.value) * partial_bytes;
     int number = warp * static_cast<int>(members.lanes.value) + own_lane;
     const auto [tile_sample, tile_group] = divide(slot, tiling.tile_groups);
     const bool has_line = has_slot && tile_sample < tiling.tile_samples && first_group + tile_group < tiling.groups &&
@@ -93,7 +94,8 @@ public:
   /// Where the partials of the group's warps are in shared memory. Odd and even steps have places of their own, so one
   /// barrier a step is enough.
   NORMSHIFT_DEVICE uint32_t partials(int step) const {
-    return shared_ + slot * parameters_.members.warps.value * partial_bytes + (step & 1) * parameters_.partials_bytes;
+    // Hidden, or each address that follows from it would get a register of its own.
+    return static_cast<uint32_t>(hidden_from_optimiser(partials_) + (step & 1) * parameters_.partials_bytes);
   }
 
   // The rest is about the sample that the thread will have `ahead` steps from now.
@@ -154,7 +156,7 @@ private:
   }
 
   const small_group_parameters& parameters_;
-  uint32_t shared_;
+  int partials_;
   line_staging staging_;
   int first_element_ = 0;
   int steps_left_;

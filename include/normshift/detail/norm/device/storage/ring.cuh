@@ -54,9 +54,8 @@ public:
       for_each_operand<Operands>([&](operand which) {
         if (!this->has(which) || is_broadcast(which)) return;
         if (Walker::kind == walker_kind::planes && storage_.has(feature::skewed_planes)) {
-          // The tensor may end where the valid elements do.
-          const uint32_t bytes = bit_width(this->valid()) * uint32_t{sizeof(element)};
-          return copy_part_async(pack_slot(which), this->address(which), bytes);
+          const tensor_end& end = rarely_read(storage_.skew_).ends[which];
+          if (this->address(which) == end.pack) return copy_part(pack_slot(which), end.pack, end.bytes);
         }
         copy_pack_async(pack_slot(which), this->address(which), policy, wanted);
       });
@@ -80,8 +79,8 @@ public:
   };
 
   NORMSHIFT_DEVICE ring_storage(const norm_parameters& parameters, const block_tile<Walker>& tile)
-      : walk_(parameters, tile), shared_(tile.shared), threads_(tile.tiling.threads), depth_(parameters.depth),
-        first_evicted_step_(parameters.first_evicted_step),
+      : walk_(parameters, tile), shared_(tile.shared), skew_(parameters.skew), threads_(tile.tiling.threads),
+        depth_(parameters.depth), first_evicted_step_(parameters.first_evicted_step),
         first_slot_(shared_base_address() + tile.role.thread * pack_bytes), slot_(first_slot_) {}
 
   /// Brings two packs as far as L2.
@@ -190,6 +189,7 @@ private:
 
   walk_context<Walker> walk_;
   const shared_layout& shared_;
+  const plane_skew& skew_;
   const int &threads_, &depth_, &first_evicted_step_;
   uint32_t first_slot_;
   uint32_t slot_; // Where the next step down is, which is one past the next step up.

@@ -15,7 +15,6 @@ public:
   struct place {
     uint32_t row;
     uint32_t plane;
-    uint32_t lead; ///< Elements from the pack that `column_top` is in to the plane's start, less `plane` whole strides.
   };
   static constexpr walker_kind kind = walker_kind::planes;
   static constexpr int elements = pack_elements<T>;
@@ -28,9 +27,7 @@ public:
 
   NORMSHIFT_DEVICE place locate(int step) const {
     const uint32_t row = first_row_ + static_cast<uint32_t>(step) * static_cast<uint32_t>(row_step_);
-    place at = {row, quotient(row, plane_.packs), static_cast<uint32_t>(column_top(operands_[x_operand]) % elements)};
-    if (features_.has(feature::skewed_planes)) at.lead += skew_.lead + at.plane * skew_.skew;
-    return at;
+    return {row, quotient(row, plane_.packs)};
   }
 
   NORMSHIFT_DEVICE uint32_t valid(place at) const {
@@ -51,7 +48,7 @@ public:
   NORMSHIFT_DEVICE uint64_t offset(operand which, place at) const {
     const packed_layout& layout = operands_[which];
     const auto top = static_cast<uint32_t>(column_top(layout) / elements);
-    const uint32_t carried = features_.has(feature::skewed_planes) ? at.lead / elements : 0;
+    const uint32_t carried = features_.has(feature::skewed_planes) ? skewed_start(at) / elements : 0;
     return uint64_t{top + at.row + at.plane * layout.row_stride + carried} * pack_bytes;
   }
 
@@ -69,7 +66,14 @@ private:
     return static_cast<int>(at.row - at.plane * plane_.packs.value);
   }
   /// The elements of a plane's first pack that come before the plane.
-  NORMSHIFT_DEVICE static int lead(place at) { return static_cast<int>(at.lead % elements); }
+  NORMSHIFT_DEVICE int lead(place at) const {
+    const auto top = static_cast<uint32_t>(column_top(operands_[x_operand]));
+    return static_cast<int>((features_.has(feature::skewed_planes) ? skewed_start(at) : top) % elements);
+  }
+  /// The same before whole packs are carried over into the offset.
+  NORMSHIFT_DEVICE uint32_t skewed_start(place at) const {
+    return static_cast<uint32_t>(column_top(operands_[x_operand]) % elements) + skew_.lead + at.plane * skew_.skew;
+  }
 
   operand_layouts operands_;
   const plane_shape& plane_;
