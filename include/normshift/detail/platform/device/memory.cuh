@@ -6,6 +6,7 @@
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
+// NOLINTBEGIN(bugprone-branch-clone): it cannot tell one asm from another.
 
 NORMSHIFT_DEVICE char* shared_memory() {
   extern __shared__ __align__(128) char normshift_shared_bytes[];
@@ -33,7 +34,7 @@ NORMSHIFT_DEVICE pack_bits load_shared_pack(uint32_t address) {
 template <class Bits>
 NORMSHIFT_DEVICE Bits load_shared(uint32_t address) {
   Bits bits;
-  if constexpr (sizeof(Bits) == 2) { // NOLINT(bugprone-branch-clone): it cannot tell one asm from another.
+  if constexpr (sizeof(Bits) == 2) {
     asm volatile("ld.shared.u16 %0, [%1];" : "=h"(bits) : "r"(address) : "memory");
   } else if constexpr (sizeof(Bits) == 4) {
     asm volatile("ld.shared.u32 %0, [%1];" : "=r"(bits) : "r"(address) : "memory");
@@ -149,7 +150,7 @@ NORMSHIFT_DEVICE void store_if(bool wanted, std::uintptr_t global, Bits bits) {
   asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %2, 0; @wanted st.global." type " [%0], %1; }" ::"l"(global), \
                constraint(bits), "r"(wanted ? 1U : 0U)                                                                 \
                : "memory")
-  if constexpr (sizeof(Bits) == 2) { // NOLINT(bugprone-branch-clone): it cannot tell one asm from another.
+  if constexpr (sizeof(Bits) == 2) {
     NORMSHIFT_STORE_IF("u16", "h");
   } else if constexpr (sizeof(Bits) == 4) {
     NORMSHIFT_STORE_IF("u32", "r");
@@ -218,5 +219,6 @@ NORMSHIFT_DEVICE void replace_bits(uint32_t* global, uint32_t field, uint32_t bi
   if ((field & bits) != 0) atomicOr(global, field & bits);
 }
 
+// NOLINTEND(bugprone-branch-clone)
 } // namespace detail
 NORMSHIFT_END_NAMESPACE

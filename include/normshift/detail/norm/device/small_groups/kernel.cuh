@@ -29,8 +29,8 @@ NORMSHIFT_DEVICE void normalise_small_groups(const small_group_parameters& param
   // Looking further ahead is 4% slower.
   typename pass_type::inputs next(parameters.sources, member, 0);
   prefetch_step(1);
-  pass_type pass(parameters, features, member,
-                 activation); // NOLINT(misc-const-correctness): backward keeps sums in it.
+  // NOLINTNEXTLINE(misc-const-correctness): backward keeps its sums in it.
+  pass_type pass(parameters, features, member, activation);
   NORMSHIFT_NO_UNROLL
   for (int step = 0; step < tiling.steps; ++step) {
     const auto current = next.get();
