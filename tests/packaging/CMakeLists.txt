@@ -10,6 +10,7 @@ add_test(NAME packaging.async_copy_descriptors
 set_tests_properties(packaging.async_copy_descriptors PROPERTIES SKIP_RETURN_CODE 77)
 
 # Without optimisation no launcher is inlined, so each is a symbol that could be shared by mistake.
+set(CMAKE_CUDA_FLAGS_RELEASE "") # nvcc would put its own -O after the -O0 below.
 add_executable(two_architectures two_architectures.cpp)
 foreach(architecture 80 90)
   set(library compute_${architecture}_library)
@@ -24,5 +25,5 @@ add_test(NAME gpu.two_architectures COMMAND two_architectures)
 set_tests_properties(gpu.two_architectures PROPERTIES SKIP_RETURN_CODE 77)
 
 add_test(NAME packaging.launchers_are_hidden
-         COMMAND sh -c "nm -C \"$0\" | grep -q 'sm_800::.*launch' && ! nm -DC \"$0\" | grep -E 'launch|_kernel<|batch_norm_forward<'"
+         COMMAND sh -c "nm -C \"$0\" | grep -q 'sm_800::.*launch' && ! nm -DC \"$0\" | grep -E 'sm_800::.*[(]|::(launch|run_|query_)[a-z_]*<|_kernel<|batch_norm_forward<'"
                  $<TARGET_FILE:compute_80_library>)
