@@ -39,8 +39,7 @@ struct options {
   bool allow_grid_barrier = true;
   /// The `grid` schedule sizes itself as if the device had this many fewer multiprocessors.
   int reserved_sms = 0;
-  /// 0 is the planner's choice. From 1 up, counts through every feasible plan of tiles and wraps, for tests and
-  /// autotuners.
+  /// 0 is the planner's choice. From 1 up, counts through every plan of tiles and wraps, for tests and autotuners.
   int plan_variant = 0;
   /// If not null, receives the plan. Host memory.
   plan_report* report = nullptr;

@@ -88,8 +88,8 @@ enum : feature_set {
 
   // Views that the packed walkers can take.
   row_gaps = bit(42), ///< The columns walker has several row axes, as in a crop.
-  skewed_planes = bit(
-      43), ///< A tensor starts or ends inside a pack, or the planes of a column start at different places in theirs.
+  /// A tensor starts or ends inside a pack, or the planes of a column start at different places in theirs.
+  skewed_planes = bit(43),
   broadcast_dy = bit(45), ///< All of a thread's pack has the same dy.
 
   folds_sums = bit(44), ///< A launch of its own folds the shares of dgamma and dbeta before their final sum.

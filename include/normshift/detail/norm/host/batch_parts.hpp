@@ -1,6 +1,5 @@
 // Group norm's backward over a part of its batch at a time. Tiles leave a share of dgamma and dbeta for each plane,
-// which for tiny planes is more than x itself. So the parts take turns in a smaller workspace, and carry their sums
-// over.
+// which for tiny planes is more than x itself. So parts take turns in a smaller workspace, and carry their sums over.
 #pragma once
 
 #include "workspace_layout.hpp"

@@ -2,8 +2,7 @@
 //
 // A group is a box of up to four axes: its channels and the spatial ones, merged where the strides allow. It is cut
 // into lines along one of those, and has a thread for each: a *member*. The members lie in neighbouring lanes of one
-// warp, or in the same lanes of several. A block takes a few groups of a few samples, and then the same groups of other
-// samples.
+// warp, or in the same lanes of several. A block takes a few groups of a few samples, and then those of other samples.
 #pragma once
 
 #include "../parameters.hpp"
