@@ -49,6 +49,11 @@ norm_request random_request(chooser& choose, const ns::tensor_desc& desc) {
   return request;
 }
 
+norm_request random_request_of_any_type(chooser& choose, const ns::tensor_desc& desc) {
+  return choose.among({random_request<std::uint16_t>(choose, desc), random_request<float>(choose, desc),
+                       random_request<double>(choose, desc)});
+}
+
 /// The same call with another of its plans.
 planned_call with_plan(planned_call call, const norm_plan& plan) {
   call.plan = plan;
@@ -133,8 +138,7 @@ TEST_CASE("100,000 norms of up to 2^40 elements each get a plan that holds every
   int faults = 0;
   for (int i = 0; i < 100000 && faults < 10; ++i) {
     const ns::tensor_desc desc = random_desc(choose, 2);
-    norm_request request = choose.among({random_request<std::uint16_t>(choose, desc),
-                                         random_request<float>(choose, desc), random_request<double>(choose, desc)});
+    norm_request request = random_request_of_any_type(choose, desc);
     request.options.allow_grid_barrier = !choose.one_in(4);
     const planned_call call = plan_on(request, emulator::made_up_devices().at(static_cast<std::size_t>(i % 5)));
     const char* fault =
@@ -201,8 +205,7 @@ TEST_CASE("the parts of a batch cover it, and each fits the caller's workspace")
   int faults = 0;
   for (int i = 0; i < 20000; ++i) {
     const ns::tensor_desc desc = random_desc(choose, 2);
-    const norm_request request =
-        choose.among({random_request<std::uint16_t>(choose, desc), random_request<double>(choose, desc)});
+    const norm_request request = random_request_of_any_type(choose, desc);
     const ns::workspace given = {fake_pointer<char>(9) + 1, workspace_bound(request)};
     if (samples_at_once(request) == desc.sizes[0]) {
       faults += given.bytes < tile_workspace_bound(request) ? 1 : 0;
@@ -229,9 +232,7 @@ TEST_CASE("small groups get a plan that holds every limit") {
   int faults = 0;
   for (int i = 0; i < 50000; ++i) {
     const ns::tensor_desc desc = random_desc(choose, 2);
-    const norm_request request =
-        choose.among({random_request<std::uint16_t>(choose, desc), random_request<float>(choose, desc),
-                      random_request<double>(choose, desc)});
+    const norm_request request = random_request_of_any_type(choose, desc);
     const std::optional<group_shape> group = find_small_group(request, {});
     const launch_limits limits = emulator::made_up_devices().at(static_cast<std::size_t>(i % 5));
     const std::optional<small_group_plan> plan = group ? plan_small_groups(request, *group, limits) : std::nullopt;
