@@ -25,8 +25,10 @@ struct array_spec {
 
 std::vector<array_spec> arrays_of(const workload& job) {
   const bool norm = !job.is_shift();
+  const bool has_beta = norm && job.op != op::rms_norm_pixel;
   const bool backward = job.has_backward();
-  const bool embeds = job.op == op::group_norm_bias || job.op == op::group_norm_modulated;
+  const bool skips = job.op == op::group_norm_skip;
+  const bool embeds = skips || job.op == op::group_norm_bias || job.op == op::group_norm_modulated;
   const dtype statistic = statistic_of(job.element);
   const int64_t embedding = 2 * job.samples() * job.channels();
   return {
@@ -36,10 +38,14 @@ std::vector<array_spec> arrays_of(const workload& job) {
       {&buffers::dx, backward, job.element, job.dx.room, 0, 0, job.dx.offset},
       {&buffers::residual, job.residual, job.element, job.y.room, 0, 2, job.y.offset},
       {&buffers::dresidual, job.residual && backward, job.element, job.y.room, 0, 0, job.y.offset},
+      {&buffers::skip, skips, job.element, job.dx.room, 0, 2, job.dx.offset},
+      {&buffers::sum, skips, job.element, job.dx.room, 0, 0, job.dx.offset},
+      {&buffers::dsum, skips, job.element, job.dx.room, 0, 1, job.dx.offset},
+      {&buffers::dy2, job.op == op::batch_norm_dy2, job.element, job.y.room, 0, 2, job.y.offset},
       {&buffers::gamma, norm, job.parameter(), job.channels(), 1, 1},
-      {&buffers::beta, norm, job.parameter(), job.channels(), 0, 1},
+      {&buffers::beta, has_beta, job.parameter(), job.channels(), 0, 1},
       {&buffers::dgamma, norm, job.parameter(), job.channels(), 0, 0},
-      {&buffers::dbeta, norm, job.parameter(), job.channels(), 0, 0},
+      {&buffers::dbeta, has_beta, job.parameter(), job.channels(), 0, 0},
       {&buffers::mean, norm, statistic, job.domains(), 0, 0},
       {&buffers::rstd, norm, statistic, job.domains(), 0, 0},
       {&buffers::running_mean, job.is_batch_norm(), statistic, job.domains(), 0, 1},
@@ -121,9 +127,10 @@ launcher fixture::floor(bool backward) const {
     const buffers& set = sets_[index];
     const bool reads_x = !job_.is_shift() || job_.activation != harness::activation::identity;
     if (backward) {
-      launch_floor({set.dy, reads_x ? set.x : nullptr, set.dx, set.dresidual}, job_.bytes(), stream);
+      launch_floor({set.dy, reads_x ? set.x : nullptr, set.dx, set.dresidual, set.dsum != nullptr ? set.dsum : set.dy2},
+                   job_.bytes(), stream);
     } else {
-      launch_floor({set.x, set.residual, set.y, nullptr}, job_.bytes(), stream);
+      launch_floor({set.x, set.residual, set.y, set.sum, set.skip}, job_.bytes(), stream);
     }
     return true;
   };

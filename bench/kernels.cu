@@ -18,16 +18,18 @@ __global__ void fill_kernel(dtype type, void* data, std::size_t count, double ce
   }
 }
 
+/// Whether there is a third input is known when it is compiled, so that the others are not slowed by a test for it.
+template <bool Third>
 __global__ void floor_kernel(const uint4* __restrict__ input, const uint4* __restrict__ second_input,
-                             uint4* __restrict__ output, uint4* __restrict__ second_output, std::size_t packs) {
+                             uint4* __restrict__ output, uint4* __restrict__ second_output, std::size_t packs,
+                             const uint4* __restrict__ third_input) {
   const std::size_t i = std::size_t{blockIdx.x} * threads + threadIdx.x;
   if (i >= packs) return;
+  const auto mix = [](uint4 a, uint4 b) { return uint4{a.x ^ b.x, a.y ^ b.y, a.z ^ b.z, a.w ^ b.w}; };
   uint4 pack = input[i];
-  if (second_input != nullptr) {
-    const uint4 other = second_input[i];
-    pack = {pack.x ^ other.x, pack.y ^ other.y, pack.z ^ other.z, pack.w ^ other.w};
-  }
-  output[i] = pack;
+  const uint4 third = Third ? third_input[i] : uint4{};
+  if (second_input != nullptr) pack = mix(pack, second_input[i]);
+  output[i] = pack = mix(pack, third);
   if (second_output != nullptr) second_output[i] = pack;
 }
 
@@ -45,9 +47,10 @@ void fill_random(dtype type, void* data, std::size_t count, double centre, doubl
 
 void launch_floor(const floor_tensors& tensors, std::size_t bytes, cudaStream_t stream) {
   const std::size_t packs = (bytes + sizeof(uint4) - 1) / sizeof(uint4);
-  floor_kernel<<<static_cast<unsigned>((packs + threads - 1) / threads), threads, 0, stream>>>(
+  const auto kernel = tensors.third_input != nullptr ? floor_kernel<true> : floor_kernel<false>;
+  kernel<<<static_cast<unsigned>((packs + threads - 1) / threads), threads, 0, stream>>>(
       whole_packs(tensors.input), whole_packs(tensors.second_input), whole_packs(tensors.output),
-      whole_packs(tensors.second_output), packs);
+      whole_packs(tensors.second_output), packs, whole_packs(tensors.third_input));
 }
 
 } // namespace bench

@@ -10,12 +10,13 @@ namespace bench {
 /// Uniform in a range of width `spread`. Each call draws new values.
 void fill_random(harness::dtype type, void* data, std::size_t count, double centre, double spread);
 
-/// The second of each may be null.
+/// All but the first of each may be null.
 struct floor_tensors {
   const void* input;
   const void* second_input;
   void* output;
   void* second_output;
+  const void* third_input;
 };
 
 /// Moves whole aligned packs, so it rounds each pointer down and `bytes` up.

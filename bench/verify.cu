@@ -15,7 +15,7 @@ struct triple {
 };
 
 /// What a pass over the tensor sums. An error is its square, that of just rounding, and that of the exact value.
-enum class quantity { input, squared_deviation, y_error, gradient, dx_error, shift_error };
+enum class quantity { input, squared_deviation, y_error, gradient, dx_error, shift_error, sum_error };
 
 /// Errors are summed in this many places, so that the atomics do not all meet in one.
 constexpr int error_bins = 1024;
@@ -27,6 +27,7 @@ struct reference_job {
   harness::activation activation;
   buffers set;
   int64_t groups, kernel_size, dilation;
+  int64_t folded; ///< How many samples each of x's own has become.
   double domain_size;
   bool backward;
   // What earlier passes have summed.
@@ -62,30 +63,36 @@ __device__ plane_terms terms_of(const reference_job& job, int64_t plane, quantit
   const int64_t entry = 2 * plane - channel;
   const bool frozen = job.op == op::batch_norm_inference;
   plane_terms terms;
-  terms.domain = frozen || job.op == op::batch_norm ? channel : plane / (channels / job.groups);
+  terms.domain =
+      frozen || job.op == op::batch_norm || job.op == op::batch_norm_dy2 ? channel : plane / (channels / job.groups);
   if (job.op == op::group_norm_bias) terms.bias = load_as(job.element, job.set.embedding, entry);
   if (job.op == op::group_norm_modulated) {
     terms.modulation += load_as(job.element, job.set.embedding, entry);
     terms.offset = load_as(job.element, job.set.embedding, entry + channels);
   }
   terms.gain = load_as(job.parameter, job.set.gamma, channel) * terms.modulation;
-  terms.offset += load_as(job.parameter, job.set.beta, channel) * terms.modulation;
+  if (job.set.beta != nullptr) terms.offset += load_as(job.parameter, job.set.beta, channel) * terms.modulation;
   const auto mean_of = [&](const void* running, const triple* sums) {
     return frozen ? load_as(job.parameter, running, channel) : sums[terms.domain].first / job.domain_size;
   };
-  if (wanted > quantity::input) terms.mean = mean_of(job.set.running_mean, job.inputs);
+  const bool has_mean = job.op != op::rms_norm_pixel;
+  if (wanted > quantity::input && has_mean) terms.mean = mean_of(job.set.running_mean, job.inputs);
   if (wanted > quantity::squared_deviation) terms.rstd = 1 / sqrt(mean_of(job.set.running_var, job.squares) + 1e-5);
   if (wanted == quantity::dx_error) {
-    terms.plain = job.gradients[terms.domain].first / job.domain_size;
+    if (has_mean) terms.plain = job.gradients[terms.domain].first / job.domain_size;
     terms.weighted = job.gradients[terms.domain].second / job.domain_size;
   }
   return terms;
 }
 
+__device__ double rounded_to(dtype type, double exact) {
+  double bits = 0;
+  store_as(type, &bits, 0, exact);
+  return load_as(type, &bits, 0);
+}
+
 __device__ triple error_of(dtype type, double got, double exact) {
-  double rounded = 0;
-  store_as(type, &rounded, 0, exact);
-  rounded = load_as(type, &rounded, 0);
+  const double rounded = rounded_to(type, exact);
   return {(got - exact) * (got - exact), (rounded - exact) * (rounded - exact), exact * exact};
 }
 
@@ -119,12 +126,19 @@ __device__ triple shift_error(const reference_job& job, int64_t plane, const int
                   exact);
 }
 
+__device__ triple sum_error(const reference_job& job, int64_t plane, element_place place) {
+  const double exact = load_as(job.element, job.set.x, place.x) + load_as(job.element, job.set.skip, place.dx) +
+                       load_as(job.element, job.set.embedding, plane % job.x.sizes[1]);
+  return error_of(job.element, load_as(job.element, job.set.sum, place.dx), exact);
+}
+
 __device__ triple norm_quantity(const reference_job& job, quantity wanted, const plane_terms& terms,
                                 element_place place) {
   const auto load = [&](const void* data, int64_t index) {
     return data == nullptr ? 0 : load_as(job.element, data, index);
   };
-  const double deviation = load(job.set.x, place.x) + terms.bias - terms.mean;
+  const double input = job.set.sum != nullptr ? load(job.set.sum, place.dx) : load(job.set.x, place.x);
+  const double deviation = input + terms.bias - terms.mean;
   if (wanted == quantity::input) return {deviation};
   if (wanted == quantity::squared_deviation) return {deviation * deviation};
 
@@ -134,11 +148,16 @@ __device__ triple norm_quantity(const reference_job& job, quantity wanted, const
   if (wanted == quantity::y_error) return error_of(job.element, load(job.set.y, place.y), function.value);
 
   // Where rounding decides the derivative, no gradient comes in.
-  if (support::distance_to_kink(job.activation, z) < 1e-4) store_as(job.element, job.set.dy, place.dy, 0);
-  const double dz = load(job.set.dy, place.dy) * function.derivative;
+  if (support::distance_to_kink(job.activation, z) < 1e-4) {
+    store_as(job.element, job.set.dy, place.dy, 0);
+    if (job.set.dy2 != nullptr) store_as(job.element, job.set.dy2, place.y, 0);
+  }
+  const double dz =
+      rounded_to(job.element, load(job.set.dy, place.dy) + load(job.set.dy2, place.y)) * function.derivative;
   if (wanted == quantity::gradient) return {dz, dz * normalised};
   return error_of(job.element, load(job.set.dx, place.dx),
-                  terms.rstd * (terms.gain * dz - terms.plain - terms.weighted * normalised));
+                  terms.rstd * (terms.gain * dz - terms.plain - terms.weighted * normalised) +
+                      load(job.set.dsum, place.dx));
 }
 
 __device__ void add_to(triple& total, const triple& sum, double weight = 1) {
@@ -152,13 +171,19 @@ __global__ void sum_kernel(reference_job job, quantity wanted, int64_t threads) 
   const int64_t* sizes = job.x.sizes;
   const int64_t thread = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   const int64_t plane = thread / threads;
-  if (plane >= sizes[0] * sizes[1]) return;
-  const plane_terms terms = wanted == quantity::shift_error ? plane_terms{} : terms_of(job, plane, wanted);
+  if (plane >= sizes[0] * job.folded * sizes[1]) return;
+  const int64_t sample = plane / sizes[1];
+  const int64_t own_plane = sample / job.folded * sizes[1] + plane % sizes[1];
+  const int64_t length = sizes[2] * sizes[3] * sizes[4] / job.folded;
+  const int64_t first = sample % job.folded * length;
+  const plane_terms terms = wanted >= quantity::shift_error ? plane_terms{} : terms_of(job, plane, wanted);
   triple sum;
-  for (int64_t i = thread % threads; i < sizes[2] * sizes[3] * sizes[4]; i += threads) {
+  for (int64_t i = first + thread % threads; i < first + length; i += threads) {
     const int64_t at[3] = {i / (sizes[3] * sizes[4]), i / sizes[4] % sizes[3], i % sizes[4]};
+    const element_place place = place_of(job, own_plane, at);
     const triple term = wanted == quantity::shift_error ? shift_error(job, plane, at)
-                                                        : norm_quantity(job, wanted, terms, place_of(job, plane, at));
+                        : wanted == quantity::sum_error ? sum_error(job, plane, place)
+                                                        : norm_quantity(job, wanted, terms, place);
     sum = {sum.first + term.first, sum.second + term.second, sum.third + term.third};
   }
   if (wanted == quantity::input) {
@@ -207,6 +232,7 @@ public:
                   job_.groups,
                   job_.kernel_size,
                   job_.dilation,
+                  job_.samples() / job_.x.desc.sizes[0],
                   static_cast<double>(job_.elements()) / static_cast<double>(job_.domains()),
                   false,
                   sums,
@@ -224,16 +250,18 @@ public:
       require_within("the shifted tensor", errors(quantity::shift_error), exact ? 0 : allowed(backward));
       return;
     }
+    launch(false);
+    if (reference_.set.sum != nullptr) require_within("sum", errors(quantity::sum_error), allowed(false));
     sum(quantity::input);
     sum(quantity::squared_deviation);
-    launch(false);
     require_within("y", errors(quantity::y_error), allowed(false));
     if (!backward) return;
 
     sum(quantity::gradient);
     launch(true);
     require_within("dx", errors(quantity::dx_error), allowed(true));
-    require_within("dbeta", parameter_errors(reference_.set.dbeta, &triple::first), allowed(true));
+    if (reference_.set.dbeta != nullptr)
+      require_within("dbeta", parameter_errors(reference_.set.dbeta, &triple::first), allowed(true));
     require_within("dgamma", parameter_errors(reference_.set.dgamma, &triple::second), allowed(true));
   }
 
@@ -260,7 +288,7 @@ private:
 
   void sum(quantity wanted) const {
     constexpr int block = 128;
-    const int64_t planes = reference_.x.sizes[0] * reference_.x.sizes[1];
+    const int64_t planes = job_.samples() * job_.channels();
     const int64_t threads = (job_.elements() / planes + 127) / 128;
     sum_kernel<<<static_cast<unsigned>((planes * threads + block - 1) / block), block>>>(reference_, wanted, threads);
     harness::check_cuda(cudaDeviceSynchronize());

@@ -88,9 +88,10 @@ struct layout {
   bool broadcasts_dy = false;
 };
 
-constexpr std::array<std::string_view, 7> op_names = {"group_norm",    "group_norm_bias",      "group_norm_modulated",
-                                                      "batch_norm",    "batch_norm_inference", "shift",
-                                                      "temporal_shift"};
+constexpr std::array<std::string_view, 12> op_names = {
+    "group_norm",     "group_norm_bias", "group_norm_modulated", "batch_norm",       "batch_norm_inference",
+    "shift",          "temporal_shift",  "group_norm_skip",      "group_norm_frame", "group_norm_pixel",
+    "rms_norm_pixel", "batch_norm_dy2"};
 constexpr std::array<std::string_view, 12> layout_names = {
     "channels_first", "channels_last", "strided_first", "strided_last", "first_to_last",   "last_to_first",
     "crop_first",     "crop_last",     "padded_first",  "padded_last",  "broadcast_first", "broadcast_last"};
@@ -196,6 +197,8 @@ ns::sample_channel_view<T> half_of(void* embedding, const workload& job, int hal
 template <class Args>
 Args with_groups(Args args, const workload& job, const buffers& set) {
   args.groups = job.groups;
+  args.sample_axes = job.sample_axes();
+  args.subtract_mean = job.op != op::rms_norm_pixel;
   if (job.op == op::group_norm_bias) args.bias = half_of<const void>(set.embedding, job, 0);
   if (job.op == op::group_norm_modulated) {
     args.scale = half_of<const void>(set.embedding, job, 0);
@@ -219,6 +222,7 @@ Args backward_args(const workload& job, const buffers& set, const ns::options& o
   args.dy = {set.dy, job.dy.desc};
   args.dx = {set.dx, job.dx.desc};
   args.dresidual = {set.dresidual, job.y.desc};
+  args.dy2 = {set.dy2, job.y.desc};
   args.dgamma = set.dgamma;
   args.dbeta = set.dbeta;
   return with_common(args, job, set, options);
@@ -247,9 +251,9 @@ harness::norm_call make_norm_call(const workload& job, const buffers& set, bool 
   call.activation = job.activation;
   if (job.op == op::batch_norm_inference) {
     call.args = forward_args<harness::batch_inference>(job, set, options);
-  } else if (job.op == op::batch_norm && backward) {
+  } else if (job.is_batch_norm() && backward) {
     call.args = backward_args<harness::batch_backward>(job, set, options);
-  } else if (job.op == op::batch_norm) {
+  } else if (job.is_batch_norm()) {
     call.args = forward_args<harness::batch_forward>(job, set, options);
   } else if (backward) {
     auto args = with_groups(backward_args<harness::group_backward>(job, set, options), job, set);
@@ -258,9 +262,15 @@ harness::norm_call make_norm_call(const workload& job, const buffers& set, bool 
       args.dscale = half_of<void>(set.dembedding, job, 0);
       args.dshift = half_of<void>(set.dembedding, job, 1);
     }
+    if (job.op == op::group_norm_skip) args.x = {set.sum, job.dx.desc};
+    args.dsum = {set.dsum, job.dx.desc};
     call.args = args;
   } else {
-    call.args = with_groups(forward_args<harness::group_forward>(job, set, options), job, set);
+    auto args = with_groups(forward_args<harness::group_forward>(job, set, options), job, set);
+    if (job.op == op::group_norm_skip) args.bias = {set.embedding, 0};
+    args.skip = {set.skip, job.dx.desc};
+    args.sum = {set.sum, job.dx.desc};
+    call.args = args;
   }
   return call;
 }

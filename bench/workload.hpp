@@ -18,7 +18,12 @@ enum class op {
   batch_norm,
   batch_norm_inference,
   shift,
-  temporal_shift, ///< `n` counts frames, and `kernel_size` those of one clip.
+  temporal_shift,   ///< `n` counts frames, and `kernel_size` those of one clip.
+  group_norm_skip,  ///< Of x + skip + bias[c], which it writes too. Backward adds that sum's gradient to dx.
+  group_norm_frame, ///< With statistics for each index of the first spatial axis,
+  group_norm_pixel, ///< or for each pixel.
+  rms_norm_pixel,   ///< The same, with no mean and no beta.
+  batch_norm_dy2,   ///< Backward takes two gradients.
 };
 
 /// Where a tensor lies in memory of its own that starts aligned. All in elements.
@@ -44,12 +49,18 @@ struct workload {
   int64_t dilation = 1;
 
   [[nodiscard]] bool is_shift() const { return op == op::shift || op == op::temporal_shift; }
-  [[nodiscard]] bool is_batch_norm() const { return op == op::batch_norm || op == op::batch_norm_inference; }
+  [[nodiscard]] bool is_batch_norm() const {
+    return op == op::batch_norm || op == op::batch_norm_inference || op == op::batch_norm_dy2;
+  }
   /// Whether all its tensors are dense, aligned and in one layout.
   [[nodiscard]] bool is_ordinary() const;
   [[nodiscard]] bool has_backward() const { return op != op::batch_norm_inference; }
   [[nodiscard]] bool uses_mask() const { return residual && has_backward() && activation == harness::activation::relu; }
-  [[nodiscard]] int64_t samples() const { return x.desc.sizes[0]; }
+  [[nodiscard]] int sample_axes() const {
+    return op == op::group_norm_pixel || op == op::rms_norm_pixel ? x.desc.rank - 2
+                                                                  : (op == op::group_norm_frame ? 1 : 0);
+  }
+  [[nodiscard]] int64_t samples() const { return ns::detail::fold_samples(x.desc, sample_axes()).sizes[0]; }
   [[nodiscard]] int64_t channels() const { return x.desc.sizes[1]; }
   [[nodiscard]] int64_t domains() const { return is_batch_norm() ? channels() : samples() * groups; }
   [[nodiscard]] int64_t elements() const;
@@ -68,6 +79,7 @@ struct buffers {
   void *mean = nullptr, *rstd = nullptr, *running_mean = nullptr, *running_var = nullptr;
   void *embedding = nullptr, *dembedding = nullptr; ///< [N, 2C]: a bias in the first half, or a scale and a shift.
   void* mask = nullptr;
+  void *skip = nullptr, *sum = nullptr, *dsum = nullptr, *dy2 = nullptr;
 };
 
 harness::norm_call make_norm_call(const workload& job, const buffers& set, bool backward,

@@ -4,6 +4,7 @@
 #include "kernel_table.hpp"
 
 #include <normshift/batch_norm.cuh>
+#include <normshift/fusions.cuh>
 #include <normshift/group_norm.cuh>
 
 #include <cstring>
@@ -37,30 +38,34 @@ public:
 
 private:
   using statistic = ns::statistic_t<T>;
+  using tag = ns::with_fusions<>;
 
   ns::status run_with_activation(int call) {
     const ns::shared_sums<statistic> whole = {untyped{given_.sums}, extras_.sum_parts == 0 ? 1 : extras_.sum_parts,
                                               merged()};
     const untyped sums = {given_.sums};
     switch (call) {
-    case NORMSHIFT_GROUP_NORM_FORWARD: return ns::group_norm_forward(group_forward(), activation_, workspace_, stream_);
-    case NORMSHIFT_GROUP_NORM_APPLY: return ns::group_norm_apply(group_forward(), activation_, stream_);
+    case NORMSHIFT_GROUP_NORM_FORWARD:
+      return ns::group_norm_forward<tag>(group_forward(), activation_, workspace_, stream_);
+    case NORMSHIFT_GROUP_NORM_APPLY: return ns::group_norm_apply<tag>(group_forward(), activation_, stream_);
     case NORMSHIFT_GROUP_NORM_BACKWARD:
-      return ns::group_norm_backward(group_backward(), activation_, workspace_, stream_);
+      return ns::group_norm_backward<tag>(group_backward(), activation_, workspace_, stream_);
     case NORMSHIFT_GROUP_NORM_BACKWARD_REDUCE:
-      return ns::group_norm_backward_reduce(group_backward(), sums, activation_, workspace_, stream_);
+      return ns::group_norm_backward_reduce<tag>(group_backward(), sums, activation_, workspace_, stream_);
     case NORMSHIFT_GROUP_NORM_BACKWARD_APPLY:
-      return ns::group_norm_backward_apply(group_backward(), whole, activation_, workspace_, stream_);
-    case NORMSHIFT_BATCH_NORM_FORWARD: return ns::batch_norm_forward(batch_forward(), activation_, workspace_, stream_);
-    case NORMSHIFT_BATCH_NORM_APPLY: return ns::batch_norm_apply(batch_forward(), activation_, stream_);
+      return ns::group_norm_backward_apply<tag>(group_backward(), whole, activation_, workspace_, stream_);
+    case NORMSHIFT_BATCH_NORM_FORWARD:
+      return ns::batch_norm_forward<tag>(batch_forward(), activation_, workspace_, stream_);
+    case NORMSHIFT_BATCH_NORM_APPLY: return ns::batch_norm_apply<tag>(batch_forward(), activation_, stream_);
     case NORMSHIFT_BATCH_NORM_BACKWARD:
-      return ns::batch_norm_backward(batch_backward(), activation_, workspace_, stream_);
+      return ns::batch_norm_backward<tag>(batch_backward(), activation_, workspace_, stream_);
     case NORMSHIFT_BATCH_NORM_BACKWARD_REDUCE:
-      return ns::batch_norm_backward_reduce(batch_backward(), sums, activation_, workspace_, stream_);
+      return ns::batch_norm_backward_reduce<tag>(batch_backward(), sums, activation_, workspace_, stream_);
     case NORMSHIFT_BATCH_NORM_BACKWARD_APPLY:
-      return ns::batch_norm_backward_apply(batch_backward(), whole, activation_, workspace_, stream_);
+      return ns::batch_norm_backward_apply<tag>(batch_backward(), whole, activation_, workspace_, stream_);
     case NORMSHIFT_BATCH_NORM_INFERENCE:
-      return ns::batch_norm_inference(forward<ns::batch_norm_inference_args<T, Parameter>>(), activation_, stream_);
+      return ns::batch_norm_inference<tag>(forward<ns::batch_norm_inference_args<T, Parameter>>(), activation_,
+                                           stream_);
     default: return {ns::status_code::invalid_argument, "call is not one of its named values"};
     }
   }
@@ -69,9 +74,9 @@ private:
     if constexpr (std::is_same_v<Activation, ns::identity>) {
       const untyped local = {given_.moments};
       if (call == NORMSHIFT_GROUP_NORM_MOMENTS)
-        return ns::group_norm_moments(group_forward(), local, workspace_, stream_);
+        return ns::group_norm_moments<tag>(group_forward(), local, workspace_, stream_);
       if (call == NORMSHIFT_BATCH_NORM_MOMENTS)
-        return ns::batch_norm_moments(batch_forward(), local, workspace_, stream_);
+        return ns::batch_norm_moments<tag>(batch_forward(), local, workspace_, stream_);
       if (call != NORMSHIFT_VARIANCE_FROM_RSTD) return merge(call == NORMSHIFT_GROUP_NORM_MERGE);
       return ns::variance_from_rstd<statistic>(untyped{given_.rstd}, untyped{given_.running_var}, given_.x.sizes[1],
                                                given_.epsilon, stream_);
@@ -81,7 +86,13 @@ private:
   }
 
   ns::status merge(bool group) const {
-    const int64_t samples = given_.x.sizes[0];
+    int64_t samples = given_.x.sizes[0];
+    if (group && extras_.sample_axes != 0) {
+      const ns::tensor_desc x = view_of<T>(given_.x).desc;
+      if (extras_.sample_axes < 0 || extras_.sample_axes > x.rank - 2 || ns::detail::element_count(x) < 0)
+        return {ns::status_code::invalid_argument, "x must be well formed, and sample_axes among its spatial axes"};
+      samples = ns::detail::fold_samples(x, extras_.sample_axes).sizes[0];
+    }
     if (group && (given_.groups < 1 || samples < 0 || samples > (std::numeric_limits<int64_t>::max)() / given_.groups))
       return {ns::status_code::invalid_argument, "groups must be at least 1, and x.sizes[0] times groups a size"};
     ns::merge_moments_args<statistic> args;
@@ -122,6 +133,9 @@ private:
     args.rstd = untyped{given_.rstd};
     args.residual = view_of<const T>(given_.residual);
     args.relu_mask = untyped{extras_.relu_mask};
+    std::copy(std::begin(extras_.pad_before), std::end(extras_.pad_before), args.padding.before);
+    std::copy(std::begin(extras_.pad_after), std::end(extras_.pad_after), args.padding.after);
+    args.padding.mode = static_cast<ns::padding_mode>(extras_.padding_mode);
     if (has_residual)
       args.residual_mode = extras_.residual_after_activation != 0 ? ns::residual_mode::after_activation
                                                                   : ns::residual_mode::before_activation;
@@ -148,6 +162,7 @@ private:
   Args backward() {
     auto args = common<Args>(given_.residual.rank != 0 || given_.dresidual.data != nullptr);
     args.dy = view_of<const T>(given_.dy);
+    args.dy2 = view_of<const T>(extras_.dy2);
     args.dx = view_of<T>(given_.dx);
     args.dresidual = view_of<T>(given_.dresidual);
     args.dgamma = untyped{given_.dgamma};
@@ -162,6 +177,9 @@ private:
   Args with_groups(Args args) const {
     args.groups = given_.groups;
     args.variance = group_variance();
+    args.sample_axes = extras_.sample_axes;
+    args.subtract_mean = extras_.keep_mean == 0;
+    if (extras_.least_length != 0) args.epsilon_mode = ns::epsilon_mode::least_length;
     args.bias = matrix<const T>(extras_.bias);
     args.scale = matrix<const T>(extras_.scale);
     args.shift = matrix<const T>(extras_.shift);
@@ -172,6 +190,8 @@ private:
     auto args = with_groups(forward<ns::group_norm_forward_args<T, Parameter>>());
     args.momentum = given_.momentum;
     args.frozen_statistics = extras_.frozen_forward != 0;
+    args.skip = view_of<const T>(extras_.skip);
+    args.sum = view_of<T>(extras_.sum);
     return args;
   }
 
@@ -180,6 +200,8 @@ private:
     args.dbias = matrix<T>(extras_.dbias);
     args.dscale = matrix<T>(extras_.dscale);
     args.dshift = matrix<T>(extras_.dshift);
+    args.dsum = view_of<const T>(extras_.dsum);
+    args.epsilon = given_.epsilon;
     return args;
   }
 

@@ -69,11 +69,14 @@ std::size_t for_dtype(const normshift_norm* args, Query query) {
 
 /// Backward never needs less than forward.
 template <class T>
-std::size_t workspace_bytes(const normshift_norm& args) {
+std::size_t workspace_bytes(const normshift_norm& args, const normshift_norm_extras* given) {
+  normshift_norm_extras extras = {};
+  if (!read_extras(given, extras).ok()) return 0;
   ns::group_norm_backward_args<T> group;
   ns::batch_norm_backward_args<T> batch;
   group.x = batch.x = view_of<const T>(args.x);
   group.groups = args.groups;
+  group.sample_axes = extras.sample_axes;
   return args.groups == 0 ? ns::workspace_bytes(batch) : ns::workspace_bytes(group);
 }
 
@@ -86,8 +89,10 @@ const char* normshift_last_error(void) { return normshift_c::last_failure.messag
 
 int normshift_last_runtime_code(void) { return normshift_c::last_failure.runtime_code(); }
 
-size_t normshift_workspace_bytes(const normshift_norm* args) {
-  return for_dtype(args, [&](auto type) { return normshift_c::workspace_bytes<decltype(type)>(*args); });
+size_t normshift_workspace_bytes(const normshift_norm* args) { return normshift_workspace_bytes_with(args, nullptr); }
+
+size_t normshift_workspace_bytes_with(const normshift_norm* args, const normshift_norm_extras* extras) {
+  return for_dtype(args, [&](auto type) { return normshift_c::workspace_bytes<decltype(type)>(*args, extras); });
 }
 
 size_t normshift_relu_mask_bytes(const normshift_norm* args) {

@@ -36,6 +36,7 @@ enum {
   NORMSHIFT_MISH
 };
 enum { NORMSHIFT_SHIFTNET, NORMSHIFT_TEMPORAL, NORMSHIFT_AXIAL, NORMSHIFT_FOUR_WAY, NORMSHIFT_OFFSET_TABLE };
+enum { NORMSHIFT_ZEROS, NORMSHIFT_REPLICATE, NORMSHIFT_REFLECT };
 enum { NORMSHIFT_AUTOMATIC, NORMSHIFT_TWO_KERNELS, NORMSHIFT_BLOCK, NORMSHIFT_CLUSTER, NORMSHIFT_GRID };
 enum {
   NORMSHIFT_GROUP_NORM_FORWARD,
@@ -129,7 +130,13 @@ typedef struct {
   int32_t reserved_sms;
   int32_t plan_variant;
   int32_t batch_invariant;
-  int32_t unused; /* Fills the struct, so that a later field cannot fall in padding. */
+  int32_t sample_axes;
+  normshift_tensor skip, sum, dy2, dsum; /* After a skip or a sum, backward takes that sum as `x`, and no `bias`. */
+  int64_t pad_before[3], pad_after[3];
+  int32_t padding_mode;
+  int32_t keep_mean;    /* RMS norm. */
+  int32_t least_length; /* Divides by the larger of the vector's length and epsilon. Backward then reads epsilon too. */
+  int32_t unused;       /* Fills the struct, so that a later field cannot fall in padding. */
 } normshift_norm_extras;
 
 typedef struct {
@@ -149,6 +156,8 @@ NORMSHIFT_C_API int normshift_last_runtime_code(void);
 
 /* Enough for forward and backward. Reads `dtype`, the sizes of `x`, and `groups`, which is 0 for batch norm. */
 NORMSHIFT_C_API size_t normshift_workspace_bytes(const normshift_norm* args);
+/* The same for calls with `sample_axes`, which is all that it reads of the extras. */
+NORMSHIFT_C_API size_t normshift_workspace_bytes_with(const normshift_norm* args, const normshift_norm_extras* extras);
 
 /* Reads `dtype`, and the sizes and strides of `x`. */
 NORMSHIFT_C_API size_t normshift_relu_mask_bytes(const normshift_norm* args);

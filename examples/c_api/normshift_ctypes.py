@@ -9,6 +9,7 @@ DTYPES = ("f16", "bf16", "f32", "f64")
 ACTIVATIONS = ("identity", "relu", "leaky_relu", "relu6", "silu", "gelu", "gelu_tanh", "hardswish", "mish")
 PATTERNS = ("shiftnet", "temporal", "axial", "four_way", "offset_table")
 SCHEDULES = ("automatic", "two_kernels", "block", "cluster", "grid")
+PADDING_MODES = ("zeros", "replicate", "reflect")
 PHASES = ("forward", "backward", "moments", "merge", "apply", "backward_reduce", "backward_apply")
 NORM_CALLS = (
     *(f"{norm}_norm_{phase}" for norm in ("group", "batch") for phase in PHASES),
@@ -92,7 +93,10 @@ class NormExtras(Extras):
             for name in ("residual_after_activation", "unbiased_variance", "population_running_variance")
         ),
         *((name, c_int32) for name in ("frozen_forward", "accumulate", "sum_parts", "schedule", "forbid_grid_barrier")),
-        *((name, c_int32) for name in ("reserved_sms", "plan_variant", "batch_invariant", "unused")),
+        *((name, c_int32) for name in ("reserved_sms", "plan_variant", "batch_invariant", "sample_axes")),
+        *((name, Tensor) for name in ("skip", "sum", "dy2", "dsum")),
+        *((name, c_int64 * (MAX_RANK - 2)) for name in ("pad_before", "pad_after")),
+        *((name, c_int32) for name in ("padding_mode", "keep_mean", "least_length", "unused")),
     )
 
 
@@ -111,13 +115,13 @@ class Library:
         self._functions = ctypes.CDLL(path)
         self._functions.normshift_last_error.restype = ctypes.c_char_p
 
-    def _size(self, name: str, args: Norm) -> int:
+    def _size(self, name: str, *structs: ctypes.Structure) -> int:
         function = self._functions[name]
         function.restype = c_size_t
-        return int(function(ctypes.byref(args)))
+        return int(function(*map(ctypes.byref, structs)))
 
-    def workspace_bytes(self, args: Norm) -> int:
-        return self._size("normshift_workspace_bytes", args)
+    def workspace_bytes(self, args: Norm, extras: NormExtras | None = None) -> int:
+        return self._size("normshift_workspace_bytes_with", args, extras or NormExtras())
 
     def relu_mask_bytes(self, args: Norm) -> int:
         return self._size("normshift_relu_mask_bytes", args)

@@ -30,6 +30,9 @@ struct batch_norm_forward_args {
   tensor_view<const T> residual = {};
   NORMSHIFT_NAMESPACE::residual_mode residual_mode = residual_mode::none;
   std::uint8_t* relu_mask = nullptr; ///< `relu_mask_bytes(args)` bytes that stand in for `residual` in backward.
+
+  // This needs the tag `with_fusions`, from <normshift/fusions.cuh>.
+  NORMSHIFT_NAMESPACE::padding padding = {};
 };
 
 /// Inference: the same formula with the running statistics, in one pass.
@@ -50,6 +53,9 @@ struct batch_norm_inference_args {
   tensor_view<const T> residual = {};
   NORMSHIFT_NAMESPACE::residual_mode residual_mode = residual_mode::none;
   std::uint8_t* relu_mask = nullptr;
+
+  // This needs the tag `with_fusions`, from <normshift/fusions.cuh>.
+  NORMSHIFT_NAMESPACE::padding padding = {};
 };
 
 /// Gradients of batch norm. Inputs are as in the forward call; every output is optional.
@@ -75,6 +81,10 @@ struct batch_norm_backward_args {
   NORMSHIFT_NAMESPACE::residual_mode residual_mode = residual_mode::none;
   const std::uint8_t* relu_mask = nullptr; ///< From a forward call whose `x` had the same strides.
   tensor_view<T> dresidual = {};
+
+  // These need the tag `with_fusions`, from <normshift/fusions.cuh>.
+  tensor_view<const T> dy2 = {}; ///< dy + dy2 is rounded to `T`, and taken in place of dy.
+  NORMSHIFT_NAMESPACE::padding padding = {};
 };
 
 /// Enough workspace for any device, alignment and options. Reads only the sizes of `x`.

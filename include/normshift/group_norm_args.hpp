@@ -38,6 +38,14 @@ struct group_norm_forward_args {
   statistic_t<T>* running_var = nullptr;
   double momentum = 0.1;          ///< The weight of the new batch.
   bool frozen_statistics = false; ///< Normalise with the moving statistics as they are: evaluation mode.
+
+  // These need the tag `with_fusions`, from <normshift/fusions.cuh>.
+  tensor_view<const T> skip = {}; ///< x + skip + bias is rounded to `T`, and normalised in place of x.
+  tensor_view<T> sum = {};        ///< Receives that. Backward takes it as its x.
+  NORMSHIFT_NAMESPACE::padding padding = {};
+  int sample_axes = 0;       ///< This many leading spatial axes count as samples too, here and in every [N, ...] above.
+  bool subtract_mean = true; ///< False for RMS norm.
+  NORMSHIFT_NAMESPACE::epsilon_mode epsilon_mode = epsilon_mode::added_to_variance;
 };
 
 /// Gradients of group norm. Inputs are as in the forward call; every output is optional.
@@ -72,17 +80,26 @@ struct group_norm_backward_args {
   sample_channel_view<T> dbias = {};
   sample_channel_view<T> dscale = {};
   sample_channel_view<T> dshift = {};
+
+  // These need the tag `with_fusions`, from <normshift/fusions.cuh>.
+  tensor_view<const T> dy2 = {};  ///< dy + dy2 is rounded to `T`, and taken in place of dy.
+  tensor_view<const T> dsum = {}; ///< The gradient of forward's `sum`. It is added to dx, and so to dbias.
+  NORMSHIFT_NAMESPACE::padding padding = {};
+  int sample_axes = 0;
+  bool subtract_mean = true; ///< If false, `mean` is not read.
+  NORMSHIFT_NAMESPACE::epsilon_mode epsilon_mode = epsilon_mode::added_to_variance;
+  double epsilon = 1e-5; ///< Read only with `least_length`.
 };
 
-/// Enough workspace for any device, alignment and options. Reads only the sizes of `x`, and `groups`.
+/// Enough workspace for any device, alignment and options. Reads only the sizes of `x`, `groups` and `sample_axes`.
 template <class T, class Parameter>
 std::size_t workspace_bytes(const group_norm_forward_args<T, Parameter>& args) {
-  return detail::group_norm_workspace_bound(args.x.desc, args.groups, sizeof(T), /*backward=*/false);
+  return detail::group_norm_workspace_bound(args.x.desc, args.sample_axes, args.groups, sizeof(T), /*backward=*/false);
 }
 
 template <class T, class Parameter>
 std::size_t workspace_bytes(const group_norm_backward_args<T, Parameter>& args) {
-  return detail::group_norm_workspace_bound(args.x.desc, args.groups, sizeof(T), /*backward=*/true);
+  return detail::group_norm_workspace_bound(args.x.desc, args.sample_axes, args.groups, sizeof(T), /*backward=*/true);
 }
 
 /// The size of `relu_mask`, which must be aligned to 4 bytes: a byte for every 16 bytes that `x` spans.

@@ -25,6 +25,25 @@ enum class variance_kind {
   unbiased,   ///< M - 1. The variance of one element counts as 0.
 };
 
+/// How epsilon keeps rstd finite.
+enum class epsilon_mode {
+  added_to_variance, ///< rstd = 1 / sqrt(variance + epsilon)
+  least_length,      ///< rstd = sqrt(M) / max(length, epsilon), for a vector of M elements, as in `F.normalize`.
+};
+
+enum class padding_mode {
+  zeros,
+  replicate, ///< The value at the edge.
+  reflect,   ///< The mirror image, without the edge itself. Each width must be below the size of its axis.
+};
+
+/// A border around y or dy, whose descriptor then has the padded sizes. Widths are by spatial axis, outermost first.
+struct padding {
+  std::int64_t before[max_rank - 2] = {};
+  std::int64_t after[max_rank - 2] = {};
+  padding_mode mode = padding_mode::zeros; ///< Backward takes only zeros.
+};
+
 /// An [N, C] matrix whose rows may lie apart, such as one half of an [N, 2C] tensor.
 template <class T>
 struct sample_channel_view {

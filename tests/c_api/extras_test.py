@@ -32,6 +32,17 @@ class Anywhere(unittest.TestCase):
         self.assertIn("allow_grid_barrier", self.refusal(c.NormExtras(schedule=4, forbid_grid_barrier=1)))
         self.assertIn("gradient_scale", self.refusal(c.NormExtras(gradient_scale=float("nan")), "batch_norm_backward"))
 
+    def test_fusions_reach_the_library(self):
+        self.assertIn("sample_axes (2)", self.refusal(c.NormExtras(sample_axes=2)))
+        self.assertIn("sample_axes", self.refusal(c.NormExtras(sample_axes=2), "group_norm_merge"))
+        self.assertIn("padding of spatial axis 0 (-1)", self.refusal(c.NormExtras(pad_after=(-1, 0, 0))))
+        self.assertIn("padding.mode (5)", self.refusal(c.NormExtras(pad_before=(1, 0, 0), padding_mode=5)))
+        self.assertIn("dx is null", self.refusal(c.NormExtras(dsum=tensor(4096)), "group_norm_backward"))
+
+    def test_the_workspace_counts_sample_axes(self):
+        args = c.Norm(dtype=F32, groups=8, x=tensor(0, (1, 64, 100000)))
+        self.assertGreater(LIBRARY.workspace_bytes(args, c.NormExtras(sample_axes=1)), LIBRARY.workspace_bytes(args))
+
     def test_a_shorter_struct_leaves_the_rest_at_its_default(self):
         extras = c.NormExtras(plan_variant=-3)
         extras.size = c.NormExtras.schedule.offset
@@ -58,7 +69,7 @@ class OnGpu(unittest.TestCase):
         self.args = c.Norm(dtype=F32, groups=1, mean=self.new(), rstd=self.new(), dbeta=self.new(10, 10), momentum=0.5)
         self.args.x, self.args.dy = tensor(self.new(0, 4, 4, 0)), tensor(self.new(2, 0, 0, 0))
         self.args.y, self.args.dx = tensor(self.new()), tensor(self.new())
-        self.args.workspace_bytes = LIBRARY.workspace_bytes(self.args)
+        self.args.workspace_bytes = LIBRARY.workspace_bytes(self.args, c.NormExtras(sample_axes=1))
         self.args.workspace = GPU.upload([0] * self.args.workspace_bytes)
 
     def call(self, *names, **extras):
@@ -78,6 +89,26 @@ class OnGpu(unittest.TestCase):
         self.expect(given["dbias"], 1, -1)
         self.expect(given["dscale"], -2, 0)
         self.expect(given["dshift"], 2, 0)
+
+    def test_a_skip_and_two_gradients(self):
+        self.args.x, total = tensor(self.new(-2, 1, 3, 0)), tensor(self.new())
+        self.call("group_norm_forward", skip=tensor(self.new(1, 2, 1, 0)), bias=c.Matrix(self.new(1, 0), 0), sum=total)
+        self.expect(total.data, 0, 4, 4, 0)
+        self.expect(self.args.y.data, -1, 1, 1, -1)
+        self.args.x = total
+        self.call("group_norm_backward", dy2=tensor(self.new(2, 0, 0, 0)), dsum=tensor(self.new(1, 2, 3, 4)))
+        self.expect(self.args.dx.data, 2, 2, 3, 3)
+
+    def test_padding(self):
+        self.args.y = tensor(self.new(), (1, 2, 5))
+        widths = {"pad_before": (2, 0, 0), "pad_after": (1, 0, 0)}
+        self.call("group_norm_forward", padding_mode=c.PADDING_MODES.index("replicate"), **widths)
+        self.expect(self.args.y.data, -1, -1, -1, 1, 1, 1, 1, 1, -1, -1)
+
+    def test_rms_norm_by_pixel(self):
+        self.args.x, self.args.epsilon = tensor(self.new(1, 0.1, 7, 0.7)), 2**0.5
+        self.call("group_norm_forward", sample_axes=1, keep_mean=1, least_length=1)
+        self.expect(self.args.y.data, 0.2, 0.1, 1.4, 0.7)
 
     def test_the_mask_stands_in_for_the_residual(self):
         self.args.activation, self.args.residual = RELU, tensor(self.new(3, -3, 0, 0))

@@ -8,7 +8,7 @@ add_library(harness_gpu OBJECT gpu_device.cpp)
 target_link_libraries(harness_gpu PUBLIC harness CUDA::cudart_static)
 
 # Links instances into a program, and compiles each at most once for all programs. An instance is named
-# norm:<dtype>:<layout>:<activation>, or shift:<dtype>:<layout>:<any or patterns>.
+# norm:<dtype>:<layout>:<activation>, with :fusions after it for that tag, or shift:<dtype>:<layout>:<any or patterns>.
 # `platform` is gpu, cpu, or compute_<number> for that PTX alone.
 function(link_instances program platform)
   set(source_suffix cu)
@@ -19,12 +19,15 @@ function(link_instances program platform)
     string(REPLACE ":" "_" name "${instance}_${platform}")
     if(NOT TARGET ${name})
       string(REPLACE ":" ";" fields ${instance})
-      list(POP_FRONT fields operator dtype layout variant)
+      list(POP_FRONT fields operator dtype layout variant fusions)
       set(definitions "#define INSTANCE_DTYPE ${dtype}\n#define INSTANCE_LAYOUT ${layout}\n")
       if(variant STREQUAL patterns)
         string(APPEND definitions "#define INSTANCE_PATTERNS\n")
       else()
         string(APPEND definitions "#define INSTANCE_ACTIVATION ${variant}\n")
+      endif()
+      if(fusions)
+        string(APPEND definitions "#define INSTANCE_FUSIONS\n")
       endif()
       set(source ${PROJECT_BINARY_DIR}/instances/${name}.${source_suffix})
       file(CONFIGURE OUTPUT ${source}

@@ -19,10 +19,11 @@ std::vector<instance<Call>>& instances() {
 }
 
 template <class Call>
-const instance<Call>& closest_instance(const Call& call, activation wanted, std::optional<pattern_kind> pattern) {
+const instance<Call>& closest_instance(const Call& call, activation wanted, std::optional<pattern_kind> pattern,
+                                       bool fusions = false) {
   const instance<Call>* best = nullptr;
-  const auto closeness = [](const instance<Call>& kernels) {
-    return (kernels.activation ? 2 : 0) + (kernels.pattern ? 1 : 0);
+  const auto closeness = [fusions](const instance<Call>& kernels) {
+    return (fusions && kernels.has_fusions ? 4 : 0) + (kernels.activation ? 2 : 0) + (kernels.pattern ? 1 : 0);
   };
   for (const instance<Call>& kernels : instances<Call>()) {
     const bool serves = kernels.element == call.element && kernels.activation.value_or(wanted) == wanted &&
@@ -43,6 +44,16 @@ auto with_type(dtype element, Query query) {
   return element == dtype::f32 ? query(float{}) : query(std::uint16_t{});
 }
 
+ns::detail::norm_request request_of(const norm_call& call) {
+  ns::detail::norm_request request = with_type(call.element, [&](auto type) {
+    using T = decltype(type);
+    return std::visit([](const auto& args) { return ns::detail::lower(retype<T, T>(args)); }, call.args);
+  });
+  request.relu = call.activation == activation::relu;
+  request.identity = call.activation == activation::identity;
+  return request;
+}
+
 } // namespace
 
 bool add_instance(const instance<norm_call>& kernels) noexcept {
@@ -59,7 +70,9 @@ ns::status invoke(const norm_call& call) {
   const bool forward =
       std::holds_alternative<group_forward>(call.args) || std::holds_alternative<batch_forward>(call.args);
   const bool has_activation = !forward || call.phase != phase::reduce;
-  return closest_instance(call, has_activation ? call.activation : activation::identity, std::nullopt).invoke(call);
+  return closest_instance(call, has_activation ? call.activation : activation::identity, std::nullopt,
+                          request_of(call).uses_fusions())
+      .invoke(call);
 }
 
 ns::status invoke(const shift_call& call) {
@@ -86,12 +99,7 @@ call_plan plan_of(const norm_call& call) {
 }
 
 call_plan plan_of(const norm_call& call, const ns::detail::launch_limits& limits) {
-  ns::detail::norm_request request = with_type(call.element, [&](auto type) {
-    using T = decltype(type);
-    return std::visit([](const auto& args) { return ns::detail::lower(retype<T, T>(args)); }, call.args);
-  });
-  request.relu = call.activation == activation::relu;
-  request.identity = call.activation == activation::identity;
+  const ns::detail::norm_request request = request_of(call);
   const ns::detail::planned_call planned = plan_on(request, limits);
   return {planned.input, planned.plan};
 }

@@ -90,6 +90,7 @@ struct instance {
   std::optional<pattern_kind> pattern;
   ns::status (*invoke)(const Call&);
   ns::status (*plan)(const Call&, call_plan&) = nullptr; ///< Only norms have one.
+  bool has_fusions = false;
 };
 
 bool add_instance(const instance<norm_call>& kernels) noexcept;

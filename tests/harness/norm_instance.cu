@@ -4,13 +4,21 @@
 
 #include <normshift/batch_norm.cuh>
 #include <normshift/group_norm.cuh>
+#ifdef INSTANCE_FUSIONS
+#include <normshift/fusions.cuh>
+#endif
 
 namespace harness {
 namespace {
 
 using element = type_of<dtype::INSTANCE_DTYPE>;
 using statistic = ns::statistic_t<element>;
-using layout = ns::INSTANCE_LAYOUT;
+using plain_layout = ns::INSTANCE_LAYOUT;
+#ifdef INSTANCE_FUSIONS
+using layout = ns::with_fusions<plain_layout>;
+#else
+using layout = plain_layout;
+#endif
 using functor = functors::INSTANCE_ACTIVATION;
 
 template <class Parameter>
@@ -74,7 +82,7 @@ ns::status plan_here(const norm_call& call, call_plan& found) {
     using activation = decltype(functor::make({}));
     constexpr bool is_group = std::is_same_v<args, group_forward> || std::is_same_v<args, group_backward>;
     constexpr bool backward = std::is_same_v<args, group_backward> || std::is_same_v<args, batch_backward>;
-    using tag = std::conditional_t<is_group, ns::detail::group_norm_layout<layout>, layout>;
+    using tag = std::conditional_t<is_group, ns::detail::group_norm_layout<plain_layout>, plain_layout>;
     ns::detail::norm_request request = ns::detail::lower(retype<element, element>(erased));
     request.channels.float_parameters |= call.float_parameters;
     ns::detail::note_activation<activation>(request);
@@ -87,8 +95,8 @@ ns::status plan_here(const norm_call& call, call_plan& found) {
   return std::visit(plan, call.args);
 }
 
-[[maybe_unused]] const bool added =
-    add_instance(instance<norm_call>{dtype::INSTANCE_DTYPE, functor::kind, std::nullopt, invoke_here, plan_here});
+[[maybe_unused]] const bool added = add_instance(instance<norm_call>{
+    dtype::INSTANCE_DTYPE, functor::kind, std::nullopt, invoke_here, plan_here, !std::is_same_v<layout, plain_layout>});
 
 } // namespace
 } // namespace harness

@@ -38,3 +38,23 @@ TEST_CASE("a refused norm names the cause and writes nothing") {
     refused_for("options.schedule (4)");
   }
 }
+
+TEST_CASE("without their tag the fusions are refused, and not dropped") {
+  NEEDS_DEVICE();
+  norm_case test = group_norm_case({2, 64, 8}, 4, dtype::bf16);
+  test.activation = activation::silu; // No instance of this pair has the tag.
+  SECTION("skip") { test.skip = test.dy2 = test.x; }
+  SECTION("sum") { test.sum = test.dsum = test.x; }
+  SECTION("padding") { test.padding.after[0] = 1; }
+  SECTION("sample_axes") { test.sample_axes = 1; }
+  SECTION("subtract_mean") { test.subtract_mean = false; }
+  SECTION("epsilon_mode") { test.epsilon_mode = ns::epsilon_mode::least_length; }
+  const norm_trial trial(test);
+  for (const harness::norm_call& call : {trial.forward_call(), trial.backward_call()}) {
+    const ns::status result = invoke(call);
+    CHECK(result.code() == ns::status_code::unsupported);
+    CHECK_THAT(result.message(), Catch::Matchers::ContainsSubstring("with_fusions"));
+  }
+  harness::synchronize(nullptr);
+  CHECK((trial.tensors().y.untouched() && trial.tensors().dx.untouched()));
+}

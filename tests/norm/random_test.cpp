@@ -14,3 +14,13 @@ TEST_CASE("random norms match the reference", "[random]") {
   CHECK_CLEAN(tally.shortfalls({ns::schedule::two_kernels, ns::schedule::grid, ns::schedule::block}, 0.8));
   if (harness::device_has_clusters()) CHECK_CLEAN(tally.shortfalls({ns::schedule::cluster}, 0.8));
 }
+
+TEST_CASE("random norms with fusions match the reference", "[random]") {
+  NEEDS_DEVICE();
+  const int64_t large = harness::device_is_emulated() ? 20000 : 200000;
+  schedule_tally tally;
+  check_random_cases(random_case_count(200, 6000), [&](std::uint64_t seed, cudaStream_t stream) {
+    return check_any_schedule(random_fused_case(seed, seed % 32 == 0 ? large : 2000 + large / 50), tally, stream);
+  });
+  CHECK_CLEAN(tally.shortfalls({ns::schedule::two_kernels, ns::schedule::grid, ns::schedule::block}, 0.7));
+}

@@ -9,6 +9,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <cmath>
+#include <cstring>
 
 namespace {
 
@@ -203,4 +204,46 @@ TEST_CASE("backward's workspace is a quarter of x and a constant at most, and ne
     }
   }
   CHECK(faults == 0);
+}
+
+TEST_CASE("the fusions' bad arguments are named with their values") {
+  const auto forward = [](const std::string& cause, auto spoil) {
+    check_refusal(fake_forward<forward_args>(packed), cause, spoil);
+  };
+  forward("sample_axes (3) must be from 0 to 2", [](auto& args) { args.sample_axes = 3; });
+  forward("sample_axes (-1)", [](auto& args) { args.sample_axes = -1; });
+  forward("epsilon_mode (7)", [](auto& args) { std::memset(&args.epsilon_mode, 7, 1); });
+  forward("padding of spatial axis 0 (-1)", [](auto& args) { args.padding.before[0] = -1; });
+  forward("padding of spatial axis 2 (1) must be from 0 to 0", [](auto& args) { args.padding.after[2] = 1; });
+  forward("padding of spatial axis 0 (3) must be from 0 to 2",
+          [](auto& args) { args.padding = {{3}, {}, ns::padding_mode::reflect}; });
+  forward("y.sizes[3] (5) must equal (x padded).sizes[3] (7)", [](auto& args) { args.padding = {{0, 1}, {0, 1}}; });
+  forward("skip.sizes[0] (1) must equal x.sizes[0] (2)",
+          [](auto& args) { args.skip = {fake_pointer<float>(7), ns::make_desc<ns::channels_first>({1, 64, 3, 5})}; });
+  forward("overlaps y", [](auto& args) { args.sum = args.y; });
+  forward("overlaps x", [](auto& args) {
+    args.padding.after[0] = 1;
+    args.y = {fake_pointer<float>(0), ns::make_desc<ns::channels_first>({2, 64, 4, 5})};
+  });
+  forward("moving statistics need subtract_mean", [](auto& args) {
+    args.running_mean = fake_pointer<float>(7);
+    args.running_var = fake_pointer<float>(8);
+    args.subtract_mean = false;
+  });
+  forward("relu_mask cannot be combined with skip", [](auto& args) {
+    args.skip = args.x;
+    args.relu_mask = fake_pointer<std::uint8_t>(7);
+  });
+
+  const auto backward = [](const std::string& cause, auto spoil) {
+    check_refusal(fake_backward<backward_args>(packed), cause, spoil);
+  };
+  backward("dsum is given but dx is null", [](auto& args) {
+    args.dsum = args.dy;
+    args.dx = {};
+  });
+  backward("overlaps x", [](auto& args) {
+    args.dy2 = {fake_pointer<float>(7), packed};
+    args.dx.data = fake_pointer<float>(0);
+  });
 }

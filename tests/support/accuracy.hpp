@@ -20,6 +20,14 @@ public:
   }
   void add(std::size_t index, double term) { add(index, term, term); }
 
+  /// The elements at these indices, and 0 for a negative one.
+  [[nodiscard]] expected gather(const std::vector<int64_t>& indices) const {
+    expected gathered = *this;
+    gathered.sums_.clear();
+    for (const int64_t i : indices) gathered.sums_.push_back(i < 0 ? 0 : sums_[static_cast<std::size_t>(i)]);
+    return gathered;
+  }
+
   double operator[](std::size_t index) const { return static_cast<double>(sums_[index]); }
   [[nodiscard]] std::size_t size() const { return sums_.size(); }
   [[nodiscard]] values all() const { return {sums_.begin(), sums_.end()}; }

@@ -22,14 +22,49 @@ void choose_sizes(norm_case& test, chooser& choose, int64_t max_elements) {
   if (choose.one_in(60)) test.sizes[static_cast<std::size_t>(choose.between(0, rank - 1))] = 0;
 }
 
+/// Before the placements, which need the padded sizes and replace the empty ones here.
+void choose_fusions(norm_case& test, chooser& choose) {
+  const bool group = test.kind == norm_kind::group;
+  const auto spatial_axes = static_cast<int>(test.sizes.size()) - 2;
+  for (std::optional<placement>* tensor : {&test.skip, &test.sum, &test.dsum}) {
+    if (group && choose.one_in(3)) tensor->emplace();
+  }
+  if (!group || choose.one_in(3)) test.dy2.emplace();
+  if (group && !choose.one_in(3))
+    test.sample_axes = choose.one_in(2) ? spatial_axes : static_cast<int>(choose.between(0, spatial_axes));
+  test.subtract_mean = !group || !choose.one_in(4);
+  if (group && choose.one_in(5)) test.epsilon_mode = ns::epsilon_mode::least_length;
+  if (!choose.one_in(4)) return;
+  const bool is_empty = product(test.sizes) == 0;
+  test.padding.mode = static_cast<ns::padding_mode>(is_empty ? 0 : choose.between(0, 2));
+  for (int axis = 0; axis < spatial_axes; ++axis) {
+    const int64_t size = test.sizes[2 + static_cast<std::size_t>(axis)];
+    const int64_t most = test.padding.mode == ns::padding_mode::reflect ? std::min<int64_t>(2, size - 1) : 2;
+    test.padding.before[axis] = choose.between(0, most);
+    test.padding.after[axis] = choose.between(0, most);
+  }
+}
+
 void choose_placements(norm_case& test, chooser& choose) {
   const auto family = static_cast<int>(choose.between(0, 6));
   const int64_t offset = choose.one_in(6) ? choose.between(1, 7) : 0;
-  for (placement* place : {&test.x, &test.y, &test.dy, &test.dx, &test.residual}) {
-    *place = choose.placement_for(test.sizes, choose.one_in(25) ? family + 1 : family);
-    place->offset += offset;
+  const shape padded = test.padded_sizes();
+  const auto place = [&](const shape& sizes) {
+    placement chosen = choose.placement_for(sizes, choose.one_in(25) ? family + 1 : family);
+    chosen.offset += offset;
+    return chosen;
+  };
+  for (placement* tensor : {&test.x, &test.y, &test.dy, &test.dx, &test.residual})
+    *tensor = place(tensor == &test.y || tensor == &test.dy ? padded : test.sizes);
+  for (std::optional<placement>* tensor : {&test.skip, &test.sum, &test.dy2, &test.dsum}) {
+    if (*tensor) *tensor = place(tensor == &test.dy2 ? padded : test.sizes);
   }
-  test.in_place = choose.one_in(4);
+  if (test.skip && choose.one_in(4)) {
+    test.skip = placement{shape(test.sizes.size(), 0)};
+    test.skip->strides[0] = choose.one_in(2) ? test.channels() : 0;
+    test.skip->strides[1] = 1;
+  }
+  test.in_place = choose.one_in(4) && padded == test.sizes;
   if (test.in_place || !choose.one_in(10)) return;
   // A dy that is broadcast from some axis on, or along that axis alone.
   const auto first =
@@ -61,15 +96,21 @@ void choose_arguments(norm_case& test, chooser& choose) {
 
 /// The moments need kernels without an activation, which the tests build for two element types.
 void choose_parts(norm_case& test, chooser& choose) {
-  const bool group = test.kind == norm_kind::group;
   const bool built = test.element == dtype::f16 || test.element == dtype::f32;
-  if (!built || test.mode != statistics_mode::batch || (group && test.sizes.size() == 2) || !choose.one_in(4)) return;
-  int64_t left = test.sizes[group ? 2 : 0];
+  const auto axis = static_cast<std::size_t>(test.split_axis());
+  if (!built || test.mode != statistics_mode::batch || axis == test.sizes.size() || !choose.one_in(4)) return;
+  int64_t left = test.sizes[axis];
   for (int64_t cuts = choose.between(0, 3); cuts > 0; --cuts) {
     test.parts.push_back(choose.between(0, left));
     left -= test.parts.back();
   }
   test.parts.push_back(left);
+}
+
+void choose_plan(norm_case& test, chooser& choose) {
+  test.options.schedule = choose.among({ns::schedule::automatic, ns::schedule::two_kernels, ns::schedule::block,
+                                        ns::schedule::cluster, ns::schedule::grid});
+  test.options.plan_variant = choose.one_in(4) ? 0 : static_cast<int>(choose.between(1, 100000));
 }
 
 } // namespace
@@ -80,7 +121,11 @@ std::string describe(const norm_case& test) {
        << harness::activation_names.at(static_cast<std::size_t>(test.activation)) << ' ' << to_text(test.sizes)
        << " groups=" << test.groups << " x.strides=" << to_text(test.x.strides)
        << " mode=" << static_cast<int>(test.mode) << " residual=" << static_cast<int>(test.residual_mode)
-       << " mask=" << test.relu_mask << " parts=" << to_text(test.parts) << " seed=" << test.seed;
+       << " mask=" << test.relu_mask << " parts=" << to_text(test.parts) << " skip=" << test.skip.has_value()
+       << " sum=" << test.sum.has_value() << " dy2=" << test.dy2.has_value() << " dsum=" << test.dsum.has_value()
+       << " padded=" << to_text(test.padded_sizes()) << " sample_axes=" << test.sample_axes
+       << " subtract_mean=" << test.subtract_mean << " epsilon_mode=" << static_cast<int>(test.epsilon_mode)
+       << " seed=" << test.seed;
   return text.str();
 }
 
@@ -96,9 +141,39 @@ norm_case random_norm_case(std::uint64_t seed, int64_t max_elements) {
   choose_placements(test, choose);
   choose_arguments(test, choose);
   choose_parts(test, choose);
-  test.options.schedule = choose.among({ns::schedule::automatic, ns::schedule::two_kernels, ns::schedule::block,
-                                        ns::schedule::cluster, ns::schedule::grid});
-  test.options.plan_variant = choose.one_in(4) ? 0 : static_cast<int>(choose.between(1, 100000));
+  choose_plan(test, choose);
+  return test;
+}
+
+norm_case random_fused_case(std::uint64_t seed, int64_t max_elements) {
+  chooser choose(seed);
+  norm_case test;
+  test.seed = seed;
+  test.kind = choose.one_in(5) ? norm_kind::batch : norm_kind::group;
+  // The pairs that the tests build with the tag.
+  std::tie(test.element, test.activation) =
+      choose.among<std::pair<dtype, activation>>({{dtype::f32, static_cast<activation>(choose.between(0, 9))},
+                                                  {dtype::f32, activation::silu},
+                                                  {dtype::f16, activation::identity},
+                                                  {dtype::f16, activation::relu},
+                                                  {dtype::bf16, activation::leaky_relu},
+                                                  {dtype::f64, activation::relu}});
+  choose_sizes(test, choose, max_elements);
+  choose_fusions(test, choose);
+  choose_placements(test, choose);
+  choose_arguments(test, choose);
+  test.shared_bias = choose.one_in(2);
+  test.wants_dx |= test.dsum.has_value();
+  const bool chooses_at_run_time = test.element == dtype::f32; // So it has neither a mask nor moments.
+  test.relu_mask &= !chooses_at_run_time && !test.is_summed() && test.sample_axes == 0;
+  // Longer than some vectors and shorter than others.
+  if (test.epsilon_mode == ns::epsilon_mode::least_length) test.epsilon = choose.among({1e-3, 5.0, 20.0});
+  if (!test.subtract_mean || test.epsilon_mode == ns::epsilon_mode::least_length) {
+    test.mode = statistics_mode::batch;
+  } else if (!chooses_at_run_time && test.padded_sizes() == test.sizes) {
+    choose_parts(test, choose);
+  }
+  if (choose.one_in(2)) choose_plan(test, choose);
   return test;
 }
 

@@ -4,6 +4,7 @@
 #include "device_tensor.hpp"
 
 #include <functional>
+#include <optional>
 #include <string>
 
 namespace support {
@@ -36,7 +37,7 @@ struct norm_case {
   ns::options options;
 
   placement x, y, dy, dx, residual; ///< dresidual is placed as the residual is.
-  bool in_place = false;
+  bool in_place = false;            ///< dx replaces dy. The sum replaces x if it is wanted, and otherwise y does.
 
   bool gamma = true, beta = true;
   bool bias = false, scale = false, shift = false;
@@ -48,7 +49,15 @@ struct norm_case {
   bool accumulate = false;
   double gradient_scale = 1;
 
-  /// If not empty, the split phases run on parts of these lengths: of the batch, or for group norm of axis 2.
+  // The fusions. A tensor is there if it has a placement.
+  std::optional<placement> skip, sum, dy2, dsum;
+  ns::padding padding; ///< Backward takes the same widths as zeros.
+  int sample_axes = 0;
+  bool subtract_mean = true;
+  ns::epsilon_mode epsilon_mode = ns::epsilon_mode::added_to_variance;
+  bool shared_bias = false; ///< One row for all samples, and no dbias.
+
+  /// If not empty, the split phases run on parts of these lengths along `split_axis`.
   shape parts;
 
   std::uint64_t seed = 1;
@@ -57,9 +66,20 @@ struct norm_case {
   generator make_gamma = [](int64_t index, double normal) { return index % 5 == 3 ? 0 : 1 + normal / 2; };
   generator make_beta = [](int64_t, double normal) { return normal / 2; };
 
-  [[nodiscard]] int64_t samples() const { return sizes[0]; }
+  [[nodiscard]] int64_t samples() const {
+    return sizes[0] * product(shape(sizes.begin() + 2, sizes.begin() + 2 + sample_axes));
+  }
   [[nodiscard]] int64_t channels() const { return sizes[1]; }
-  [[nodiscard]] int64_t plane() const { return product(shape(sizes.begin() + 2, sizes.end())); }
+  [[nodiscard]] int64_t plane() const { return product(shape(sizes.begin() + 2 + sample_axes, sizes.end())); }
+  [[nodiscard]] int split_axis() const { return kind == norm_kind::group ? 2 + sample_axes : 0; }
+  [[nodiscard]] bool is_summed() const { return skip || sum; }
+  /// Those of y and dy.
+  [[nodiscard]] shape padded_sizes() const {
+    shape padded = sizes;
+    for (std::size_t axis = 2; axis < sizes.size(); ++axis)
+      padded[axis] += padding.before[axis - 2] + padding.after[axis - 2];
+    return padded;
+  }
   [[nodiscard]] int64_t domains() const {
     return kind == norm_kind::batch || channels() == 0 ? channels() : samples() * groups;
   }
@@ -98,5 +118,7 @@ std::string describe(const norm_case& test);
 
 /// A case with up to about `max_elements`. The same seed always gives the same one.
 norm_case random_norm_case(std::uint64_t seed, int64_t max_elements);
+/// The same with the fusions.
+norm_case random_fused_case(std::uint64_t seed, int64_t max_elements);
 
 } // namespace support

@@ -2,6 +2,9 @@
 
 #include "reference_activations.hpp"
 
+#include <algorithm>
+#include <numeric>
+
 namespace support {
 namespace {
 
@@ -16,10 +19,14 @@ void for_each_element(const norm_case& test, Visit visit) {
   const auto channels = static_cast<std::size_t>(test.channels());
   const auto plane_size = static_cast<std::size_t>(test.plane());
   const std::size_t width = channels / static_cast<std::size_t>(test.groups);
-  for (std::size_t plane = 0; plane < static_cast<std::size_t>(test.samples()) * channels; ++plane) {
-    const std::size_t domain = test.kind == norm_kind::batch ? plane % channels : plane / width;
-    for (std::size_t i = 0; i < plane_size; ++i)
-      visit(element_index{plane * plane_size + i, plane % channels, plane, domain});
+  const auto samples = static_cast<std::size_t>(test.samples());
+  for (std::size_t plane = 0; plane < samples * channels; ++plane) {
+    const std::size_t frames = samples / static_cast<std::size_t>(test.sizes[0]);
+    const std::size_t sample = plane / channels;
+    const std::size_t channel = plane % channels;
+    const std::size_t first = ((sample / frames * channels + channel) * frames + sample % frames) * plane_size;
+    const std::size_t domain = test.kind == norm_kind::batch ? channel : plane / width;
+    for (std::size_t i = 0; i < plane_size; ++i) visit(element_index{first + i, channel, plane, domain});
   }
 }
 
@@ -35,8 +42,15 @@ double divisor_of(ns::variance_kind kind, double count) {
   return std::max(1.0, kind == ns::variance_kind::unbiased ? count - 1 : count);
 }
 
-double input_of(const norm_inputs& inputs, const element_index& i) {
-  return inputs.x[i.element] + at(inputs.bias, i.plane);
+/// A sum of the call's own, which is worked out in the type of the statistics and stored as an element.
+double rounded_sum(dtype element, std::initializer_list<double> terms) {
+  double sum = 0;
+  for (const double term : terms) sum = round_to(statistic_of(element), sum + term);
+  return round_to(element, sum);
+}
+
+double input_of(const norm_inputs& inputs, const forward_results& forward, const element_index& i) {
+  return at(forward.sum, i.element, inputs.x[i.element] + at(inputs.bias, i.plane));
 }
 double gain_of(const norm_inputs& inputs, const element_index& i) {
   return at(inputs.gamma, i.channel, 1) * (1 + at(inputs.scale, i.plane));
@@ -47,20 +61,22 @@ void find_statistics(const norm_case& test, const norm_inputs& inputs, forward_r
   const double count = domain_size(test);
   sums mean(domains);
   sums m2(domains);
-  for_each_element(test, [&](const element_index& i) { mean[i.domain] += input_of(inputs, i); });
+  for_each_element(
+      test, [&](const element_index& i) { mean[i.domain] += test.subtract_mean ? input_of(inputs, results, i) : 0; });
   for (long double& sum : mean) sum /= std::max(count, 1.0);
   for_each_element(test, [&](const element_index& i) {
-    const long double deviation = input_of(inputs, i) - mean[i.domain];
+    const long double deviation = input_of(inputs, results, i) - mean[i.domain];
     m2[i.domain] += deviation * deviation;
   });
 
   results.mean = results.rstd = results.running_mean = results.running_var = expected(domains);
   const double fresh = test.mode == statistics_mode::running || count == 0 ? 0 : test.momentum;
   const ns::variance_kind running_kind = test.kind == norm_kind::batch ? test.running_variance : test.variance;
+  results.is_too_short.resize(domains);
   double squared_conditions = 0;
   for (std::size_t d = 0; d < domains; ++d) {
     const auto batch_mean = static_cast<double>(mean[d]);
-    const auto squares = static_cast<double>(m2[d]);
+    const double squares = count == 1 && test.variance == ns::variance_kind::unbiased ? 0 : static_cast<double>(m2[d]);
     const double spread = std::sqrt(squares / std::max(count, 1.0));
     results.running_mean.add(d, (1 - fresh) * at(inputs.running_mean, d));
     results.running_mean.add(d, fresh * batch_mean, fresh * std::hypot(batch_mean, spread));
@@ -69,8 +85,11 @@ void find_statistics(const norm_case& test, const norm_inputs& inputs, forward_r
 
     const bool own = test.mode == statistics_mode::batch;
     const double used_mean = own ? batch_mean : results.running_mean[d];
-    const double rstd =
-        1 / std::sqrt((own ? squares / divisor_of(test.variance, count) : results.running_var[d]) + test.epsilon);
+    const double divisor = divisor_of(test.variance, count);
+    const bool by_length = test.epsilon_mode == ns::epsilon_mode::least_length;
+    const double rstd = by_length ? std::sqrt(divisor) / std::max(std::sqrt(squares), test.epsilon)
+                                  : 1 / std::sqrt((own ? squares / divisor : results.running_var[d]) + test.epsilon);
+    results.is_too_short[d] = by_length && std::sqrt(squares) < test.epsilon;
     results.mean.add(d, used_mean, std::hypot(used_mean, spread));
     results.rstd.add(d, rstd);
     if (std::isfinite(rstd)) squared_conditions += std::pow(1 + std::fabs(used_mean) * rstd, 2);
@@ -80,14 +99,40 @@ void find_statistics(const norm_case& test, const norm_inputs& inputs, forward_r
 
 } // namespace
 
+std::vector<int64_t> padding_sources(const norm_case& test, ns::padding_mode mode) {
+  std::vector<int64_t> sources(static_cast<std::size_t>(test.sizes[0] * test.channels()));
+  std::iota(sources.begin(), sources.end(), 0);
+  for (std::size_t axis = 2; axis < test.sizes.size(); ++axis) {
+    const int64_t size = test.sizes[axis];
+    std::vector<int64_t> longer;
+    for (const int64_t outer : sources) {
+      for (int64_t i = -test.padding.before[axis - 2]; i < size + test.padding.after[axis - 2]; ++i) {
+        int64_t source = i;
+        if (mode == ns::padding_mode::replicate) source = std::clamp<int64_t>(i, 0, size - 1);
+        if (mode == ns::padding_mode::reflect) source = i < size ? std::abs(i) : 2 * (size - 1) - i;
+        longer.push_back(outer < 0 || source < 0 || source >= size ? -1 : outer * size + source);
+      }
+    }
+    sources = std::move(longer);
+  }
+  return sources;
+}
+
 forward_results reference_forward(const norm_case& test, const norm_inputs& inputs) {
   forward_results results;
+  if (test.is_summed()) {
+    results.sum = inputs.x;
+    for_each_element(test, [&](const element_index& i) {
+      results.sum[i.element] =
+          rounded_sum(test.element, {inputs.x[i.element], at(inputs.skip, i.element), at(inputs.bias, i.plane)});
+    });
+  }
   find_statistics(test, inputs, results);
   results.y = expected(inputs.x.size());
   results.z = results.z_sensitivity = values(inputs.x.size());
   for_each_element(test, [&](const element_index& i) {
     const double slope = results.rstd[i.domain] * gain_of(inputs, i);
-    const double scaled = (input_of(inputs, i) - results.mean[i.domain]) * slope;
+    const double scaled = (input_of(inputs, results, i) - results.mean[i.domain]) * slope;
     const double offset = at(inputs.beta, i.channel) * (1 + at(inputs.scale, i.plane)) + at(inputs.shift, i.plane);
     const double residual = at(inputs.residual, i.element);
     const double z = scaled + offset + (test.residual_mode == ns::residual_mode::before_activation ? residual : 0);
@@ -115,13 +160,16 @@ backward_results reference_backward(const norm_case& test, const norm_inputs& in
   }
 
   const auto normalised = [&](const element_index& i) {
-    return (input_of(inputs, i) - forward.mean[i.domain]) * forward.rstd[i.domain];
+    return (input_of(inputs, forward, i) - forward.mean[i.domain]) * forward.rstd[i.domain];
+  };
+  const auto dy_of = [&](const element_index& i) {
+    return test.dy2 ? rounded_sum(test.element, {inputs.dy[i.element], inputs.dy2[i.element]}) : inputs.dy[i.element];
   };
   values dz(inputs.x.size());
   sums plain(static_cast<std::size_t>(test.domains()));
   sums weighted = plain;
   for_each_element(test, [&](const element_index& i) {
-    const double dy = inputs.dy[i.element];
+    const double dy = dy_of(i);
     const double gradient = dz[i.element] = dy * reference_activation(test.activation, forward.z[i.element]).derivative;
     const double modulated = (1 + at(inputs.scale, i.plane)) * test.gradient_scale;
     const double affine = normalised(i) * at(inputs.gamma, i.channel, 1) + at(inputs.beta, i.channel);
@@ -132,8 +180,10 @@ backward_results reference_backward(const norm_case& test, const norm_inputs& in
     results.dscale.add(i.plane, gradient * affine, magnitude * std::hypot(affine, 1.0));
     results.dbeta.add(i.channel, gradient * modulated, magnitude * modulated);
     results.dgamma.add(i.channel, gradient * modulated * normalised(i), magnitude * modulated);
-    plain[i.domain] += gradient * gain_of(inputs, i);
-    weighted[i.domain] += gradient * gain_of(inputs, i) * normalised(i);
+    if (test.subtract_mean) plain[i.domain] += gradient * gain_of(inputs, i);
+    const bool has_variance = domain_size(test) > 1 || test.variance == ns::variance_kind::population;
+    if (has_variance && !forward.is_too_short[i.domain])
+      weighted[i.domain] += gradient * gain_of(inputs, i) * normalised(i);
   });
 
   const double count = domain_size(test);
@@ -146,10 +196,10 @@ backward_results reference_backward(const norm_case& test, const norm_inputs& in
     }
     const double rstd = forward.rstd[i.domain];
     const double magnitude =
-        rstd * std::hypot(std::max(std::fabs(direct), std::fabs(inputs.dy[i.element] * gain_of(inputs, i))),
-                          through_statistics);
-    results.dx.add(i.element, rstd * (direct - through_statistics), magnitude);
-    results.dbias.add(i.plane, rstd * (direct - through_statistics), magnitude);
+        rstd * std::hypot(std::max(std::fabs(direct), std::fabs(dy_of(i) * gain_of(inputs, i))), through_statistics);
+    const double dsum = at(inputs.dsum, i.element);
+    results.dx.add(i.element, rstd * (direct - through_statistics) + dsum, std::hypot(magnitude, dsum));
+    results.dbias.add(i.plane, rstd * (direct - through_statistics) + dsum, std::hypot(magnitude, dsum));
   });
   return results;
 }

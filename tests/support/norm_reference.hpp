@@ -6,9 +6,10 @@
 
 namespace support {
 
-/// An absent input is empty.
+/// An absent input is empty. None has a border.
 struct norm_inputs {
   values x, dy, residual;
+  values skip, dy2, dsum;
   values gamma, beta;               ///< [C]
   values bias, scale, shift;        ///< [N, C]
   values running_mean, running_var; ///< One for each domain.
@@ -16,6 +17,8 @@ struct norm_inputs {
 };
 
 struct forward_results {
+  values sum;                     ///< x + skip + bias as it is stored, if the case has that.
+  std::vector<bool> is_too_short; ///< For each domain: whether epsilon stands in for its length.
   expected y, mean, rstd, running_mean, running_var;
   values z;             ///< The activation's input.
   values z_sensitivity; ///< Roughly how many rounding errors of 1 each z carries.
@@ -25,6 +28,9 @@ struct forward_results {
 struct backward_results {
   expected dx, dresidual, dgamma, dbeta, dbias, dscale, dshift;
 };
+
+/// For each element of a padded tensor, the element of x that it holds, or -1 for a zero.
+std::vector<int64_t> padding_sources(const norm_case& test, ns::padding_mode mode);
 
 forward_results reference_forward(const norm_case& test, const norm_inputs& inputs);
 backward_results reference_backward(const norm_case& test, const norm_inputs& inputs, const forward_results& forward);

@@ -50,6 +50,12 @@ void norm_trial::allocate() {
   const auto full = [&](bool wanted, const placement& place, role use) {
     return make(wanted, test.element, test.sizes, place, use);
   };
+  const auto padded = [&](bool wanted, const placement& place, role use) {
+    return make(wanted, test.element, test.padded_sizes(), place, use);
+  };
+  const auto optional = [&](const std::optional<placement>& place, role use) {
+    return place ? full(true, *place, use) : device_tensor();
+  };
   const auto per_channel = [&](bool wanted, role use) { return make(wanted, parameter, {test.channels()}, {}, use); };
   const auto per_domain = [&](bool wanted, role use, int64_t count = 1) {
     return make(wanted, statistic, {count * test.domains()}, {}, use);
@@ -63,20 +69,25 @@ void norm_trial::allocate() {
 
   norm_tensors& t = tensors_;
   t.x = full(true, test.x, role::input);
-  t.dy = full(true, test.dy, role::input);
+  t.dy = padded(true, test.dy, role::input);
+  t.dy2 = padded(test.dy2.has_value(), test.dy2.value_or(placement{}), role::input);
+  t.skip = optional(test.skip, role::input);
+  t.dsum = optional(test.dsum, role::input);
+  t.sum = optional(test.sum && test.in_place ? test.x : test.sum, role::output);
+  t.given_sum = full(test.is_summed(), test.x, role::input);
   t.residual = full(has_residual, test.residual, role::input);
-  // In place, y starts as a copy of x, since backward still needs x.
-  t.y = full(test.wants_y || test.in_place, test.in_place ? test.x : test.y, role::output);
+  t.y = padded(test.wants_y || test.in_place, test.in_place ? test.x : test.y, role::output);
   t.dx = full(test.wants_dx || test.in_place, test.in_place ? test.dy : test.dx, role::output);
   t.dresidual = full(has_residual && test.wants_dresidual, test.residual, role::output);
   t.gamma = per_channel(test.gamma, role::input);
   t.beta = per_channel(test.beta, role::input);
   t.dgamma = per_channel(test.wants_dgamma, role::output);
   t.dbeta = per_channel(test.wants_dbeta, role::output);
-  t.bias = matrix(test.bias, role::input);
+  t.bias = test.shared_bias ? make(test.bias, test.element, {test.samples(), test.channels()}, {{0, 1}}, role::input)
+                            : matrix(test.bias, role::input);
   t.scale = matrix(test.scale, role::input);
   t.shift = matrix(test.shift, role::input);
-  t.dbias = matrix(test.bias && whole, role::output);
+  t.dbias = matrix(test.bias && !test.shared_bias && whole, role::output);
   t.dscale = matrix(test.scale && whole, role::output);
   t.dshift = matrix(test.shift && whole, role::output);
   t.mean = per_domain(test.wants_statistics || parts > 0, role::output);
@@ -105,14 +116,17 @@ void norm_trial::load(std::uint64_t seed) {
   chooser choose(seed);
   norm_tensors& t = tensors_;
   const generator half_normal = [](int64_t, double normal) { return normal / 2; };
-  for (const device_tensor* output : {&t.y, &t.dx, &t.dresidual, &t.dgamma, &t.dbeta, &t.dbias, &t.dscale, &t.dshift,
-                                      &t.mean, &t.rstd, &t.mask, &local_moments_, &merged_moments_, &local_sums_}) {
+  for (const device_tensor* output :
+       {&t.y, &t.sum, &t.dx, &t.dresidual, &t.dgamma, &t.dbeta, &t.dbias, &t.dscale, &t.dshift, &t.mean, &t.rstd,
+        &t.mask, &local_moments_, &merged_moments_, &local_sums_}) {
     output->clear();
   }
   for (const ns::workspace& given : workspaces_) harness::fill_bytes(given.data, workspace_garbage, given.bytes);
 
   inputs_.x = draw(t.x, choose, test_.make_x);
   inputs_.residual = draw(t.residual, choose, half_normal);
+  inputs_.skip = draw(t.skip, choose, half_normal);
+  inputs_.dsum = draw(t.dsum, choose, half_normal);
   inputs_.gamma = draw(t.gamma, choose, test_.make_gamma);
   inputs_.beta = draw(t.beta, choose, test_.make_beta);
   inputs_.bias = draw(t.bias, choose, half_normal);
@@ -130,32 +144,39 @@ void norm_trial::load(std::uint64_t seed) {
   }
   forward_ = reference_forward(test_, inputs_);
 
-  draw_dy(choose);
+  inputs_.dy = draw_gradient(t.dy, choose);
+  if (test_.dy2) inputs_.dy2 = draw_gradient(t.dy2, choose);
   backward_ = reference_backward(test_, inputs_, forward_);
 
   // Backward is given the exact statistics, so that each direction is judged alone.
   t.given_mean.write(forward_.mean.all());
   t.given_rstd.write(forward_.rstd.all());
+  if (test_.is_summed()) t.given_sum.write(forward_.sum);
   if (test_.in_place) {
-    t.y.write(inputs_.x);
+    replacing_x().write(inputs_.x);
     t.dx.write(inputs_.dy);
   }
 }
 
 /// Where rounding decides the derivative, no gradient comes in. A broadcast dy loses only the values that meet a kink.
-void norm_trial::draw_dy(chooser& choose) {
-  const device_tensor& dy = tensors_.dy;
-  inputs_.dy = draw(dy, choose, test_.make_dy);
+/// Returns the interior. The border keeps what was drawn, and must not count.
+values norm_trial::draw_gradient(const device_tensor& dy, chooser& choose) const {
+  values content = draw(dy, choose, test_.make_dy);
+  const std::vector<int64_t> sources = padding_sources(test_, ns::padding_mode::zeros);
   std::set<std::size_t> on_kink;
-  for (std::size_t i = 0; i < inputs_.dy.size(); ++i) {
-    if (distance_to_kink(test_.activation, forward_.z[i]) < 1e-5 * forward_.z_sensitivity[i])
+  for (std::size_t i = 0; i < content.size(); ++i) {
+    const auto source = static_cast<std::size_t>(sources[i]);
+    if (sources[i] >= 0 &&
+        distance_to_kink(test_.activation, forward_.z[source]) < 1e-5 * forward_.z_sensitivity[source])
       on_kink.insert(dy.offset_of(i));
   }
-  if (on_kink.empty()) return;
-  for (std::size_t i = 0; i < inputs_.dy.size(); ++i) {
-    if (on_kink.count(dy.offset_of(i)) != 0) inputs_.dy[i] = 0;
+  values interior;
+  for (std::size_t i = 0; i < content.size(); ++i) {
+    if (on_kink.count(dy.offset_of(i)) != 0) content[i] = 0;
+    if (sources[i] >= 0) interior.push_back(content[i]);
   }
-  dy.write(inputs_.dy);
+  if (!on_kink.empty()) dy.write(content);
+  return interior;
 }
 
 ns::status norm_trial::invoke_reported(harness::norm_call call) {
@@ -197,7 +218,10 @@ std::string norm_trial::verify() const {
   // A dy that is the same throughout a domain has a dx of exactly 0, and no error is small relative to that.
   const bool dx_cancels = tiny || broadcasts_dy(test_);
   const tolerance sums = {backward, true};
-  return compare("y", t.y, forward_.y, {forward, tiny}) + compare("mean", t.mean, forward_.mean, {forward, true}) +
+  expected sum(forward_.sum.size());
+  for (std::size_t i = 0; i < sum.size(); ++i) sum.add(i, forward_.sum[i]);
+  return compare("y", t.y, forward_.y.gather(padding_sources(test_, test_.padding.mode)), {forward, tiny}) +
+         compare("sum", t.sum, sum, {forward, tiny}) + compare("mean", t.mean, forward_.mean, {forward, true}) +
          compare("rstd", t.rstd, forward_.rstd, {forward, false}) +
          compare("running_mean", t.running_mean, forward_.running_mean, {forward, true}) +
          compare("running_var", t.running_var, forward_.running_var, {forward, false}) +

@@ -13,6 +13,7 @@ namespace support {
 struct norm_tensors {
   device_tensor x, residual, gamma, beta, bias, scale, shift;
   device_tensor y, mean, rstd, running_mean, running_var, mask;
+  device_tensor skip, sum, given_sum, dy2, dsum;
   device_tensor dy, given_mean, given_rstd;
   device_tensor dx, dresidual, dgamma, dbeta, dbias, dscale, dshift;
 };
@@ -39,7 +40,9 @@ public:
 
 private:
   void allocate();
-  void draw_dy(chooser& choose);
+  values draw_gradient(const device_tensor& dy, chooser& choose) const;
+  /// The output that starts as a copy of x in place, since backward still needs x.
+  [[nodiscard]] const device_tensor& replacing_x() const { return test_.sum ? tensors_.sum : tensors_.y; }
   ns::status invoke_reported(harness::norm_call call);
   ns::status launch_split();
   [[nodiscard]] std::string check_workspaces() const;

@@ -36,8 +36,15 @@ norm_call narrowed(norm_call call, int axis, int64_t first, int64_t length) {
       [&](auto& args) {
         narrow(args.x);
         narrow(args.residual);
-        if constexpr (is_backward<std::decay_t<decltype(args)>>) {
+        using args_type = std::decay_t<decltype(args)>;
+        if constexpr (std::is_same_v<args_type, group_forward>) {
+          narrow(args.skip);
+          narrow(args.sum);
+        }
+        if constexpr (std::is_same_v<args_type, group_backward>) narrow(args.dsum);
+        if constexpr (is_backward<args_type>) {
           narrow(args.dy);
+          narrow(args.dy2);
           narrow(args.dx);
           narrow(args.dresidual);
         } else {
@@ -60,7 +67,11 @@ norm_call norm_trial::call_with(Args args) const {
   args.residual = t.residual.const_view();
   args.residual_mode = test_.residual_mode;
   args.relu_mask = static_cast<std::uint8_t*>(t.mask.data());
+  args.padding = test_.padding;
   if constexpr (is_group<Args>) {
+    args.sample_axes = test_.sample_axes;
+    args.subtract_mean = test_.subtract_mean;
+    args.epsilon_mode = test_.epsilon_mode;
     args.groups = test_.groups;
     args.variance = test_.variance;
     args.bias = matrix<const void>(t.bias);
@@ -70,6 +81,8 @@ norm_call norm_trial::call_with(Args args) const {
   if constexpr (is_backward<Args>) {
     if (test_.relu_mask) args.residual = {};
     args.dy = (test_.in_place ? t.dx : t.dy).const_view();
+    args.dy2 = t.dy2.const_view();
+    args.padding.mode = ns::padding_mode::zeros;
     args.dx = t.dx.view();
     args.dresidual = t.dresidual.view();
     args.mean = statistics(t.given_mean);
@@ -80,7 +93,7 @@ norm_call norm_trial::call_with(Args args) const {
     args.accumulate = test_.accumulate;
     args.gradient_scale = test_.gradient_scale;
   } else {
-    if (test_.in_place) args.x = t.y.const_view();
+    if (test_.in_place) args.x = replacing_x().const_view();
     args.y = t.y.view();
     args.epsilon = test_.epsilon;
     args.mean = statistics(t.mean);
@@ -103,6 +116,8 @@ norm_call norm_trial::forward_call() const {
     group_forward args;
     args.momentum = test_.momentum;
     args.frozen_statistics = test_.mode == statistics_mode::running;
+    args.skip = tensors_.skip.const_view();
+    args.sum = tensors_.sum.view();
     return call_with(args);
   }
   if (test_.mode == statistics_mode::running) return call_with(batch_inference{});
@@ -118,7 +133,14 @@ norm_call norm_trial::backward_call() const {
   args.dbias = matrix<void>(tensors_.dbias);
   args.dscale = matrix<void>(tensors_.dscale);
   args.dshift = matrix<void>(tensors_.dshift);
-  return call_with(args);
+  args.dsum = tensors_.dsum.const_view();
+  args.epsilon = test_.epsilon;
+  norm_call call = call_with(args);
+  if (test_.is_summed()) {
+    std::get<group_backward>(call.args).x = tensors_.given_sum.const_view();
+    std::get<group_backward>(call.args).bias = {};
+  }
+  return call;
 }
 
 ns::status norm_trial::launch_split() {
@@ -128,7 +150,7 @@ ns::status norm_trial::launch_split() {
     call.totals = totals.data();
     int64_t first = 0;
     for (const int64_t length : test_.parts) {
-      if (result.ok()) result = invoke_reported(narrowed(call, test_.kind == norm_kind::group ? 2 : 0, first, length));
+      if (result.ok()) result = invoke_reported(narrowed(call, test_.split_axis(), first, length));
       first += length;
       call.totals = static_cast<char*>(call.totals) +
                     fields * static_cast<std::size_t>(test_.domains()) * size_of(totals.element());

@@ -40,6 +40,19 @@ constexpr int64_t element_span(const tensor_desc& desc) {
   return span > max_elements ? -1 : span;
 }
 
+/// Takes this many leading spatial axes into the samples, which get stride 0. What is malformed stays as it is.
+constexpr tensor_desc fold_samples(tensor_desc desc, int axes) {
+  if (axes <= 0 || element_count(desc) < 0 || axes > desc.rank - 2) return desc;
+  for (int axis = 2; axis < 2 + axes; ++axis) desc.sizes[0] *= desc.sizes[axis];
+  desc.strides[0] = 0;
+  desc.rank -= axes;
+  for (int axis = 2 + axes; axis < max_rank; ++axis) {
+    desc.sizes[axis - axes] = desc.sizes[axis];
+    desc.strides[axis - axes] = desc.strides[axis];
+  }
+  return desc;
+}
+
 /// The bytes of its pack that come before this address.
 inline int64_t pack_lead(const void* pointer) {
   return static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(pointer) % pack_bytes);

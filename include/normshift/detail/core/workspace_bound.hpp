@@ -62,15 +62,21 @@ constexpr int64_t room_for_samples(const tensor_desc& x, int64_t groups, int ele
 inline constexpr int64_t folding_threads = 1 << 15;
 constexpr int64_t folded_rows(int64_t channels) { return std::clamp<int64_t>(folding_threads / channels, 1, 512); }
 
+/// Room for those rows to be carried from one part of a batch to the next.
+constexpr int64_t carry_allowance(int64_t channels, int element_bytes) {
+  return (std::max)(+folding_threads, channels) * 2 * statistic_bytes(element_bytes) + workspace_alignment;
+}
+
 /// It never falls as a size grows, so the workspace of a large tensor serves any smaller one.
-constexpr std::size_t group_norm_workspace_bound(const tensor_desc& x, int64_t groups, int element_bytes,
-                                                 bool backward) {
-  const std::size_t at_once = group_norm_tile_bound(x, groups, element_bytes, backward);
-  if (!backward || at_once == 0) return at_once;
-  const int64_t carry =
-      (std::max)(+folding_threads, x.sizes[1]) * 2 * statistic_bytes(element_bytes) + workspace_alignment;
-  return (std::min)(at_once, static_cast<std::size_t>(small_tensor_allowance + carry +
-                                                      room_for_samples(x, groups, element_bytes)));
+constexpr std::size_t group_norm_workspace_bound(const tensor_desc& given, int sample_axes, int64_t groups,
+                                                 int element_bytes, bool backward) {
+  const tensor_desc x = fold_samples(given, sample_axes);
+  const auto at_once = static_cast<int64_t>(group_norm_tile_bound(x, groups, element_bytes, backward));
+  if (!backward || at_once == 0) return static_cast<std::size_t>(at_once);
+  const int64_t carry = carry_allowance(x.sizes[1], element_bytes);
+  const int64_t in_parts = small_tensor_allowance + carry + room_for_samples(x, groups, element_bytes);
+  // Samples along several axes may have to be taken in parts however few they are.
+  return static_cast<std::size_t>((std::min)(at_once, in_parts) + (sample_axes > 0 ? carry : 0));
 }
 
 /// A byte for each pack that x spans, in whole words because the mask is read and merged a word at a time.

@@ -55,6 +55,11 @@ NORMSHIFT_DEVICE T narrow(statistic_t<T> value) {
 template <class T>
 using pack_values = registers<statistic_t<T>, pack_elements<T>>;
 
+template <class Real, std::size_t Size>
+NORMSHIFT_DEVICE void add_to(registers<Real, Size>& values, const registers<Real, Size>& terms) {
+  unrolled<Size>([&](int i) { values[i] += terms[i]; });
+}
+
 template <class T>
 NORMSHIFT_DEVICE pack_values<T> widen_pack(pack_bits bits) {
   if constexpr (sizeof(T) == 2) {

@@ -83,7 +83,7 @@ private:
     return equation.solvable(static_cast<int64_t>(b.start() - a.start()));
   }
 
-  footprint all_[32]; // NOLINT(*-member-init): clearing them would take longer than the check.
+  footprint all_[40]; // NOLINT(*-member-init): clearing them would take longer than the check.
   int count_ = 0;
 };
 

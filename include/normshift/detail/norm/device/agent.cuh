@@ -83,8 +83,8 @@ private:
 
   /// The builds that are short of registers work the block's role out anew for each tile.
   NORMSHIFT_DEVICE block_role role_for_tile() const {
-    constexpr bool is_short = Policy::kind == build_kind::general ||
-                              (Policy::kind == build_kind::grid && !pass_type::backward && walker::columns == 1);
+    constexpr bool is_short =
+        Policy::is_general || (Policy::kind == build_kind::grid && !pass_type::backward && walker::columns == 1);
     return is_short ? find_block_role(parameters_.tiling, hidden_from_optimiser(block_index())) : role_;
   }
 

@@ -18,9 +18,13 @@ enum class build_kind : int {
   local,    ///< A block or a cluster for each slice.
   grid,     ///< The `grid` schedule.
   applying, ///< A forward whose statistics are given.
+  fusing,   ///< The general one with the fusions, which only the tag `with_fusions` compiles.
 };
 
-inline constexpr int build_kinds = 4;
+inline constexpr int build_kinds = 5;
+
+/// Whether it has every schedule, and takes any walk.
+constexpr bool is_general(build_kind kind) { return kind == build_kind::general || kind == build_kind::fusing; }
 
 /// A build has no code for a feature that it does not support, and no test for one that it requires.
 struct build {
@@ -52,14 +56,18 @@ constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
     return build{required, required | optional | in_every_build};
   };
 
-  if (kind == build_kind::general) {
-    const feature_set extras = feature_of(residual_operand) |
-                               only_if(backward, feature_of(dresidual_operand) | broadcast_dy) | relu_mask |
+  if (is_general(kind)) {
+    const bool fusing = kind == build_kind::fusing;
+    const feature_set fusions = feature_of(addend_operand) | feature_of(sum_operand) |
+                                only_if(backward, feature_of(dsum_operand)) | summed | adds | keeps_sum | no_mean |
+                                least_length | only_if(planes, sample_gaps);
+    const feature_set extras = feature_of(residual_operand) | only_if(backward, feature_of(dresidual_operand)) |
+                               (fusing ? fusions : only_if(backward, broadcast_dy)) | relu_mask |
                                residual_after_activation | lone_elements | long_walk;
     const feature_set of_walker =
         planes ? ragged | skewed_planes | spread_channels
                : row_major | (columns ? feature_set{row_gaps} : ragged | crossed | paired_rows | deep_rows | wide_rows);
-    return with(inputs,
+    return with(inputs | only_if(fusing, fused),
                 whole_call | extras | of_walker | of_local | of_grid | grid | two_launches | starts_next_launch);
   }
   if (walker == walker_kind::strided) return {};
@@ -74,7 +82,7 @@ inline constexpr int short_lookahead = 4;
 inline constexpr int long_lookahead = 8;
 
 constexpr int lookahead_of(bool backward, build_kind kind) {
-  if (backward || kind == build_kind::general) return short_lookahead;
+  if (backward || is_general(kind)) return short_lookahead;
   return kind == build_kind::applying ? long_lookahead : 6;
 }
 

@@ -94,6 +94,15 @@ enum : feature_set {
 
   folds_sums = bit(44), ///< A launch of its own folds the shares of dgamma and dbeta before their final sum.
 
+  // The fusions.
+  fused = bit(46),        ///< The call uses any of them.
+  summed = bit(47),       ///< It takes a rounded sum in place of x or dy,
+  adds = bit(48),         ///< which this launch works out.
+  keeps_sum = bit(49),    ///< All of the sum has to be stored, and not only what does not stay on chip.
+  no_mean = bit(50),      ///< RMS norm.
+  least_length = bit(51), ///< Epsilon is a lower bound of the variance.
+  sample_gaps = bit(52),  ///< The samples lie along two axes, as the frames of channels-first clips do.
+
   sums_columns = sums_affine | sums_modulation | sums_bias,
   evicts = evicts_inputs | evicts_outputs | evicts_from_start,
 };

@@ -22,7 +22,8 @@ namespace detail {
 template <class Walker, bool Backward, class Activation, build_kind Kind>
 struct norm_policy {
   static constexpr build_kind kind = Kind;
-  static constexpr bool is_general = Kind == build_kind::general;
+  static constexpr bool is_general = detail::is_general(Kind);
+  static constexpr bool fuses = Kind == build_kind::fusing;
   static constexpr bool is_strided = Walker::kind == walker_kind::strided;
   static constexpr feature_set required = build_of(Walker::kind, Backward, Kind).required;
   static constexpr feature_set supported = build_of(Walker::kind, Backward, Kind).supported;
@@ -30,10 +31,11 @@ struct norm_policy {
   using walker = Walker;
   using activation = Activation;
   using pass = std::conditional_t<Backward, backward_pass<Walker, Activation>, forward_pass<Walker, Activation>>;
-  using storage = std::conditional_t<is_strided, line_storage<Walker, Backward>,
-                                     ring_storage<Walker, Backward, is_general, lookahead_of(Backward, Kind)>>;
-  /// A forward that reduces needs its coefficients last, but the strided walker has no registers for them to wait in.
-  using setup = column_setup<pass, Walker, Backward || Kind == build_kind::applying || is_strided, is_general>;
+  using storage = std::conditional_t<is_strided, line_storage<Walker, Backward, fuses>,
+                                     ring_storage<Walker, Backward, is_general, fuses, lookahead_of(Backward, Kind)>>;
+  /// A forward that reduces needs its coefficients last, but the strided walker has no registers for them to wait in,
+  /// and a sum needs its bias first.
+  using setup = column_setup<pass, Walker, Backward || Kind == build_kind::applying || is_strided || fuses, is_general>;
 
   using partial = typename pass::partial;
   using local = either<feature::cluster, cluster_protocol<Walker, partial>, block_protocol<Walker, partial>>;
@@ -53,18 +55,18 @@ struct norm_kernel_arguments {
 
 /// The threads that should fit an SM, which sets the registers of each: 64, 80 or 128, the fewest without spills.
 /// A thread keeps up to six values for each of its columns.
-template <class Walker, bool Backward>
+template <class Walker, bool Backward, build_kind Kind>
 inline constexpr int resident_threads = [] {
   if (sizeof(typename Walker::element) == 8) return 512;
   const bool heavy = Walker::kind == walker_kind::strided || Walker::columns == 8;
-  if (Backward) return heavy ? 512 : 768;
+  if (Backward || Kind == build_kind::fusing) return heavy ? 512 : 768;
   return heavy ? 768 : 1024;
 }();
 
 NORMSHIFT_BEGIN_LAUNCHERS
 
 template <class Walker, bool Backward, class Activation, build_kind Kind>
-NORMSHIFT_KERNEL((resident_threads<Walker, Backward>))
+NORMSHIFT_KERNEL((resident_threads<Walker, Backward, Kind>))
 void norm_kernel(const NORMSHIFT_GRID_CONSTANT norm_kernel_arguments<Activation> arguments) {
   if constexpr (NORMSHIFT_HAS_KERNELS) {
     using policy = norm_policy<Walker, Backward, Activation, Kind>;

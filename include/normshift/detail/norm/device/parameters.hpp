@@ -180,7 +180,7 @@ struct fold_parameters {
   bool adds = false; ///< To what `target` holds.
 };
 
-/// For the columns walker's `feature::row_gaps`.
+/// For the columns walker's `feature::row_gaps`. The planes walker has its `feature::sample_gaps` in the first of each.
 struct row_gap_layout {
   divisor<uint32_t> rows[max_row_axes - 1];            ///< After which each gap comes.
   uint32_t gaps[operand_count][max_row_axes - 1] = {}; ///< In packs. They may wrap.

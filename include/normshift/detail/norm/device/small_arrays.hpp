@@ -8,6 +8,7 @@ namespace detail {
 
 struct modulation_sources {
   sample_channel_view<const void> bias, scale, shift;
+  sample_channel_view<const void> skip; ///< One that is the same throughout each plane.
 };
 
 struct channel_gradients {
@@ -27,6 +28,7 @@ enum gradient_kind : int { affine_gradients, modulation_gradients, bias_gradient
 
 struct domain_statistics {
   double epsilon = 0;
+  NORMSHIFT_NAMESPACE::epsilon_mode epsilon_mode = epsilon_mode::added_to_variance;
   variance_kind variance = variance_kind::population;
   variance_kind running_variance = variance_kind::population;
   double momentum = 0;

@@ -48,7 +48,7 @@ inline bool fit_teams_to_batch(const norm_problem& problem, norm_plan& plan) {
   const int64_t most = plan.schedule == schedule::grid ? plan.teams : int32_limit / plan.team_size();
   plan.teams = static_cast<int>((std::min)(plan.slices, most));
   const bool takes_turns =
-      plan.build == build_kind::general ? plan.schedule != schedule::cluster : plan.schedule == schedule::grid;
+      is_general(plan.build) ? plan.schedule != schedule::cluster : plan.schedule == schedule::grid;
   return plan.teams == plan.slices || takes_turns;
 }
 

@@ -16,52 +16,69 @@ inline int64_t samples_at_once(const norm_request& request) {
                     room_for_samples(x, request.groups, request.element_bytes) / bytes / part_multiple * part_multiple);
 }
 
+template <class Void>
+void advance(Void*& pointer, int64_t bytes) {
+  if (pointer != nullptr) pointer = const_cast<char*>(static_cast<const char*>(pointer)) + bytes;
+}
+
+/// Moves the small arrays on to this sample.
+inline void skip_samples(norm_request& request, int64_t first) {
+  const int64_t element = request.element_bytes;
+  channel_inputs& channels = request.channels;
+  for (auto* matrix : {&channels.bias, &channels.scale, &channels.shift, &channels.skip})
+    advance(matrix->data, first * matrix->row_stride * element);
+  for (auto* matrix : {&request.gradients.dbias, &request.gradients.dscale, &request.gradients.dshift})
+    advance(matrix->data, first * matrix->row_stride * element);
+  domain_statistics& own = request.statistics;
+  const int64_t bytes = first * request.groups * statistic_bytes(request.element_bytes);
+  for (auto* array : {&own.mean, &own.rstd, &own.running_mean, &own.running_var}) advance(*array, bytes);
+  for (auto* array : {&own.given_mean, &own.given_rstd, &own.given_variance}) advance(*array, bytes);
+  advance(own.totals, (request.backward ? 2 : 3) * bytes);
+  advance(own.given_sums, 2 * bytes);
+  advance(own.given_moments, 3 * bytes);
+}
+
 /// `request` narrowed to these samples.
 inline norm_request part_of_batch(norm_request request, int64_t first, int64_t samples) {
   const int64_t element = request.element_bytes;
-  const int64_t statistics = request.groups * statistic_bytes(request.element_bytes);
-  const auto skip = [first](auto*& pointer, int64_t sample_bytes) {
-    if (pointer != nullptr) pointer = const_cast<char*>(static_cast<const char*>(pointer)) + first * sample_bytes;
-  };
-  request.part.is_first = first == 0;
-  request.part.is_last = first + samples == request.x().sizes[0];
+  request.part.is_first &= first == 0;
+  request.part.is_last &= first + samples == request.x().sizes[0];
   if (request.relu_mask != nullptr) request.relu_mask += first * request.x().strides[0] * element / pack_bytes;
   for (int which = 0; which < operand_count; ++which) {
     untyped_view& view = request.operands[which];
-    if (request.touches(which)) skip(view.data, view.desc.strides[0] * element);
+    if (request.touches(which)) advance(view.data, first * view.desc.strides[0] * element);
     view.desc.sizes[0] = samples;
   }
-  for (auto* matrix : {&request.channels.bias, &request.channels.scale, &request.channels.shift})
-    skip(matrix->data, matrix->row_stride * element);
-  for (auto* matrix : {&request.gradients.dbias, &request.gradients.dscale, &request.gradients.dshift})
-    skip(matrix->data, matrix->row_stride * element);
-  domain_statistics& given = request.statistics;
-  skip(given.given_mean, statistics);
-  skip(given.given_rstd, statistics);
-  skip(given.totals, 2 * statistics);
-  skip(given.given_sums, 2 * statistics);
-  skip(given.given_moments, 3 * statistics);
+  skip_samples(request, first);
   return request;
+}
+
+/// Calls `run(rest_of_workspace)` once a backward has its carry. That may already be so, in a part of a part.
+template <class Run>
+status with_carry(norm_request& request, const workspace& scratch, Run run) {
+  if (!request.backward || request.part.carry != nullptr) return run(scratch);
+  const int64_t channels = request.x().sizes[1];
+  char* const carry = aligned_start(scratch);
+  const auto bytes =
+      static_cast<std::size_t>(carry - static_cast<char*>(scratch.data) +
+                               folded_rows(channels) * channels * 2 * statistic_bytes(request.element_bytes));
+  request.part.carry = reinterpret_cast<uint64_t*>(carry);
+  const status result = run(workspace{static_cast<char*>(scratch.data) + bytes, scratch.bytes - bytes});
+  if (plan_report* report = request.options.report) report->workspace_bytes += bytes;
+  return result;
 }
 
 /// Calls `run(part, its_workspace)` for each, and stops at a status that is not ok. There must be several.
 template <class Run>
-status for_each_batch_part(const norm_request& request, const workspace& scratch, Run run) {
+status for_each_batch_part(norm_request request, const workspace& scratch, Run run) {
   const int64_t samples = request.x().sizes[0];
   const int64_t at_once = samples_at_once(request);
-  const int64_t channels = request.x().sizes[1];
-  char* const carry = aligned_start(scratch);
-  const auto carry_bytes =
-      static_cast<std::size_t>(carry - static_cast<char*>(scratch.data) +
-                               folded_rows(channels) * channels * 2 * statistic_bytes(request.element_bytes));
-  const workspace rest = {static_cast<char*>(scratch.data) + carry_bytes, scratch.bytes - carry_bytes};
-  for (int64_t first = 0; first < samples; first += at_once) {
-    norm_request part = part_of_batch(request, first, (std::min)(at_once, samples - first));
-    part.part.carry = reinterpret_cast<uint64_t*>(carry);
-    if (status result = run(part, rest); !result.ok()) return result;
-  }
-  if (plan_report* report = request.options.report) report->workspace_bytes += carry_bytes;
-  return {};
+  return with_carry(request, scratch, [&](const workspace& rest) {
+    status result;
+    for (int64_t first = 0; first < samples && result.ok(); first += at_once)
+      result = run(part_of_batch(request, first, (std::min)(at_once, samples - first)), rest);
+    return result;
+  });
 }
 
 } // namespace detail

@@ -72,7 +72,7 @@ inline feature_set needs_of_planes(const norm_matrix& matrix, const norm_request
   const operand_layout& x = matrix.operands[x_operand];
   bool skewed = (pack_lead(x.base) | x.row_strides[1]) % pack_bytes != 0;
   for (int which = 0; which < operand_count; ++which)
-    skewed |= !request.writes(which) && matrix.operands[which].base != nullptr &&
+    skewed |= (!request.writes(which) || which == sum_operand) && matrix.operands[which].base != nullptr &&
               span_bytes(request, which) % pack_bytes != 0;
   const bool ragged =
       matrix.row_sizes[0] * request.element_bytes % pack_bytes != 0 || plane_alignment(matrix) < pack_bytes;
@@ -155,7 +155,7 @@ inline walker_kind choose_walker(norm_matrix& matrix, const norm_request& reques
   const walker_kind walker = choose_packed_walker(matrix, request, compiled);
   const operand_layout& dy = matrix.operands[dy_operand];
   if (walker != walker_kind::strided || dy.base == nullptr || dy.row_strides[0] != 0 ||
-      span_bytes(request, dy_operand) > int32_limit)
+      span_bytes(request, dy_operand) > int32_limit || request.needs_fusing_build())
     return walker;
 
   // The gradient of a sum or of a mean over each plane. The columns walker needs one value for all of a sample.

@@ -13,7 +13,12 @@ template <>
 inline constexpr bool is_layout<only_planes> = true;
 
 template <class Layout>
-using group_norm_layout = std::conditional_t<std::is_same_v<Layout, channels_first>, only_planes, Layout>;
+struct for_group_norm {
+  using type = std::conditional_t<std::is_same_v<Layout, channels_first>, only_planes, Layout>;
+};
+
+template <class Layout>
+using group_norm_layout = typename for_group_norm<Layout>::type;
 
 template <class Activation>
 void note_activation(norm_request& request) {
@@ -106,6 +111,37 @@ status run_empty_backward(norm_request request, const Activation& activation, co
   return status_of(launch_empty_sums<T>(request, stream));
 }
 
+/// A valid request, whose samples lie along one axis and which has no padding.
+template <class Layout, class T, bool Backward, bool SmallGroups, class Activation>
+status run_plain(const norm_request& request, const Activation& activation, const workspace& scratch,
+                 cudaStream_t stream) {
+  if constexpr (Backward) {
+    if (element_count(request.x()) == 0) return run_empty_backward<Layout, T>(request, activation, scratch, stream);
+  }
+  if (!request.moving || request.frozen)
+    return run_on_best_kernel<Layout, T, Backward, SmallGroups>(request, activation, scratch, stream);
+  // Moving statistics take in the batch, and then normalise it as frozen ones would.
+  status updated = run_valid<Layout, T, Backward>(reduction_of(request), activation, scratch, stream);
+  if (!updated.ok()) return updated;
+  norm_request frozen = request;
+  freeze(frozen, request.statistics.running_mean, request.statistics.running_var);
+  return run_valid<Layout, T, Backward>(frozen, activation, scratch, stream);
+}
+
+/// What a tag does with a valid request. dispatch_fusions.cuh has that of `with_fusions`.
+template <class Layout>
+struct norm_dispatch {
+  template <class T, bool Backward, bool SmallGroups, class Activation>
+  static status run(const norm_request& request, const Activation& activation, const workspace& scratch,
+                    cudaStream_t stream) {
+    if (request.uses_fusions()) {
+      return {status_code::unsupported, "skip, sum, dy2, dsum, padding, sample_axes, subtract_mean and epsilon_mode "
+                                        "need the tag with_fusions<Layout>, from <normshift/fusions.cuh>"};
+    }
+    return run_plain<Layout, T, Backward, SmallGroups>(request, activation, scratch, stream);
+  }
+};
+
 /// `SmallGroups` compiles the kernel for those too, which only group norm in one phase has a use for.
 template <class Layout, class T, bool Backward, bool SmallGroups = false, class Activation>
 status run_norm(norm_request request, const Activation& activation, const workspace& scratch, cudaStream_t stream) {
@@ -113,17 +149,7 @@ status run_norm(norm_request request, const Activation& activation, const worksp
     note_activation<Activation>(request);
     if (request.options.report != nullptr) *request.options.report = {};
     if (status verdict = validate(request, scratch); !verdict.ok()) return verdict;
-
-    if constexpr (Backward) {
-      if (element_count(request.x()) == 0) return run_empty_backward<Layout, T>(request, activation, scratch, stream);
-    }
-    // Moving statistics take in the batch, and then normalise it as frozen ones would.
-    if (request.moving && !request.frozen) {
-      status updated = run_valid<Layout, T, Backward>(reduction_of(request), activation, scratch, stream);
-      if (!updated.ok()) return updated;
-      freeze(request, request.statistics.running_mean, request.statistics.running_var);
-    }
-    return run_on_best_kernel<Layout, T, Backward, SmallGroups>(request, activation, scratch, stream);
+    return norm_dispatch<Layout>::template run<T, Backward, SmallGroups>(request, activation, scratch, stream);
   } else {
     return {};
   }

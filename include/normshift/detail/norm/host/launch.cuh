@@ -25,36 +25,43 @@ struct walker_kernels {
   }
 };
 
-/// No plan asks for a build that supports nothing, so the general one takes its place in the table.
-template <class Walker, bool Backward, int Kind>
-inline constexpr build_kind compiled_build =
-    build_of(Walker::kind, Backward, static_cast<build_kind>(Kind)).supported != 0 ? static_cast<build_kind>(Kind)
-                                                                                   : build_kind::general;
-
-template <class Walker, bool Backward, class Activation, int... Kinds>
-walker_kernels<Activation> kernels_of(std::integer_sequence<int, Kinds...>) {
-  return walker_kernels<Activation>::template of<
-      norm_kernel<Walker, Backward, Activation, compiled_build<Walker, Backward, Kinds>>...>();
-}
-
 /// What `channels_first` means to group norm. Unlike batch norm it never walks planes as columns, so it spares the
 /// compiler that walker.
 struct only_planes {};
 
+/// A layout's walkers in the fusing build alone.
+template <class Layout>
+struct fusing_builds {};
+
 template <class Layout>
 inline constexpr compiled_walkers walkers_of = {!std::is_same_v<Layout, only_planes>,
                                                 !std::is_same_v<Layout, channels_last>};
+template <class Layout>
+inline constexpr compiled_walkers walkers_of<fusing_builds<Layout>> = walkers_of<Layout>;
+
+/// No plan asks for a build that supports nothing or that the tag leaves out, so another takes its place in the table.
+template <class Layout, class Walker, bool Backward, build_kind Kind>
+inline constexpr build_kind compiled_build =
+    Kind != build_kind::fusing && build_of(Walker::kind, Backward, Kind).supported != 0 ? Kind : build_kind::general;
+template <class Layout, class Walker, bool Backward, build_kind Kind>
+inline constexpr build_kind compiled_build<fusing_builds<Layout>, Walker, Backward, Kind> = build_kind::fusing;
+
+template <class Layout, class Walker, bool Backward, class Activation, int... Kinds>
+walker_kernels<Activation> kernels_of(std::integer_sequence<int, Kinds...>) {
+  return walker_kernels<Activation>::template of<norm_kernel<
+      Walker, Backward, Activation, compiled_build<Layout, Walker, Backward, static_cast<build_kind>(Kinds)>>...>();
+}
 
 template <class Layout, class T, bool Backward, class Activation>
 walker_kernels<Activation> kernels_for(walker_kind walker) {
   constexpr std::make_integer_sequence<int, build_kinds> kinds;
   if constexpr (walkers_of<Layout>.columns) {
-    if (walker == walker_kind::columns) return kernels_of<columns_walker<T>, Backward, Activation>(kinds);
+    if (walker == walker_kind::columns) return kernels_of<Layout, columns_walker<T>, Backward, Activation>(kinds);
   }
   if constexpr (walkers_of<Layout>.planes) {
-    if (walker == walker_kind::planes) return kernels_of<planes_walker<T>, Backward, Activation>(kinds);
+    if (walker == walker_kind::planes) return kernels_of<Layout, planes_walker<T>, Backward, Activation>(kinds);
   }
-  return kernels_of<strided_walker<T>, Backward, Activation>(kinds);
+  return kernels_of<Layout, strided_walker<T>, Backward, Activation>(kinds);
 }
 
 /// With `dependent`, the kernel that writes the pairs lets this one start early.

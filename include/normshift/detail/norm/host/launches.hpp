@@ -57,9 +57,12 @@ inline launch_list list_launches(const planner_input& input, const norm_plan& pl
     // has a first walk of its own for that.
     const bool late = problem.has(sums_bias);
     const feature_set first = last.needs & ~(finalizes | applies | only_if(late, sums_columns));
-    list.tiles[list.tile_launches++] = {last.shape, first | only_if(overlaps, starts_next_launch)};
+    list.tiles[list.tile_launches++] = {last.shape, first | only_if(overlaps, starts_next_launch) |
+                                                        only_if(problem.has(summed), keeps_sum)};
+    if (problem.has(feature_of(sum_operand))) last.needs &= ~(adds | feature_of(addend_operand));
     last.needs &= ~(block_reduces | only_if(!late, reduces | sums_columns));
-    last.shape.dependent = overlaps;
+    // It loads its first steps before it waits, so it cannot start early on a sum that the first has yet to store.
+    last.shape.dependent = overlaps && !problem.has(feature_of(sum_operand));
   }
 
   list.workspace = lay_out_workspace(problem, plan);

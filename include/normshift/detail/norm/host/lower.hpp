@@ -22,6 +22,7 @@ norm_request lower_common(const Args<T, Parameter>& args) {
   request.channels.beta = args.beta;
   request.channels.float_parameters = std::is_same_v<Parameter, float>;
   request.options = args.options;
+  request.padding = args.padding;
   return request;
 }
 
@@ -52,6 +53,8 @@ norm_request lower_backward(const Args& args) {
   request.operands[dy_operand] = erase_type(args.dy);
   request.operands[result_operand] = erase_type(args.dx);
   request.operands[dresidual_operand] = erase_type(args.dresidual);
+  request.operands[addend_operand] = erase_type(args.dy2);
+  request.summed = args.dy2.data != nullptr;
   request.statistics.given_mean = args.mean;
   request.statistics.given_rstd = args.rstd;
   request.gradients.dgamma = args.dgamma;
@@ -64,6 +67,9 @@ norm_request lower_backward(const Args& args) {
 template <class Args>
 void lower_group_fields(const Args& args, norm_request& request) {
   request.groups = args.groups;
+  request.sample_axes = args.sample_axes;
+  request.subtracts_mean = args.subtract_mean;
+  request.statistics.epsilon_mode = args.epsilon_mode;
   request.statistics.variance = args.variance;
   request.statistics.running_variance = args.variance;
   request.channels.bias = {args.bias.data, args.bias.row_stride};
@@ -85,6 +91,10 @@ template <class T, class Parameter>
 norm_request lower(const group_norm_forward_args<T, Parameter>& args) {
   norm_request request = lower_training(args);
   lower_group_fields(args, request);
+  request.operands[addend_operand] = erase_type(args.skip);
+  request.operands[sum_operand] = erase_type(args.sum);
+  request.keeps_sum = args.sum.data != nullptr;
+  request.summed = request.keeps_sum || args.skip.data != nullptr;
   request.moving = args.running_mean != nullptr || args.running_var != nullptr;
   if (args.frozen_statistics) freeze(request, args.running_mean, args.running_var);
   return request;
@@ -94,6 +104,9 @@ template <class T, class Parameter>
 norm_request lower(const group_norm_backward_args<T, Parameter>& args) {
   norm_request request = lower_backward(args);
   lower_group_fields(args, request);
+  request.operands[dsum_operand] = erase_type(args.dsum);
+  if (!args.subtract_mean) request.statistics.given_mean = nullptr;
+  if (args.epsilon_mode == epsilon_mode::least_length) request.statistics.epsilon = args.epsilon;
   request.gradients.dbias = {args.dbias.data, args.dbias.row_stride};
   request.gradients.dscale = {args.dscale.data, args.dscale.row_stride};
   request.gradients.dshift = {args.dshift.data, args.dshift.row_stride};
@@ -127,7 +140,7 @@ norm_request lower(const batch_norm_backward_args<T, Parameter>& args) {
 inline norm_request reduction_of(norm_request request) {
   request.phase = norm_phase::reduce_only;
   for (int which = 0; which < operand_count; ++which) {
-    if (request.writes(which)) request.operands[which] = {};
+    if (request.writes(which) || which == dsum_operand) request.operands[which] = {};
   }
   request.gradients.dbias = {};
   if (!request.backward) {
@@ -170,7 +183,7 @@ norm_request lower_backward_apply(const Args& args, const shared_sums<Statistic>
   norm_request request = lower(args);
   request.phase = norm_phase::apply_only;
   request.statistics.given_sums = whole.sums;
-  request.statistics.given_stride = request.batch_norm ? args.x.desc.sizes[1] : args.x.desc.sizes[0] * request.groups;
+  request.statistics.given_stride = request.batch_norm ? args.x.desc.sizes[1] : request.samples() * request.groups;
   request.statistics.given_parts = whole.parts;
   request.statistics.given_moments = whole.merged;
   const sample_channel_view<void> dbias = request.gradients.dbias;

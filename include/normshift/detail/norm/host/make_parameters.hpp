@@ -98,6 +98,11 @@ inline void describe_packed_walk(const norm_geometry& geometry, const norm_plan&
     parameters.plane = {static_cast<int>(matrix.row_sizes[0]), make_divisor<uint32_t>(problem.run_rows)};
   if (problem.has(feature::skewed_planes)) parameters.skew = make_plane_skew(geometry);
   if (problem.has(feature::row_gaps)) parameters.row_gaps = make_row_gaps(matrix);
+  if (const sample_gaps* gaps = geometry.request->gaps) {
+    parameters.row_gaps.rows[0] = make_divisor<uint32_t>(gaps->samples);
+    for (int which = 0; which < operand_count; ++which)
+      parameters.row_gaps.gaps[which][0] = static_cast<uint32_t>(gaps->bytes[which] / pack_bytes);
+  }
   parameters.channels.channel_columns = make_divisor<uint32_t>(matrix.channel_columns);
   if (matrix.joined_pixels > 1)
     parameters.channels.pixel_columns = make_divisor<uint32_t>(matrix.sample_columns / matrix.joined_pixels);
@@ -164,11 +169,17 @@ inline column_sources make_column_sources(const norm_request& request) {
 }
 
 inline domain_constants make_domain_constants(const norm_request& request, int64_t domain_size) {
-  const auto weight = [&](int64_t count) {
-    return make_real_constant(domain_size > 1 ? 1 / static_cast<double>(count) : 0, request.element_bytes);
-  };
-  return {make_real_constant(request.statistics.epsilon, request.element_bytes), weight(domain_size),
-          weight(request.statistics.variance == variance_kind::unbiased ? domain_size - 1 : domain_size)};
+  const domain_statistics& statistics = request.statistics;
+  const auto weight = [](int64_t count) { return count > 0 ? 1 / static_cast<double>(count) : 0; };
+  const double of_variance = weight(domain_size - (statistics.variance == variance_kind::unbiased ? 1 : 0));
+  const bool is_lone = domain_size <= 1 && request.subtracts_mean;
+  // The least length becomes the variance that a vector of that length has.
+  const double epsilon = statistics.epsilon_mode == epsilon_mode::least_length
+                             ? statistics.epsilon * statistics.epsilon * (of_variance > 0 ? of_variance : 1)
+                             : statistics.epsilon;
+  const auto constant = [&](double value) { return make_real_constant(value, request.element_bytes); };
+  return {constant(epsilon), constant(is_lone || !request.subtracts_mean ? 0 : weight(domain_size)),
+          constant(is_lone ? 0 : of_variance)};
 }
 
 inline void describe_small_arrays(const norm_geometry& geometry, norm_parameters& parameters) {

@@ -38,18 +38,23 @@ inline feature_set needs_of_request(const norm_request& request) {
   const domain_statistics& statistics = request.statistics;
   feature_set needs = 0;
   for (int which = 0; which < operand_count; ++which) needs |= only_if(request.touches(which), feature_of(which));
-  const bool uses_residual = request.touches(residual_operand) || request.touches(dresidual_operand);
+  const bool uses_residual = request.touches(residual_operand) || request.touches(dresidual_operand) ||
+                             (request.backward && request.keeps_sum);
   needs |=
       only_if(uses_residual && request.residual_mode == residual_mode::after_activation, residual_after_activation);
   needs |= only_if(request.batch_norm, batch_norm) | only_if(request.relu_mask != nullptr, relu_mask);
-  needs |= only_if(channels.bias.data != nullptr || channels.scale.data != nullptr || channels.shift.data != nullptr,
-                   modulation);
+  for (const auto* matrix : {&channels.bias, &channels.scale, &channels.shift, &channels.skip})
+    needs |= only_if(matrix->data != nullptr, modulation);
+  const bool bounds_length = statistics.epsilon_mode == epsilon_mode::least_length;
+  needs |= only_if(request.needs_fusing_build(), fused) | only_if(request.summed, summed | adds) |
+           only_if(request.keeps_sum, keeps_sum) | only_if(!request.subtracts_mean, no_mean) |
+           only_if(bounds_length, least_length) | only_if(request.gaps != nullptr, feature::sample_gaps);
   needs |= only_if(channels.float_parameters, float_parameters) | only_if(request.needs_own_totals(), own_totals);
   needs |=
       only_if(statistics.totals != nullptr || statistics.running_mean != nullptr || statistics.running_var != nullptr,
               writes_totals);
   needs |= only_if(statistics.given_rstd != nullptr, given_rstd);
-  needs |= only_if(statistics.epsilon >= 1e-20 && statistics.totals == nullptr, shrinks_far);
+  needs |= only_if(statistics.epsilon >= 1e-20 && !bounds_length && statistics.totals == nullptr, shrinks_far);
   return needs | only_if(request.reduces(), reduces | block_reduces | finalizes) | only_if(request.applies(), applies);
 }
 
@@ -91,7 +96,9 @@ inline feature_set needs_of_matrix(const norm_request& request, const norm_matri
                      ragged);
   }
   needs |= only_if(matrix.domain_columns % thread_columns != 0, matrix.domain_columns == 1 ? own_domains : straddling);
-  needs |= only_if(!request.frozen && request.phase == norm_phase::whole && matrix.domain_size() <= 1, lone_elements);
+  needs |= only_if(!request.frozen && request.phase == norm_phase::whole && request.subtracts_mean &&
+                       matrix.domain_size() <= 1,
+                   lone_elements);
   if (request.batch_norm || matrix.rows == 0) return needs;
   // A warp sums up to this many shares of dgamma in two rounds of loads.
   constexpr int64_t few_samples = int64_t{2} * warp_size * final_sum_batch;

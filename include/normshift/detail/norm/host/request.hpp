@@ -30,6 +30,12 @@ struct batch_part {
   bool is_last = true;
 };
 
+/// See sample_axes.hpp. After every `samples` samples, each operand skips its gap.
+struct sample_gaps {
+  int64_t samples = 0;
+  int64_t bytes[operand_count] = {};
+};
+
 struct norm_request {
   bool batch_norm = false;
   bool backward = false;
@@ -51,8 +57,38 @@ struct norm_request {
   NORMSHIFT_NAMESPACE::options options;
   batch_part part;
 
+  // The fusions.
+  bool summed = false;    ///< A rounded sum stands in for x or dy.
+  bool keeps_sum = false; ///< The caller wants all of `sum_operand`. Otherwise that is room for the call's own use.
+  bool subtracts_mean = true;
+  int sample_axes = 0;
+  NORMSHIFT_NAMESPACE::padding padding;
+  const sample_gaps* gaps = nullptr;
+
   [[nodiscard]] const tensor_desc& x() const { return operands[x_operand].desc; }
   [[nodiscard]] bool writes(int which) const { return use_of(which, backward).access == operand_access::written; }
+
+  [[nodiscard]] int64_t samples() const { return fold_samples(x(), sample_axes).sizes[0]; }
+
+  [[nodiscard]] bool has_padding() const {
+    int64_t widths = 0;
+    for (int axis = 0; axis < max_rank - 2; ++axis) widths |= padding.before[axis] | padding.after[axis];
+    return widths != 0;
+  }
+
+  [[nodiscard]] bool is_padded(int which) const {
+    return (backward ? which == dy_operand || which == addend_operand : which == result_operand) && has_padding();
+  }
+
+  [[nodiscard]] bool has_usual_statistics() const {
+    return subtracts_mean && statistics.epsilon_mode == epsilon_mode::added_to_variance;
+  }
+
+  [[nodiscard]] bool needs_fusing_build() const {
+    return summed || touches(dsum_operand) || !has_usual_statistics() || gaps != nullptr;
+  }
+
+  [[nodiscard]] bool uses_fusions() const { return needs_fusing_build() || sample_axes != 0 || has_padding(); }
 
   [[nodiscard]] bool wants_batch_invariance() const { return options.batch_invariant && !batch_norm; }
 

@@ -40,7 +40,8 @@ inline int ring_offset(const norm_problem& problem, const norm_plan& plan, int w
     const operand_access access =
         problem.has(feature_of(before)) ? use_of(before, problem.backward).access : operand_access::none;
     if (access == operand_access::both_walks) offset += plan.depth * plan.threads() * pack_bytes;
-    if (access == operand_access::second_walk) offset += queue_bytes(problem, plan, plan.depth);
+    if (access == operand_access::first_walk || access == operand_access::second_walk)
+      offset += queue_bytes(problem, plan, plan.depth);
   }
   return offset;
 }
@@ -81,7 +82,7 @@ inline shared_layout lay_out_arrays(const norm_problem& problem, const norm_plan
   }
   // Last, as `sum_in_chunks` expects: three sums for each of a thread's columns, or two and a count.
   const int64_t thread_sums = problem.backward ? 3 * problem.thread_columns : 2 * problem.thread_columns + 1;
-  if (plan.steps > chunk_steps && plan.build == build_kind::general) take(plan.threads() * thread_sums * real);
+  if (plan.steps > chunk_steps && is_general(plan.build)) take(plan.threads() * thread_sums * real);
   return layout;
 }
 

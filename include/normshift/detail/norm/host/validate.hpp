@@ -14,7 +14,8 @@ namespace detail {
 inline std::size_t workspace_bound(const norm_request& request) {
   if (!request.backward && !request.reduces()) return 0;
   if (request.batch_norm) return batch_norm_workspace_bound(request.x(), request.element_bytes);
-  return group_norm_workspace_bound(request.x(), request.groups, request.element_bytes, request.backward);
+  return group_norm_workspace_bound(request.x(), request.sample_axes, request.groups, request.element_bytes,
+                                    request.backward);
 }
 
 /// What its tiles may use, if they take the whole batch at once.
@@ -26,7 +27,41 @@ inline std::size_t tile_workspace_bound(const norm_request& request) {
 /// N * G or C. The sizes and `groups` must be valid.
 inline int64_t statistic_count(const norm_request& request) {
   const tensor_desc& x = request.x();
-  return request.batch_norm || x.sizes[1] == 0 ? x.sizes[1] : x.sizes[0] * request.groups;
+  return request.batch_norm || x.sizes[1] == 0 ? x.sizes[1] : request.samples() * request.groups;
+}
+
+/// Returns x with the sizes that the padding gives it. x must be well formed.
+inline untyped_view check_padding(argument_checker& check, const norm_request& request) {
+  untyped_view padded = request.operands[x_operand];
+  const padding& border = request.padding;
+  if (!request.has_padding()) return padded;
+  check.require(border.mode >= padding_mode::zeros && border.mode <= padding_mode::reflect,
+                "padding.mode (%d) is not one of its named values", static_cast<int>(border.mode));
+  for (int axis = 0; check.ok() && axis < max_rank - 2; ++axis) {
+    int64_t& size = padded.desc.sizes[2 + axis];
+    int64_t most = border.mode == padding_mode::reflect ? std::max<int64_t>(0, size - 1) : max_elements;
+    if (2 + axis >= padded.desc.rank || (size == 0 && border.mode != padding_mode::zeros)) most = 0;
+    for (const int64_t width : {border.before[axis], border.after[axis]}) {
+      check.require(width >= 0 && width <= most, "padding of spatial axis %d (%lld) must be from 0 to %lld", axis,
+                    printable(width), printable(most));
+      if (check.ok()) size += width;
+    }
+  }
+  return padded;
+}
+
+inline void check_fusions(argument_checker& check, const norm_request& request) {
+  const int spatial_axes = request.x().rank - 2;
+  check.require(request.sample_axes >= 0 && request.sample_axes <= spatial_axes,
+                "sample_axes (%d) must be from 0 to %d", request.sample_axes, spatial_axes);
+  const epsilon_mode mode = request.statistics.epsilon_mode;
+  check.require(mode == epsilon_mode::added_to_variance || mode == epsilon_mode::least_length,
+                "epsilon_mode (%d) is not one of its named values", static_cast<int>(mode));
+  check.require(request.has_usual_statistics() || (request.phase == norm_phase::whole && !request.moving),
+                "split phases and moving statistics need subtract_mean, and epsilon added to the variance");
+  check.require(request.relu_mask == nullptr || (request.sample_axes == 0 && (request.backward || !request.summed)),
+                "relu_mask cannot be combined with skip, sum or sample_axes");
+  check.require(!request.touches(dsum_operand) || request.touches(result_operand), "dsum is given but dx is null");
 }
 
 inline void check_norm_tensors(argument_checker& check, const norm_request& request) {
@@ -34,17 +69,29 @@ inline void check_norm_tensors(argument_checker& check, const norm_request& requ
     return named_view{use_of(which, request.backward).name, &request.operands[which]};
   };
   const int bytes = request.element_bytes;
-  for (int input = 0; input < operand_count; ++input) {
-    if (request.touches(input) && !request.writes(input)) check.tensor(named(input), named(x_operand), 2, bytes);
+  check.tensor(named(x_operand), named(x_operand), 2, bytes);
+  const untyped_view padded = check_padding(check, request);
+  const auto check_shape = [&](int which) {
+    check.tensor(named(which), request.is_padded(which) ? named_view{"(x padded)", &padded} : named(x_operand), 2,
+                 bytes);
+  };
+  // An output may hold a sum between the walks, so it can then take the place only of what the sum is made of.
+  const auto may_replace = [&](int output, int input) {
+    const bool makes_sum = input == addend_operand || input == (request.backward ? dy_operand : x_operand);
+    return !request.writes(input) && request.is_padded(output) == request.is_padded(input) &&
+           (!request.summed || makes_sum);
+  };
+  for (int input = x_operand + 1; input < operand_count; ++input) {
+    if (request.touches(input) && !request.writes(input)) check_shape(input);
   }
   for (int output = 0; output < operand_count; ++output) {
     if (!request.touches(output) || !request.writes(output)) continue;
-    check.tensor(named(output), named(x_operand), 2, bytes);
+    check_shape(output);
     check.distinct_elements(named(output));
     for (int other = 0; other < operand_count; ++other) {
       // Later outputs are not known to be well formed yet, and will look back at this one.
       if (!request.touches(other) || (request.writes(other) && other >= output)) continue;
-      check.apart(named(output), {named(other)}, bytes, /*in_place=*/!request.writes(other));
+      check.apart(named(output), {named(other)}, bytes, may_replace(output, other));
     }
   }
 }
@@ -75,7 +122,7 @@ inline void check_channel_arrays(argument_checker& check, const norm_request& re
   check.aligned("dbeta", gradients.dbeta, parameter_bytes);
   check.finite("gradient_scale", gradients.gradient_scale);
 
-  const int64_t samples = request.x().sizes[0];
+  const int64_t samples = request.samples();
   const auto matrix = [&](const char* name, const auto& view, int64_t min_stride) {
     if (view.data == nullptr) return;
     check.aligned(name, view.data, request.element_bytes);
@@ -117,7 +164,7 @@ inline void check_required_statistics(argument_checker& check, const norm_reques
   const domain_statistics& statistics = request.statistics;
   const tensor_desc& x = request.x();
   const bool has_elements = element_count(x) > 0;
-  const bool has_domains = x.sizes[1] > 0 && (request.batch_norm || x.sizes[0] > 0);
+  const bool has_domains = x.sizes[1] > 0 && (request.batch_norm || request.samples() > 0);
   const auto required = [&](const char* name, const void* pointer, bool needed) {
     check.require(pointer != nullptr || !needed, "%s is null, and this call needs it", name);
     check.aligned(name, pointer, statistic_bytes(request.element_bytes));
@@ -127,7 +174,7 @@ inline void check_required_statistics(argument_checker& check, const norm_reques
     required("running_mean", request.frozen ? statistics.given_mean : statistics.running_mean, has_domains);
     required("running_var", request.frozen ? statistics.given_variance : statistics.running_var, has_domains);
   } else if (request.backward || request.phase == norm_phase::apply_only) {
-    required("mean", statistics.given_mean, has_elements);
+    required("mean", statistics.given_mean, has_elements && request.subtracts_mean);
     required("rstd", statistics.given_rstd, has_elements);
   }
   if (request.phase == norm_phase::reduce_only) {
@@ -196,7 +243,7 @@ inline void check_footprints(argument_checker& check, const norm_request& reques
   memory.array("dgamma", memory_use::write, request.gradients.dgamma, parameter_bytes);
   memory.array("dbeta", memory_use::write, request.gradients.dbeta, parameter_bytes);
   const auto matrix = [&](const char* name, memory_use use, const auto& view) {
-    memory.matrix(name, use, view.data, request.x().sizes[0], view.row_stride, channels, bytes);
+    memory.matrix(name, use, view.data, request.samples(), view.row_stride, channels, bytes);
   };
   matrix("bias", memory_use::read, request.channels.bias);
   matrix("scale", memory_use::read, request.channels.scale);
@@ -217,6 +264,8 @@ inline status validate(const norm_request& request, const workspace& scratch) {
     check.require(request.groups < 1 || channels % request.groups == 0, "groups (%lld) must divide channels (%lld)",
                   printable(request.groups), printable(channels));
   }
+  if (!check.ok()) return check.result();
+  check_fusions(check, request);
   check_residual(check, request);
   check_channel_arrays(check, request);
   check_statistics(check, request.statistics, statistic_bytes(request.element_bytes));

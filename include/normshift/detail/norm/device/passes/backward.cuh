@@ -65,7 +65,7 @@ public:
   NORMSHIFT_DEVICE accumulator reduce(Storage& storage) const {
     const thread_coefficients coefficients = memory_.coefficients_of(tile_.own_place());
     const auto add = [&](accumulator& sums, const auto& step) {
-      const terms term = recompute(step, coefficients);
+      const terms term = recompute(step, coefficients, tile_.has(feature::adds));
       unrolled<columns>([&](int column) {
         sums[column].gradient.plain += sum_of_column(column, [&](int i) { return term.dz[i]; });
         sums[column].gradient.centred += sum_of_column(column, [&](int i) { return term.dz[i] * term.centred[i]; });
@@ -104,7 +104,7 @@ public:
           tile_.has(feature::lone_elements)
               ? real_pair<real>{}
               : correction_for(memory_.given()[domain], total, value_of<real>(constants_.mean_weight),
-                               value_of<real>(constants_.variance_weight));
+                               variance_weight_at(memory_.given()[domain].first, constants_, tile_.features));
     }
     memory_.totals()[domain] = total;
   }
@@ -113,7 +113,7 @@ public:
   NORMSHIFT_DEVICE void write_small_outputs() const {
     if (tile_.has(feature::writes_totals | feature::batch_norm) && tile_.role.rank == 0)
       tile_.for_each(tile_.domains, [&](int domain) { write_total(domain); });
-    if (tile_.has(feature::sums_bias)) columns_.write_dbias();
+    if (tile_.has(feature::sums_bias) && !tile_.features.has(dsum_operand)) columns_.write_dbias();
   }
 
   template <class Storage>
@@ -121,8 +121,9 @@ public:
     const thread_coefficients coefficients = memory_.coefficients_of(tile_.own_place());
     registers<real_pair<real>, columns> corrections;
     unrolled<columns>([&](int i) { corrections[i] = memory_.results()[coefficients[i].result]; });
+    [[maybe_unused]] registers<long_sum<real>, columns> dsums;
     storage.second_walk([&](const auto& step) {
-      const terms term = recompute(step, coefficients);
+      const terms term = recompute(step, coefficients, tile_.has(feature::adds) && !tile_.has(feature::reduces));
       if (step.has(dresidual_operand))
         step.store(dresidual_operand, tile_.has(feature::residual_after_activation) ? step.load(dy_operand) : term.dz);
       values dx;
@@ -130,8 +131,14 @@ public:
         const real_pair<real>& correction = corrections[i % columns];
         dx[i] = coefficients[i % columns].scale * term.dz[i] + (correction.first * term.centred[i] + correction.second);
       });
+      if constexpr (Storage::fuses) {
+        if (step.has(dsum_operand)) add_dsum(step, dx, dsums);
+      }
       if (step.has(result_operand)) step.store(result_operand, dx);
     });
+    if constexpr (Storage::fuses) {
+      if (tile_.has(feature::sums_bias) && tile_.features.has(dsum_operand)) columns_.write_dbias(dsums);
+    }
   }
 
 private:
@@ -163,10 +170,28 @@ private:
     return sum;
   }
 
-  /// Both terms are 0 for elements that are not the thread's.
   template <class Step>
-  NORMSHIFT_DEVICE terms recompute(const Step& step, const thread_coefficients& coefficients) const {
+  NORMSHIFT_DEVICE void add_dsum(const Step& step, values& dx, registers<long_sum<real>, columns>& sums) const {
+    const values dsum = step.load(dsum_operand);
+    add_to(dx, dsum);
+    if (!tile_.has(feature::sums_bias)) return;
+    unrolled<columns>([&](int column) {
+      sums[column].add(sum_of_column(column, [&](int i) { return step.is_valid(i) ? dsum[i] : 0; }));
+    });
+  }
+
+  /// Both terms are 0 for elements that are not the thread's. `adds` says that dy2 has yet to join dy.
+  template <class Step>
+  NORMSHIFT_DEVICE terms recompute(const Step& step, const thread_coefficients& coefficients,
+                                   [[maybe_unused]] bool adds) const {
     terms term = {step.load(x_operand), step.load(dy_operand)};
+    // A ReLU that comes last does no harm twice. So the sum is kept behind it, where it is dresidual too.
+    [[maybe_unused]] const bool keeps_dz =
+        std::is_same_v<Activation, relu> && !tile_.has(feature::residual_after_activation);
+    if constexpr (Step::fuses) {
+      if (adds) add_to(term.dz, step.load(addend_operand));
+      if (adds && !keeps_dz) term.dz = step.keep_sum(term.dz);
+    }
     unrolled<elements>([&](int i) { term.centred[i] -= coefficients[i % columns].centre; });
     if (std::is_same_v<Activation, relu> && tile_.has(feature::relu_mask)) {
       const uint32_t positive = step.load_mask();
@@ -175,11 +200,11 @@ private:
       values z;
       unrolled<elements>(
           [&](int i) { z[i] = term.centred[i] * coefficients[i % columns].scale + coefficients[i % columns].shift; });
-      if (step.has(residual_operand)) {
-        const values residual = step.load(residual_operand);
-        unrolled<elements>([&](int i) { z[i] += residual[i]; });
-      }
+      if (step.has(residual_operand)) add_to(z, step.load(residual_operand));
       unrolled<elements>([&](int i) { term.dz[i] = gradient_through(activation_, z[i], term.dz[i]); });
+    }
+    if constexpr (Step::fuses) {
+      if (adds && keeps_dz) term.dz = step.keep_sum(term.dz);
     }
     if (!step.is_whole()) {
       unrolled<elements>([&](int i) {

@@ -47,19 +47,16 @@ class channel_values {
 public:
   using real = statistic_t<T>;
 
-  NORMSHIFT_DEVICE void load_affine(const column_sources& sources, const launch_features& features, int64_t channel) {
-    gamma_.load(sources.gamma, channel, features.has(feature::float_parameters));
-    beta_.load(sources.beta, channel, features.has(feature::float_parameters));
-  }
-
   NORMSHIFT_DEVICE void load(const column_sources& sources, const modulation_sources& modulation,
                              const launch_features& features, int64_t sample, int64_t channel) {
-    load_affine(sources, features, channel);
+    gamma_.load(sources.gamma, channel, features.has(feature::float_parameters));
+    beta_.load(sources.beta, channel, features.has(feature::float_parameters));
     if (!features.has(feature::modulation)) return;
     const modulation_sources matrices = rarely_read(modulation);
     bias_.load(matrices.bias, sample, channel);
     scale_.load(matrices.scale, sample, channel);
     shift_.load(matrices.shift, sample, channel);
+    if (features.has(feature::summed)) skip_.load(matrices.skip, sample, channel);
   }
 
   NORMSHIFT_DEVICE real gamma(const column_sources& sources, const launch_features& features) const {
@@ -74,12 +71,12 @@ public:
   /// With the modulation folded in, and without the statistics.
   NORMSHIFT_DEVICE column_coefficients<real> coefficients(const column_sources& sources,
                                                           const launch_features& features, int result) const {
-    return {-bias_.get(), gamma(sources, features) * modulation(), beta(features) * modulation() + shift_.get(),
-            result};
+    const real bias = features.has(feature::summed) ? bias_.get() + skip_.get() : bias_.get();
+    return {-bias, gamma(sources, features) * modulation(), beta(features) * modulation() + shift_.get(), result};
   }
 
 private:
-  raw_value<T> gamma_, beta_, bias_, scale_, shift_;
+  raw_value<T> gamma_, beta_, bias_, scale_, shift_, skip_;
 };
 
 /// All that a column reads besides its rows.

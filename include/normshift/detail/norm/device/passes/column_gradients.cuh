@@ -56,17 +56,33 @@ public:
 
   /// The columns' sums and the domains' results must be behind a barrier.
   NORMSHIFT_DEVICE void write_dbias() const {
-    // One tile takes the constant term for all the rows, which spares counting its own.
-    const real rows = tile_.role.row_split == 0 ? value_of<real>(partials_.plane_size) : 0;
-    tile_.for_each(tile_.distinct_columns(), [&](int column) {
-      const column_coefficients<real> coefficients = memory_.coefficients()[memory_.padded(column)];
-      const auto [slope, constant] = memory_.results()[coefficients.result];
-      const auto [plain, centred] = memory_.bias_terms()[column];
-      write<bias_gradient>(column, {coefficients.scale * plain + (slope * centred + constant * rows), 0});
-    });
+    tile_.for_each(tile_.distinct_columns(), [&](int column) { write<bias_gradient>(column, {dbias_of(column), 0}); });
+  }
+
+  /// The same after the second walk, with what each thread has summed of dsum. The whole block must call.
+  NORMSHIFT_DEVICE void write_dbias(const registers<long_sum<real>, Walker::columns>& dsums) const {
+    registers<column_sums<real>, Walker::columns> own = {};
+    unrolled<Walker::columns>([&](int i) { own[i].gradient.plain = dsums[i].get(); });
+    store(own);
+    sync_block();
+    reduce_by_subwarps(
+        tile_.from_end(), reduction_.subwarp_log2, tile_.distinct_columns(),
+        [&](int column, strided_range threads) { return gather(column, threads); },
+        [&](int column, const column_sums<real>& total) {
+          write<bias_gradient>(column, {dbias_of(column) + total.gradient.plain, 0});
+        });
   }
 
 private:
+  NORMSHIFT_DEVICE real dbias_of(int column) const {
+    // One tile takes the constant term for all the rows, which spares counting its own.
+    const real rows = tile_.role.row_split == 0 ? value_of<real>(partials_.plane_size) : 0;
+    const column_coefficients<real> coefficients = memory_.coefficients()[memory_.padded(column)];
+    const auto [slope, constant] = memory_.results()[coefficients.result];
+    const auto [plain, centred] = memory_.bias_terms()[column];
+    return coefficients.scale * plain + (slope * centred + constant * rows);
+  }
+
   NORMSHIFT_DEVICE column_sums<real> gather(int column, strided_range threads) const {
     const bool row_major = tile_.has(feature::row_major);
     const int stride = row_major ? tile_.tiling.threads_across * memory_.padded_columns : 1;

@@ -45,8 +45,14 @@ public:
   /// The first walk: a partial for each of the thread's columns.
   template <class Storage>
   NORMSHIFT_DEVICE accumulator reduce(Storage& storage) const {
+    thread_coefficients coefficients;
+    if constexpr (Storage::fuses) coefficients = memory_.coefficients_of(tile_.own_place());
     const auto add = [&](accumulator& gathered, const auto& step) {
-      gathered.add(step.load(x_operand), shrink(), step);
+      auto values = step.load(x_operand);
+      if constexpr (Storage::fuses) {
+        if (tile_.has(feature::adds)) values = add_skip(values, step, coefficients);
+      }
+      gathered.add(values, shrink(), step);
     };
     return sum_in_chunks<accumulator>(tile_.shared, storage, add, [&](const accumulator& a, const accumulator& b) {
       return a.merged_with(b, shrink(), restore());
@@ -57,7 +63,7 @@ public:
   NORMSHIFT_DEVICE auto column_partials(const accumulator& gathered) const {
     registers<partial, columns> own;
     unrolled<columns>([&](int i) { own[i] = gathered.column(i, shrink()); });
-    if (tile_.has(feature::modulation) && own[0].count > 0) {
+    if (tile_.has(feature::modulation) && !tile_.has(feature::summed) && own[0].count > 0) {
       const thread_coefficients coefficients = memory_.coefficients_of(tile_.own_place());
       unrolled<columns>([&](int i) { own[i].mean -= coefficients[i].centre * shrink(); });
     }
@@ -92,33 +98,42 @@ public:
     thread_coefficients coefficients = memory_.coefficients_of(tile_.own_place());
     unrolled<columns>([&](int i) {
       const auto [mean, rstd] = memory_.results()[coefficients[i].result];
-      coefficients[i].centre += mean;
+      coefficients[i].centre = tile_.has(feature::summed) ? mean : coefficients[i].centre + mean;
       coefficients[i].scale *= rstd;
     });
     const bool adds_last = tile_.has(feature::residual_after_activation);
     storage.second_walk([&](const auto& step) {
       auto values = step.load(x_operand);
-      const auto add_residual = [&] {
-        const auto residual = step.load(residual_operand);
-        unrolled<elements>([&](int i) { values[i] += residual[i]; });
-      };
+      if constexpr (Storage::fuses) {
+        if (tile_.has(feature::adds) && !tile_.has(feature::reduces))
+          values = add_skip(values, step, memory_.coefficients_of(tile_.own_place()));
+      }
       unrolled<elements>([&](int i) {
         const column_coefficients<real>& column = coefficients[i % columns];
         values[i] = (values[i] - column.centre) * column.scale + column.shift;
       });
-      if (step.has(residual_operand) && !adds_last) add_residual();
+      if (step.has(residual_operand) && !adds_last) add_to(values, step.load(residual_operand));
       if (std::is_same_v<Activation, relu> && tile_.has(feature::relu_mask)) {
         uint32_t positive = 0;
         unrolled<elements>([&](int i) { positive |= values[i] > 0 ? 1U << i : 0U; });
         step.store_mask(positive);
       }
       unrolled<elements>([&](int i) { values[i] = static_cast<real>(activation_.value(values[i])); });
-      if (step.has(residual_operand) && adds_last) add_residual();
+      if (step.has(residual_operand) && adds_last) add_to(values, step.load(residual_operand));
       if (step.has(result_operand)) step.store(result_operand, values);
     });
   }
 
 private:
+  /// x + skip + bias, as it is stored. Without the mean, `centre` is minus the bias.
+  template <class Step>
+  NORMSHIFT_DEVICE static pack_values<element> add_skip(pack_values<element> x, const Step& step,
+                                                        const thread_coefficients& coefficients) {
+    if (step.has(addend_operand)) add_to(x, step.load(addend_operand));
+    unrolled<elements>([&](int i) { x[i] -= coefficients[i % columns].centre; });
+    return step.keep_sum(x);
+  }
+
   NORMSHIFT_DEVICE real shrink() const { return moment_unit<element>(tile_.features).shrink; }
   NORMSHIFT_DEVICE real restore() const { return moment_unit<element>(tile_.features).restore; }
 

@@ -37,12 +37,24 @@ struct moment_unit {
 };
 
 template <class T, class Real>
-NORMSHIFT_DEVICE real_pair<Real> mean_and_rstd(const moments<Real>& total, const domain_constants& constants,
+NORMSHIFT_DEVICE real_pair<Real> mean_and_rstd(moments<Real> total, const domain_constants& constants,
                                                const launch_features& features) {
   const moment_unit<T> unit(features);
+  if (features.has(feature::no_mean)) total = {total.count, 0, total.m2 + total.count * total.mean * total.mean};
   const Real epsilon = value_of<Real>(constants.epsilon) * unit.shrink * unit.shrink;
-  const Real variance = total.m2 * value_of<Real>(constants.variance_weight) + epsilon;
+  const Real weight = value_of<Real>(constants.variance_weight);
+  const Real variance =
+      features.has(feature::least_length) ? larger(total.m2 * weight, epsilon) : total.m2 * weight + epsilon;
   return {total.mean * unit.restore, checked_inverse_root(variance) * unit.shrink};
+}
+
+/// How much of the gradient goes through the variance: none, where epsilon has taken its place.
+template <class Real>
+NORMSHIFT_DEVICE Real variance_weight_at(Real rstd, const domain_constants& constants,
+                                         const launch_features& features) {
+  constexpr auto almost_one = static_cast<Real>(1 - (sizeof(Real) == sizeof(double) ? 0x1p-49 : 0x1p-20));
+  if (features.has(feature::least_length) && rstd * value_of<Real>(constants.epsilon) * rstd >= almost_one) return 0;
+  return value_of<Real>(constants.variance_weight);
 }
 
 /// Backward needs the square of rstd, which from here down has too few bits left.

@@ -11,20 +11,25 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class Walker, bool Backward>
+template <class Walker, bool Backward, bool Fuses>
 class line_storage {
   static constexpr feature_set kept_operands = read_in_both_walks<Backward>;
   static constexpr feature_set queued_operands = read_in_second_walk<Backward>;
+  static constexpr operand augend = augend_operand<Backward>;
   static constexpr int lookahead = short_lookahead;
 
 public:
   using element = typename Walker::element;
+  static constexpr bool fuses = Fuses;
 
   class step {
   public:
-    NORMSHIFT_DEVICE step(const line_storage& storage, int index)
+    static constexpr bool fuses = Fuses;
+
+    NORMSHIFT_DEVICE step(const line_storage& storage, int index, bool is_second_walk = false)
         : storage_(storage), walk_(storage.walk_), place_(walk_.walker.locate(index)),
-          valid_(index < walk_.steps ? walk_.walker.valid(place_) : 0) {}
+          valid_(index < walk_.steps ? walk_.walker.valid(place_) : 0), is_read_again_(index < storage.first_kept_),
+          reads_sum_(Fuses && walk_.reads_sum(is_second_walk)) {}
 
     NORMSHIFT_DEVICE bool has(operand which) const { return walk_.features.has(which); }
     NORMSHIFT_DEVICE uint32_t valid() const { return valid_; }
@@ -40,6 +45,14 @@ public:
                           make_cache_policy(walk_.features.has(feature::evicts_outputs)));
     }
 
+    NORMSHIFT_DEVICE pack_values<element> keep_sum(const pack_values<element>& sum) const {
+      kept_[augend] = narrow_pack<element>(sum);
+      if (has(sum_operand) && (walk_.features.has(feature::keeps_sum) || is_read_again_))
+        store_line<element>(lines(sum_operand), offset(sum_operand), valid_, kept_[augend], storage_.staging_,
+                            make_cache_policy(false));
+      return widen_pack<element>(kept_[augend]);
+    }
+
     NORMSHIFT_DEVICE uint32_t load_mask() const {
       uint32_t bits = 0;
       for_each_in_mask([&](int i, const mask_place& at) { bits |= (*at.word >> at.shift & 1U) << i; });
@@ -53,13 +66,20 @@ public:
 
     template <feature_set Operands>
     NORMSHIFT_DEVICE void prefetch() const {
-      for_each_present<Operands>([&](operand which) { prefetch_line<element>(lines(which), offset(which), valid_); });
+      const auto one = [&](operand which) { prefetch_line<element>(lines(which), offset(which), valid_); };
+      for_each_present<Operands>([&](operand which) {
+        if (which != augend || !reads_sum_) one(which);
+      });
+      if constexpr (Fuses) {
+        if (reads_sum_) return one(sum_operand);
+        if (has(addend_operand)) one(addend_operand);
+      }
     }
 
     /// Reads all that both walks read, and calls `meanwhile` before it waits.
     template <class Meanwhile>
     NORMSHIFT_DEVICE void fetch(Meanwhile meanwhile) {
-      registers<loaded_line<element>, operand_count> loading;
+      registers<loaded_line<element>, first_rare_operand> loading;
       for_each_operand<common_operands>([&](operand which) { loading[which] = start_loading(which); });
       meanwhile();
       for_each_operand<common_operands>([&](operand which) { kept_[which] = loading[which].get(); });
@@ -84,6 +104,9 @@ public:
     NORMSHIFT_DEVICE const line_layout& lines(operand which) const { return storage_.layout_.lines[which]; }
     NORMSHIFT_DEVICE uint64_t offset(operand which) const { return walk_.walker.offset(which, place_); }
     NORMSHIFT_DEVICE loaded_line<element> start_loading(operand which) const {
+      if constexpr (Fuses) {
+        if (which == augend && reads_sum_) return {lines(sum_operand), offset(sum_operand), valid_};
+      }
       return {lines(which), offset(which), valid_};
     }
 
@@ -106,7 +129,9 @@ public:
     const walk_context<Walker>& walk_;
     typename Walker::place place_;
     uint32_t valid_;
-    registers<pack_bits, operand_count> kept_ = {};
+    bool is_read_again_, reads_sum_;
+    mutable registers<pack_bits, first_rare_operand + 1> kept_ = {};
+    static_assert(kept_operands >> (first_rare_operand + 1) == 0);
   };
 
   NORMSHIFT_DEVICE line_storage(const norm_parameters& parameters, const block_tile<Walker>& tile)
@@ -129,8 +154,9 @@ public:
       own.fetch([&] {
         if (index + lookahead < steps_) step(*this, index + lookahead).template prefetch<kept_operands>();
       });
+      if (Fuses) visit(own); // It may leave a sum to keep.
       if (index >= first_kept_) own.keep(index - first_kept_);
-      visit(own);
+      if (!Fuses) visit(own);
     });
   }
 
@@ -142,8 +168,8 @@ public:
     for (int index = steps_ - 1; index >= 0; --index) {
       if (const int ahead = index - lookahead;
           ahead >= 0 && (ahead < first_kept_ || walk_.features.has(queued_operands)))
-        step(*this, ahead).template prefetch<kept_operands | queued_operands>();
-      step own(*this, index);
+        step(*this, ahead, true).template prefetch<kept_operands | queued_operands>();
+      step own(*this, index, true);
       if (index >= first_kept_) {
         own.take_back(index - first_kept_);
       } else {

@@ -11,13 +11,16 @@ NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
 /// Only a `General` build masks packs and sums in chunks. The others unroll their first loads instead.
-template <class Walker, bool Backward, bool General, int Lookahead>
+template <class Walker, bool Backward, bool General, bool Fuses, int Lookahead>
 class ring_storage {
 public:
   using element = typename Walker::element;
+  static constexpr bool fuses = Fuses;
 
   class step : public step_output<Walker, General> {
   public:
+    static constexpr bool fuses = Fuses;
+
     NORMSHIFT_DEVICE step(const ring_storage& storage, int index, uint32_t slot)
         : step_output<Walker, General>(storage.walk_, index), storage_(storage), index_(index), slot_(slot) {}
 
@@ -30,11 +33,30 @@ public:
     }
     NORMSHIFT_DEVICE uint32_t load_mask() const { return load_shared<uint32_t>(mask_slot()) >> this->mask().shift; }
 
+    /// Rounds a sum, and has it loaded in place of its augend from now on.
+    NORMSHIFT_DEVICE pack_values<element> keep_sum(const pack_values<element>& sum) const {
+      const pack_bits pack = narrow_pack<element>(sum);
+      store_shared(pack_slot(augend), pack);
+      if (this->has(sum_operand) &&
+          (storage_.has(feature::keeps_sum) || index_ < storage_.walk_.steps - storage_.depth_))
+        this->store(sum_operand, pack, storage_.has(feature::evicts_outputs) && index_ >= storage_.first_evicted_step_);
+      return widen_pack<element>(pack);
+    }
+
     /// Starts to copy all that both walks read.
-    NORMSHIFT_DEVICE void fetch_kept(cache_policy policy, bool wanted = true) const {
+    NORMSHIFT_DEVICE void fetch_kept(cache_policy policy, bool wanted = true, bool is_second_walk = false) const {
       // A short plane's last pack may lie past the tensor's end.
       if (this->valid() == 0) return;
-      fetch<kept_operands>(policy, wanted);
+      if constexpr (Fuses) {
+        fetch<kept_operands & ~augend_only>(policy, wanted);
+        if (storage_.walk_.reads_sum(is_second_walk)) {
+          copy(sum_operand, pack_slot(augend), policy, wanted);
+        } else {
+          fetch<augend_and_addend>(storage_.has(sum_operand) ? storage_.last_use() : policy, wanted);
+        }
+      } else {
+        fetch<kept_operands>(policy, wanted);
+      }
       if (Backward && storage_.has(feature::relu_mask)) copy_word_async(mask_slot(), this->mask().word);
     }
 
@@ -52,13 +74,16 @@ public:
     template <feature_set Operands>
     NORMSHIFT_DEVICE void fetch(cache_policy policy, bool wanted) const {
       for_each_operand<Operands>([&](operand which) {
-        if (!this->has(which) || is_broadcast(which)) return;
-        if (Walker::kind == walker_kind::planes && storage_.has(feature::skewed_planes)) {
-          const tensor_end& end = rarely_read(storage_.skew_).ends[which];
-          if (this->address(which) == end.pack) return copy_part(pack_slot(which), end.pack, end.bytes);
-        }
-        copy_pack_async(pack_slot(which), this->address(which), policy, wanted);
+        if (this->has(which) && !is_broadcast(which)) copy(which, pack_slot(which), policy, wanted);
       });
+    }
+
+    NORMSHIFT_DEVICE void copy(operand which, uint32_t slot, cache_policy policy, bool wanted) const {
+      if (Walker::kind == walker_kind::planes && storage_.has(feature::skewed_planes)) {
+        const tensor_end& end = rarely_read(storage_.skew_).ends[which];
+        if (this->address(which) == end.pack) return copy_part(slot, end.pack, end.bytes);
+      }
+      copy_pack_async(slot, this->address(which), policy, wanted);
     }
 
     NORMSHIFT_DEVICE uint32_t pack_slot(operand which) const {
@@ -151,7 +176,7 @@ public:
       slot_ = previous(slot_);
       wait_for_copies<Lookahead - 1>();
       visit(step(*this, index, slot_));
-      if (index >= depth) step(*this, index - depth, slot_).fetch_kept(last_use());
+      if (index >= depth) step(*this, index - depth, slot_).fetch_kept(last_use(), true, true);
       if (index >= Lookahead) step(*this, index - Lookahead, slot_).fetch_queued();
       commit_copies();
     }
@@ -160,8 +185,12 @@ public:
 private:
   static constexpr feature_set kept_operands = read_in_both_walks<Backward>;
   static constexpr feature_set queued_operands = read_in_second_walk<Backward>;
+  static constexpr operand augend = augend_operand<Backward>;
+  static constexpr feature_set augend_only = feature_of(augend);
+  static constexpr feature_set augend_and_addend = augend_only | feature_of(addend_operand);
 
   NORMSHIFT_DEVICE bool has(feature_set any_of) const { return walk_.features.has(any_of); }
+  NORMSHIFT_DEVICE bool has(operand which) const { return walk_.features.has(which); }
   NORMSHIFT_DEVICE cache_policy last_use() const { return make_cache_policy(has(feature::evicts_inputs)); }
 
   /// What will still be in the ring for the second walk is not read from L2 again.

@@ -52,6 +52,12 @@ struct walk_context {
   NORMSHIFT_DEVICE walk_context(const norm_parameters& parameters, const block_tile<Walker>& tile)
       : features(tile.features), operands(parameters), relu_mask(parameters.relu_mask), walker(parameters, tile),
         steps(tile.steps()) {}
+
+  /// Whether a step is read from the stored sum, in place of the two operands that make it.
+  NORMSHIFT_DEVICE bool reads_sum(bool is_second_walk) const {
+    return features.has(sum_operand) &&
+           (!features.has(feature::adds) || (is_second_walk && features.has(feature::reduces)));
+  }
 };
 
 /// A step of a walker that takes packs. Unless it is `Masked`, all of a step's elements belong to the thread.
@@ -78,9 +84,11 @@ public:
   }
 
   NORMSHIFT_DEVICE void store(operand which, const values& results) const {
-    const pack_bits pack = narrow_pack<element>(results);
-    if (is_whole())
-      return store_pack(address(which), pack, make_cache_policy(walk_.features.has(feature::evicts_outputs)));
+    store(which, narrow_pack<element>(results), walk_.features.has(feature::evicts_outputs));
+  }
+
+  NORMSHIFT_DEVICE void store(operand which, const pack_bits& pack, bool evict_first) const {
+    if (is_whole()) return store_pack(address(which), pack, make_cache_policy(evict_first));
     store_pieces<uint64_t>(address(which), pack);
     if constexpr (sizeof(element) <= 4) store_pieces<uint32_t>(address(which), pack);
     if constexpr (sizeof(element) == 2) store_pieces<std::uint16_t>(address(which), pack);

@@ -21,9 +21,9 @@ public:
   static constexpr int columns = 1;
 
   NORMSHIFT_DEVICE planes_walker(const norm_parameters& parameters, const block_tile<planes_walker>& tile)
-      : operands_(parameters), plane_(parameters.plane), skew_(parameters.skew), features_(tile.features),
-        needs_(parameters.needs), row_step_(tile.extents.row_step), column_(tile.own_column()),
-        first_row_(static_cast<uint32_t>(tile.first_row())) {}
+      : operands_(parameters), plane_(parameters.plane), skew_(parameters.skew), gaps_(parameters.row_gaps),
+        features_(tile.features), needs_(parameters.needs), row_step_(tile.extents.row_step),
+        column_(tile.own_column()), first_row_(static_cast<uint32_t>(tile.first_row())) {}
 
   NORMSHIFT_DEVICE place locate(int step) const {
     const uint32_t row = first_row_ + static_cast<uint32_t>(step) * static_cast<uint32_t>(row_step_);
@@ -47,7 +47,7 @@ public:
 
   NORMSHIFT_DEVICE uint64_t offset(operand which, place at) const {
     const packed_layout& layout = operands_[which];
-    const auto top = static_cast<uint32_t>(column_top(layout) / elements);
+    const auto top = static_cast<uint32_t>(column_top(layout) / elements) + gaps_before(which);
     const uint32_t carried = features_.has(feature::skewed_planes) ? skewed_start(at) / elements : 0;
     return uint64_t{top + at.row + at.plane * layout.row_stride + carried} * pack_bytes;
   }
@@ -61,6 +61,11 @@ private:
   NORMSHIFT_DEVICE uint64_t column_top(const packed_layout& layout) const {
     return uint64_t{static_cast<uint32_t>(column_.quotient)} * layout.sample_stride +
            uint64_t{static_cast<uint32_t>(column_.remainder)} * layout.column_stride;
+  }
+  /// In packs.
+  NORMSHIFT_DEVICE uint32_t gaps_before(operand which) const {
+    if (!features_.has(feature::sample_gaps)) return 0;
+    return quotient(static_cast<uint32_t>(column_.quotient), gaps_.rows[0]) * gaps_.gaps[which][0];
   }
   NORMSHIFT_DEVICE int pack_in_plane(place at) const {
     return static_cast<int>(at.row - at.plane * plane_.packs.value);
@@ -78,6 +83,7 @@ private:
   operand_layouts operands_;
   const plane_shape& plane_;
   const plane_skew& skew_;
+  const row_gap_layout& gaps_;
   const launch_features& features_;
   const feature_set& needs_;
   const int& row_step_;

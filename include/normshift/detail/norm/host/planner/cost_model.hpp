@@ -116,8 +116,7 @@ private:
 
   [[nodiscard]] double step_instructions(const norm_plan& plan, double twice) const {
     if (problem_.walker == walker_kind::strided) return plain_step_ + tuned_.line_instructions * tensors_moved(twice);
-    const int extras =
-        (plan.build == build_kind::general ? 1 : 0) + (problem_.has(feature::ragged | feature::row_gaps) ? 1 : 0);
+    const int extras = (is_general(plan.build) ? 1 : 0) + (problem_.has(feature::ragged | feature::row_gaps) ? 1 : 0);
     return plain_step_ + walks_ * extras * tuned_.general_step_instructions;
   }
 

@@ -57,7 +57,8 @@ inline double floors_on_tiles(const norm_request& request, const group_shape& gr
 inline std::optional<group_shape> find_small_group(const norm_request& request, compiled_walkers compiled) {
   const options& chosen = request.options;
   if (request.batch_norm || element_count(request.x()) == 0 || request.x().sizes[1] > int32_limit / 2 ||
-      chosen.plan_variant != 0 || (chosen.schedule != schedule::automatic && chosen.schedule != schedule::block) ||
+      request.part.carry != nullptr || chosen.plan_variant != 0 ||
+      (chosen.schedule != schedule::automatic && chosen.schedule != schedule::block) ||
       !small_group_build(request.backward).serves(needs_of_request(request) | needs_of_gradients(request)))
     return {};
   const std::optional<group_shape> group = shape_small_group(request);

@@ -1,0 +1,164 @@
+// Decides whether a call takes the kernel for statistics by pixel, shapes its blocks, and makes its parameters.
+#pragma once
+
+#include "../../device/pixels/parameters.hpp"
+#include "../make_parameters.hpp"
+#include "sample_axes.hpp"
+
+#include <cstdlib>
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+inline int knob(const char* name, int otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::atoi(text) : otherwise;
+}
+
+struct pixel_plan {
+  pixel_parameters parameters;
+  launch_shape shape;
+  final_sum_layout final_sums;
+  int64_t workspace_bytes = 0;
+};
+
+/// The request must be valid, and have no padding.
+inline bool suits_pixel_kernel(const norm_request& request) {
+  const options& chosen = request.options;
+  const channel_inputs& channels = request.channels;
+  const tensor_desc& x = request.x();
+  return !request.batch_norm && element_count(x) > 0 && element_count(x) == request.samples() * x.sizes[1] &&
+         request.samples() <= max_packed_count && x.sizes[1] <= max_packed_count && x.sizes[1] > request.groups &&
+         chosen.plan_variant == 0 && (chosen.schedule == schedule::automatic || chosen.schedule == schedule::block) &&
+         channels.scale.data == nullptr && channels.shift.data == nullptr &&
+         (channels.bias.data == nullptr || channels.bias.row_stride == 0) &&
+         pixel_build(request.backward).serves(needs_of_request(request) | needs_of_gradients(request));
+}
+
+/// A member takes a few steps, which shares out the cost of the reduction and still lets the block's patches stay in
+/// L1. Nothing here may depend on the batch, for the sake of `batch_invariant`.
+inline void shape_pixel_block(const norm_request& request, pixel_tiling& tiling) {
+  const int side = patch_side(request.element_bytes);
+  const int64_t across = ceil_div(tiling.channels, side);
+  const tensor_desc& x = request.x();
+  tiling.members_first = x.rank == 2 || x.strides[1] <= x.strides[x.rank - 1];
+  const int threads = knob("PT", 256);
+  const int steps = knob("PS", 3);
+  if (tiling.members_first) {
+    // Four neighbours make a sector.
+    tiling.members = static_cast<int>(std::min<int64_t>({round_up(ceil_div(across, steps), 4), across, threads}));
+    tiling.patches = threads / tiling.members;
+  } else {
+    tiling.patches = std::clamp(1 << floor_log2(threads * steps / across), 4, threads);
+    tiling.members = threads / tiling.patches;
+  }
+  tiling.neighbours = make_divisor<uint32_t>(tiling.members_first ? tiling.members : tiling.patches);
+}
+
+inline patch_operand make_patch_operand(const norm_request& request, const sample_layout& pixels,
+                                        const pixel_tiling& tiling, int which) {
+  const int side = patch_side(request.element_bytes);
+  patch_operand layout;
+  layout.base = base_of(request, which);
+  layout.channel_stride = stride_bytes(request, which, 1);
+  layout.step_stride = layout.channel_stride * side * tiling.members;
+  const int64_t pixel_stride = pixels.axes[0].strides[which];
+  layout.along_pixels = pixel_stride == request.element_bytes;
+  layout.line_stride = layout.along_pixels ? layout.channel_stride : pixel_stride;
+  layout.spacing = layout.along_pixels ? pixel_stride : layout.channel_stride;
+  int64_t bits = pack_lead(layout.base) | layout.line_stride;
+  if (request.groups > 1) bits |= tiling.channels * layout.channel_stride;
+  for (int axis = 0; axis < pixels.count; ++axis)
+    bits |= layout.strides[axis] = pixels.axes[axis].strides[which] * (axis == 0 ? side : 1);
+  layout.has_vectors = layout.spacing == request.element_bytes && bits % (int64_t{side} * request.element_bytes) == 0;
+  return layout;
+}
+
+inline pixel_memory lay_out_pixel_memory(const norm_request& request, const pixel_tiling& tiling) {
+  const int side = patch_side(request.element_bytes);
+  const int64_t real = statistic_bytes(request.element_bytes);
+  pixel_memory memory;
+  const auto take = [&memory](int64_t bytes) {
+    return std::exchange(memory.bytes,
+                         static_cast<int>((std::min)(memory.bytes + round_up(bytes, 32), int32_limit / 2)));
+  };
+  memory.padded_channels = static_cast<int>(round_up(tiling.channels, side));
+  take(3 * real * memory.padded_channels);
+  memory.partials =
+      take(round_up((request.backward ? 2 : 3) * real, pack_bytes) * side * tiling.patches * (tiling.members | 1));
+  memory.results = take(2 * real * side * tiling.patches);
+  if (request.gradients.of_parameters()) memory.shares = take(2 * real * tiling.patches * (memory.padded_channels + 2));
+  return memory;
+}
+
+/// Forward has a block for each tile, unless staging the channels would outweigh that. In backward each block leaves
+/// a share of dgamma, so there one wave of them takes all the tiles.
+inline int64_t count_pixel_splits(const norm_request& request, const pixel_tiling& tiling, int64_t resident) {
+  const int64_t tiles = ceil_div(tiling.all_patches, tiling.patches);
+  int64_t splits =
+      (std::max)(resident / request.groups, ceil_div(tiles, (std::max)(knob("PR", 1), 8 / tiling.patches)));
+  if (request.gradients.of_parameters()) {
+    const int64_t split_bytes = request.x().sizes[1] * 2 * statistic_bytes(request.element_bytes);
+    const auto room = static_cast<int64_t>(workspace_bound(request)) - workspace_alignment;
+    splits = std::max<int64_t>(1, (std::min)(resident / request.groups, room / split_bytes));
+  }
+  return ceil_div(tiles, std::min<int64_t>(ceil_div(tiles, splits), chunk_steps));
+}
+
+/// Empty if the device or the workspace is too small.
+inline std::optional<pixel_plan> plan_pixels(const norm_request& request, const sample_layout& pixels,
+                                             const launch_limits& limits, const workspace& scratch) {
+  const int side = patch_side(request.element_bytes);
+  pixel_plan plan;
+  pixel_parameters& parameters = plan.parameters;
+  pixel_tiling& tiling = parameters.tiling;
+  tiling.channels = static_cast<int>(request.x().sizes[1] / request.groups);
+  tiling.groups = make_divisor<uint32_t>(request.groups);
+  tiling.axes = pixels.count;
+  tiling.line_pixels = static_cast<int>(pixels.axes[0].size);
+  for (int axis = 0; axis + 1 < max_pixel_axes; ++axis)
+    tiling.sizes[axis] = make_divisor<uint32_t>(ceil_div(pixels.axes[axis].size, axis == 0 ? side : 1));
+  tiling.all_patches = static_cast<int>(request.samples() / tiling.line_pixels * tiling.sizes[0].value);
+  shape_pixel_block(request, tiling);
+  parameters.memory = lay_out_pixel_memory(request, tiling);
+  const auto threads = static_cast<int>(round_up(int64_t{tiling.members} * tiling.patches, warp_size));
+  const int resident = resident_blocks(limits.device, limits.kernel, threads, parameters.memory.bytes);
+  if (resident == 0) return {};
+  const int64_t splits = count_pixel_splits(request, tiling, int64_t{resident} * limits.device.sms);
+  tiling.splits = static_cast<int>(splits);
+  tiling.subwarp_log2 = subwarp_job(threads, int64_t{tiling.patches} * side, tiling.members, side).subwarp_log2;
+  plan.shape = {splits * request.groups, threads, parameters.memory.bytes};
+
+  const bool sums = request.gradients.of_parameters();
+  plan.final_sums = lay_out_final_sums(1, request.x().sizes[1], splits, {sums, false, false});
+  if (sums) {
+    plan.workspace_bytes = plan.final_sums.pairs * 2 * statistic_bytes(request.element_bytes) + workspace_alignment;
+    parameters.pairs = reinterpret_cast<uint64_t*>(aligned_start(scratch));
+    parameters.share_subwarp_log2 = subwarp_job(threads, tiling.channels, tiling.patches, side).subwarp_log2;
+  }
+  if (plan.shape.blocks > int32_limit || plan.workspace_bytes > static_cast<int64_t>(workspace_bound(request)))
+    return {};
+
+  parameters.needs = needs_of_request(request) | needs_of_gradients(request);
+  parameters.sources = make_column_sources(request);
+  parameters.bias = request.channels.bias.data;
+  parameters.saved = {request.statistics.mean, request.statistics.rstd};
+  parameters.constants = make_domain_constants(request, tiling.channels);
+  for (int which = 0; which < operand_count; ++which) {
+    if (request.touches(which)) parameters.operands[which] = make_patch_operand(request, pixels, tiling, which);
+  }
+  return plan;
+}
+
+inline void report_plan(const pixel_plan& plan, plan_report& report) {
+  const pixel_tiling& tiling = plan.parameters.tiling;
+  report.schedule = schedule::block;
+  report.tuned = plan.parameters.operands[x_operand].has_vectors;
+  report.variants = 1;
+  report.workspace_bytes = static_cast<std::size_t>(plan.workspace_bytes);
+  std::snprintf(report.text, sizeof report.text, "block pixels members=%d patches=%d blocks=%lld shared=%d",
+                tiling.members, tiling.patches, printable(plan.shape.blocks), plan.shape.shared_bytes);
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,13 @@
+// The work around a norm: skip sums, a second dy, padding, statistics by frame or by pixel, and RMS norm.
+#pragma once
+
+#include "detail/norm/host/fusions/dispatch.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+
+/// In place of a layout tag in any norm call. It also compiles the kernels behind the last fields of the argument
+/// structs. Calls that set none of those run as they do without it.
+template <class Layout = any_layout>
+using with_fusions = detail::with_fusions<Layout>;
+
+NORMSHIFT_END_NAMESPACE
