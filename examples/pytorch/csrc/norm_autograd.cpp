@@ -2,6 +2,8 @@
 // operators, since a torch::autograd::Function would cost the host more than the norm that this replaces.
 #include "norm_call.hpp"
 
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/zeros_like.h>
 #include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/dynamo/compiled_autograd.h>
@@ -15,7 +17,18 @@ using torch::autograd::SavedVariable;
 using torch::autograd::variable_list;
 using torch::jit::Stack;
 
-constexpr std::size_t tensor_arguments = input_count + 2; // With the running statistics.
+constexpr std::size_t tensor_arguments = input_count + 3; // With the running statistics and the skip.
+constexpr std::size_t skip_edge = input_count;
+
+/// The gradients that a node takes. It has the last only once y has been forked.
+enum output : uint32_t { y_output, sum_output, forked_output };
+
+/// Of a tensor with y's sizes, or by a `sign` of 1 the other way.
+Tensor without_border(const Tensor& tensor, const Stack& saved, int64_t sign = -1) {
+  std::vector<int64_t> pad = norm_call::read(saved.data()).pad;
+  for (int64_t& width : pad) width *= sign;
+  return pad.empty() ? tensor : at::constant_pad_nd(tensor, pad);
+}
 
 void call_below_autograd(const c10::OperatorHandle& op, Stack& stack) {
   const at::AutoDispatchBelowADInplaceOrView below;
@@ -26,47 +39,60 @@ void call_below_autograd(const c10::OperatorHandle& op, Stack& stack) {
 bool needs_torch_operators(const Tensor& dy) {
   constexpr c10::DispatchKeySet transformed(
       {c10::DispatchKey::Batched, c10::DispatchKey::FuncTorchBatched, c10::DispatchKey::FuncTorchGradWrapper});
-  return at::GradMode::is_enabled() || dy.key_set().has_any(transformed) || dy._fw_grad(0).defined();
+  return at::GradMode::is_enabled() ||
+         (dy.defined() && (dy.key_set().has_any(transformed) || dy._fw_grad(0).defined()));
 }
 
 /// `saved` is what `norm_backward::unpack` gives.
 variable_list norm_gradients(const variable_list& outputs, Stack saved) {
   static const c10::OperatorHandle fused = find_operator("normshift::fused_norm_backward");
   static const c10::OperatorHandle unfused = find_operator("normshift::unfused_norm_backward");
-  const Tensor& dy = outputs[0];
-  variable_list gradients(input_count);
-  if (!dy.defined()) return gradients;
+  Tensor dy = outputs[y_output];
+  Tensor dy2 = outputs.size() > forked_output ? outputs[forked_output] : Tensor();
+  const Tensor& dsum = outputs[sum_output];
+  variable_list gradients(input_count + 1);
+  if (!dy.defined()) std::swap(dy, dy2);
+  if (!dy.defined() && !dsum.defined()) return gradients;
+  if (!dy.defined()) dy = without_border(at::zeros_like(dsum), saved, 1);
 
+  const bool passes_dx = torch::jit::pop(saved).toBool();
   const bool passes_dy = torch::jit::pop(saved).toBool();
+  if (passes_dy && dy2.defined()) dy = dy.add(std::exchange(dy2, {}));
+  const Tensor passed = passes_dy ? without_border(dy, saved) : Tensor();
   // A hook that offloads saved tensors may bring x back in another layout than the mask was made for.
   if (const c10::IValue format = torch::jit::pop(saved); !format.isNone())
     saved[x_input] = saved[x_input].toTensor().contiguous(format.toMemoryFormat());
   saved[norm_call::arguments] = dy;
-  if (needs_torch_operators(dy)) {
+  torch::jit::push(saved, norm_call::value_of(dy2), norm_call::value_of(dsum));
+  if (needs_torch_operators(dy) || needs_torch_operators(dy2) || needs_torch_operators(dsum)) {
     unfused.callBoxed(saved);
     saved = saved.back().toList().vec();
   } else {
     call_below_autograd(fused, saved);
   }
   std::transform(saved.begin(), saved.end(), gradients.begin(), norm_call::tensor_of);
-  if (passes_dy) gradients[residual_input] = dy;
+  if (passes_dy) gradients[residual_input] = passed;
+  if (passes_dx) gradients[skip_edge] = gradients[x_input];
   return gradients;
 }
 
 class norm_backward : public torch::autograd::TraceableFunction {
 public:
   /// Takes the operator's arguments.
-  norm_backward(const per_input& inputs, const c10::IValue* arguments)
-      : TraceableFunction(torch::autograd::collect_next_edges(c10::ArrayRef<Tensor>(inputs))),
+  norm_backward(const per_input& inputs, const Tensor& skip, const c10::IValue* arguments)
+      : TraceableFunction(torch::autograd::collect_next_edges(c10::ArrayRef<Tensor>(inputs), skip)),
         settings_(arguments + tensor_arguments, arguments + norm_call::arguments) {}
 
-  void save(const norm_call& call, const Tensor& statistics, const Tensor& mask) {
+  void save(const norm_call& call, const Tensor& statistics, const Tensor& mask, const Tensor& sum) {
     per_input inputs = call.inputs();
+    is_summed_ = sum.defined();
+    if (is_summed_) inputs[x_input] = inputs[input_bias_input] = Tensor();
     // Backward needs the residual only to recompute the activation's input.
     residual_takes_dy_ = call.residual_after_activation || call.has_activation("identity");
     if (residual_takes_dy_ || mask.defined()) inputs[residual_input] = Tensor();
     if (mask.defined()) masked_format_ = call.x.suggest_memory_format();
     for (std::size_t i = 0; i < input_count; ++i) saved_[i] = SavedVariable(inputs[i], /*is_output=*/false);
+    if (is_summed_) saved_[x_input] = SavedVariable(sum, /*is_output=*/true);
     saved_[saved_statistics] = SavedVariable(statistics, false);
     saved_[saved_mask] = SavedVariable(mask, false);
   }
@@ -81,7 +107,7 @@ public:
   // Compiled autograd takes what tells one graph from another, and then records a call of `norm_gradients`.
 
   void compiled_args(compiled::CompiledNodeArgs& key) const override {
-    for (const SavedVariable& tensor : saved_) key.collect(tensor, /*is_output=*/false);
+    for (std::size_t i = 0; i < saved_count; ++i) key.collect(saved_[i], /*is_output=*/is_summed_ && i == x_input);
     for (const c10::IValue& setting : settings_) key.collect(setting, /*nested=*/true);
     key.collect(masked_format_);
   }
@@ -111,22 +137,24 @@ protected:
 private:
   enum : std::size_t { saved_statistics = input_count, saved_mask, saved_count };
 
-  /// The arguments of fused_norm_backward with None for dy, then `masked_format_`, and whether dy is wanted as the
-  /// residual's gradient.
-  Stack unpack() const {
+  /// The arguments of fused_norm_backward up to `wanted`, with None for dy. Then `masked_format_`, whether dy is wanted
+  /// as the residual's gradient, and whether dx is as the skip's.
+  Stack unpack() {
     Stack stack;
-    stack.reserve(norm_call::arguments + backward_inputs::arguments + 2);
+    stack.reserve(norm_call::arguments + backward_inputs::arguments + 1);
     c10::List<bool> wanted;
     wanted.reserve(input_count);
     for (std::size_t i = 0; i < input_count; ++i) {
-      stack.push_back(norm_call::value_of(saved_[i].unpack()));
-      wanted.push_back(task_should_compute_output(i) && (i != residual_input || !residual_takes_dy_));
+      const bool is_sum = is_summed_ && i == x_input;
+      stack.push_back(norm_call::value_of(is_sum ? saved_[i].unpack(getptr()) : saved_[i].unpack()));
+      wanted.push_back(is_sum || (task_should_compute_output(i) && (i != residual_input || !residual_takes_dy_)));
     }
     stack.resize(tensor_arguments);
     stack.insert(stack.end(), settings_.begin(), settings_.end());
     torch::jit::push(stack, c10::IValue(), saved_[saved_statistics].unpack(),
                      norm_call::value_of(saved_[saved_mask].unpack()), std::move(wanted), masked_format_,
-                     residual_takes_dy_ && task_should_compute_output(residual_input));
+                     residual_takes_dy_ && task_should_compute_output(residual_input),
+                     task_should_compute_output(skip_edge));
     return stack;
   }
 
@@ -134,6 +162,7 @@ private:
   Stack settings_;
   std::optional<at::MemoryFormat> masked_format_; // That of x, if there is a mask.
   bool residual_takes_dy_ = false;
+  bool is_summed_ = false; // Then the sum is saved in place of x.
 };
 
 /// Newer versions of PyTorch count the references inside a node. Older ones have a deleter that frees a long chain of
@@ -151,24 +180,49 @@ void differentiable_norm(const c10::OperatorHandle& op, Stack* stack) {
   const c10::IValue* const arguments = &*(stack->end() - norm_call::arguments - 1);
   const norm_call call = norm_call::read(arguments);
   const per_input inputs = call.inputs();
-  for (const Tensor& input : inputs) {
-    TORCH_CHECK_NOT_IMPLEMENTED(!input.defined() || !input._fw_grad(0).defined(),
-                                "this operator has no forward-mode derivative; normshift_torch.functional has");
-  }
-  if (!torch::autograd::compute_requires_grad(c10::ArrayRef<Tensor>(inputs))) {
+  const auto has_tangent = [](const Tensor& input) { return input.defined() && input._fw_grad(0).defined(); };
+  TORCH_CHECK_NOT_IMPLEMENTED(std::none_of(inputs.begin(), inputs.end(), has_tangent) && !has_tangent(call.skip),
+                              "this operator has no forward-mode derivative; normshift_torch.functional has");
+  if (!torch::autograd::compute_requires_grad(c10::ArrayRef<Tensor>(inputs), call.skip)) {
     call_below_autograd(op, *stack);
     return;
   }
 
-  const auto node = make_node<norm_backward>(inputs, arguments);
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      call.pad.empty() || call.padding_mode->string() == "zeros",
+      "this operator has a derivative only for a border of zeros; normshift_torch.functional has more");
+  const auto node = make_node<norm_backward>(inputs, call.skip, arguments);
   stack->back() = true; // `saves`
   call_below_autograd(op, *stack);
-  const auto results = stack->end() - 3;
+  const auto results = stack->end() - 4;
+  const Tensor sum = norm_call::tensor_of(results[3]);
   torch::autograd::set_history(results[0].toTensor(), node);
-  node->save(call, results[1].toTensor(), norm_call::tensor_of(results[2]));
+  if (sum.defined()) {
+    torch::autograd::set_history(sum, node);
+  } else {
+    node->add_input_metadata(torch::autograd::Node::undefined_input());
+  }
+  node->save(call, results[1].toTensor(), norm_call::tensor_of(results[2]), sum);
+}
+
+/// A view of y whose gradient goes to the norm by an edge of its own, where autograd would add it to that of y first.
+Tensor fork_output(const Tensor& y) {
+  const auto node = y.grad_fn();
+  const bool can_fork = at::GradMode::is_enabled() && dynamic_cast<norm_backward*>(node.get()) != nullptr &&
+                        y.output_nr() == y_output && node->num_inputs() == forked_output && !y._fw_grad(0).defined();
+  if (!can_fork) return y.alias();
+  const at::AutoDispatchBelowAutograd below;
+  Tensor view = y.alias();
+  // As with the views that `split` gives, autograd then refuses a change in place, which it could not follow.
+  torch::autograd::impl::get_view_autograd_meta(view)->set_creation_meta(
+      torch::autograd::CreationMeta::MULTI_OUTPUT_NODE);
+  torch::autograd::set_history(view, node);
+  return view;
 }
 
 } // namespace
+
+TORCH_LIBRARY_FRAGMENT(normshift, library) { library.def("fork(Tensor(a) y) -> Tensor(a)", fork_output); }
 
 TORCH_LIBRARY_IMPL(normshift, Autograd, library) {
   library.impl("fused_norm", torch::CppFunction::makeFromBoxedFunction<differentiable_norm>());

@@ -7,10 +7,11 @@
 #include <ATen/core/stack.h>
 
 #include <string>
+#include <vector>
 
 namespace normshift_torch {
 
-/// Those that have a gradient, in the order of the schema.
+/// Those that have a gradient of their own, in the order of the schema. The skip shares that of x.
 enum input : std::size_t {
   x_input,
   weight_input,
@@ -25,7 +26,7 @@ using per_input = std::array<Tensor, input_count>;
 
 /// Absent tensors are undefined.
 struct norm_call {
-  static constexpr std::size_t arguments = 19;
+  static constexpr std::size_t arguments = 26;
 
   static std::string schema(bool writes_running) {
     const std::string running = writes_running ? "Tensor(a!)? running_mean, Tensor(b!)? running_var"
@@ -33,19 +34,27 @@ struct norm_call {
     return "Tensor x, Tensor? weight, Tensor? bias, Tensor? residual, "
            "Tensor? input_bias, Tensor? scale, Tensor? shift, " +
            running +
-           ", SymInt groups, bool frozen, float momentum, float eps, str activation, float negative_slope, "
-           "bool residual_after_activation, bool allow_grid_barrier, int reserved_sms, bool batch_invariant";
+           ", Tensor? skip, SymInt groups, bool frozen, float momentum, float eps, str activation, "
+           "float negative_slope, bool residual_after_activation, bool return_sum, int sample_axes, "
+           "bool subtract_mean, bool least_length, int[]? pad, str padding_mode, "
+           "bool allow_grid_barrier, int reserved_sms, bool batch_invariant";
   }
 
   Tensor x, weight, bias, residual;
-  Tensor input_bias, scale, shift; ///< Group norm's, [N, C] or [1, C].
+  Tensor input_bias, scale, shift; ///< Group norm's, [samples, C] or [1, C].
   Tensor running_mean, running_var;
+  Tensor skip;        ///< Backward takes none, and the sum as its x.
   c10::SymInt groups; ///< 0 for batch norm.
   bool frozen;        ///< Normalise with the running statistics.
   double momentum, eps;
   c10::intrusive_ptr<c10::ivalue::ConstantString> activation;
   double negative_slope;
   bool residual_after_activation;
+  bool return_sum;
+  int64_t sample_axes;
+  bool subtract_mean, least_length;
+  std::vector<int64_t> pad; ///< As in F.pad: two widths for each axis, from the last.
+  c10::intrusive_ptr<c10::ivalue::ConstantString> padding_mode;
   bool allow_grid_barrier;
   int64_t reserved_sms;
   bool batch_invariant;
@@ -57,14 +66,40 @@ struct norm_call {
     const auto tensor = [&] { return tensor_of(*next++); };
     const auto flag = [&] { return next++->toBool(); };
     const auto number = [&] { return next++->toDouble(); };
-    return {tensor(), tensor(),           tensor(), tensor(), tensor(), tensor(),           tensor(), tensor(),
-            tensor(), next++->toSymInt(), flag(),   number(), number(), next++->toString(), number(), flag(),
-            flag(),   next++->toInt(),    flag()};
+    const auto integer = [&] { return next++->toInt(); };
+    const auto text = [&] { return next++->toString(); };
+    const auto widths = [&] { return next++->isNone() ? std::vector<int64_t>() : next[-1].toIntVector(); };
+    return {tensor(),  tensor(), tensor(),           tensor(), tensor(), tensor(), tensor(), tensor(),
+            tensor(),  tensor(), next++->toSymInt(), flag(),   number(), number(), text(),   number(),
+            flag(),    flag(),   integer(),          flag(),   flag(),   widths(), text(),   flag(),
+            integer(), flag()};
   }
 
   per_input inputs() const { return {x, weight, bias, residual, input_bias, scale, shift}; }
+  bool is_summed() const { return skip.defined() || return_sum; }
+  bool has_plain_statistics() const { return sample_axes == 0 && subtract_mean && !least_length; }
   bool is_batch_norm() const { return groups == 0; }
   bool has_activation(std::string_view name) const { return activation->string() == name; }
+
+  c10::SymInt samples() const {
+    TORCH_CHECK_VALUE(sample_axes >= 0 && sample_axes <= std::max<int64_t>(0, x.dim() - 2), "sample_axes (",
+                      sample_axes, ") must count spatial axes of x, which is ", x.sym_sizes());
+    c10::SymInt count = x.sym_size(0);
+    for (int64_t axis = 2; axis < 2 + sample_axes; ++axis) count *= x.sym_size(axis);
+    return count;
+  }
+
+  c10::SymDimVector sizes_of_y() const {
+    TORCH_CHECK_VALUE(pad.empty() || (pad.size() % 2 == 0 && static_cast<int64_t>(pad.size()) <= 2 * (x.dim() - 2)),
+                      "pad must have two widths for each of the last spatial axes");
+    c10::SymDimVector sizes(x.sym_sizes().begin(), x.sym_sizes().end());
+    for (std::size_t i = 0; i < pad.size(); ++i) sizes[sizes.size() - 1 - i / 2] += pad[i];
+    return sizes;
+  }
+
+  Tensor new_like_y() const {
+    return pad.empty() ? new_like(x) : at::empty_symint(sizes_of_y(), x.options(), x.suggest_memory_format());
+  }
 
   /// The kernels take x's type or float. Anything else, or a mixture, is converted to the type of the statistics.
   at::ScalarType parameter_type() const {
@@ -87,35 +122,44 @@ struct forward_outputs {
   Tensor y;
   Tensor statistics; ///< The mean, then rstd. This and the mask are only there if the call `saves` for backward.
   Tensor mask;
+  Tensor sum; ///< If the caller wants it, or backward will.
 
-  forward_outputs(const norm_call& call, bool saves) : y(new_like(call.x)) {
-    if (!saves) return;
+  forward_outputs(const norm_call& call, bool saves) : y(call.new_like_y()) {
     const Tensor& x = call.x;
-    const c10::SymInt count = call.is_batch_norm() ? x.sym_size(1) : x.sym_size(0) * call.groups;
+    if (call.return_sum || (saves && call.is_summed())) sum = new_like(x);
+    if (!saves) return;
+    const c10::SymInt count = call.is_batch_norm() ? x.sym_size(1) : call.samples() * call.groups;
     statistics = new_dense(x, {2, count}, statistic_type(x));
-    if (call.residual.defined() && !call.residual_after_activation && call.has_activation("relu") && dense_format(x))
+    if (call.residual.defined() && !call.residual_after_activation && call.has_activation("relu") &&
+        !call.is_summed() && call.has_plain_statistics() && dense_format(x))
       mask = new_dense(x, {(x.sym_numel() * static_cast<int64_t>(x.itemsize()) + 63) / 64}, at::kInt);
   }
 };
 
 /// What backward's operators take after the call.
 struct backward_inputs {
-  static constexpr const char* schema = ", Tensor dy, Tensor statistics, Tensor? mask, bool[] wanted";
-  static constexpr std::size_t arguments = 4;
+  static constexpr const char* schema =
+      ", Tensor dy, Tensor statistics, Tensor? mask, bool[] wanted, Tensor? dy2, Tensor? dsum";
+  static constexpr std::size_t arguments = 6;
 
   Tensor dy, statistics, mask;
   c10::List<bool> wanted; ///< By `input`.
+  Tensor dy2, dsum;
 
   static backward_inputs read(const c10::IValue* first) {
-    backward_inputs inputs = {first[0].toTensor(), first[1].toTensor(), norm_call::tensor_of(first[2]),
-                              first[3].toBoolList()};
+    backward_inputs inputs = {first[0].toTensor(),
+                              first[1].toTensor(),
+                              norm_call::tensor_of(first[2]),
+                              first[3].toBoolList(),
+                              norm_call::tensor_of(first[4]),
+                              norm_call::tensor_of(first[5])};
     TORCH_CHECK_VALUE(inputs.wanted.size() == input_count,
                       "wanted must have a flag for each of the 7 inputs with a gradient");
     return inputs;
   }
 };
 
-/// Autograd converts a gradient to its input's type, and sums [N, C] to [1, C].
+/// Autograd converts a gradient to its input's type, and sums [samples, C] to [1, C].
 inline per_input allocate_gradients(const norm_call& call, const c10::List<bool>& wanted) {
   const per_input inputs = call.inputs();
   const Tensor& x = call.x;
@@ -127,7 +171,7 @@ inline per_input allocate_gradients(const norm_call& call, const c10::List<bool>
     } else if (i == weight_input || i == bias_input) {
       gradients[i] = new_dense(x, inputs[i].sym_sizes(), call.parameter_type());
     } else {
-      gradients[i] = new_dense(x, {x.sym_size(0), x.sym_size(1)}, x.scalar_type());
+      gradients[i] = new_dense(x, {call.samples(), x.sym_size(1)}, x.scalar_type());
     }
   }
   return gradients;

@@ -1,68 +1,13 @@
 // Makes the library's calls for one `norm_call`.
 #pragma once
 
-#include "norm_call.hpp"
+#include "norm_arguments.hpp"
 #include "running_statistics.hpp"
 
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 
 namespace normshift_torch {
-
-/// What the library cannot see from a pointer. An undefined tensor passes.
-inline void check_device(const char* name, const Tensor& tensor, const Tensor& x) {
-  TORCH_CHECK_VALUE(!tensor.defined() || tensor.device() == x.device(), name, " is on ", tensor.device(),
-                    " but x is on ", x.device());
-}
-
-inline void check_type(const char* name, const Tensor& tensor, const Tensor& x, at::ScalarType type) {
-  check_device(name, tensor, x);
-  TORCH_CHECK_TYPE(!tensor.defined() || tensor.scalar_type() == type, name, " is ", tensor.scalar_type(),
-                   " but must be ", type);
-}
-
-/// For what one operator hands on to another.
-inline void check_array(const char* name, const Tensor& tensor, const Tensor& x, at::ScalarType type, int64_t count) {
-  check_type(name, tensor, x, type);
-  TORCH_CHECK_VALUE(!tensor.defined() || (tensor.is_contiguous() && tensor.numel() == count), name, " must be ", count,
-                    " contiguous values");
-}
-
-inline void check_per_channel(const char* name, const Tensor& tensor, const Tensor& x) {
-  check_device(name, tensor, x);
-  TORCH_CHECK_VALUE(!tensor.defined() || tensor.numel() == x.size(1), name, " has ", tensor.numel(),
-                    " values but x has ", x.size(1), " channels");
-}
-
-inline Tensor as_parameter(const char* name, const Tensor& tensor, const norm_call& call) {
-  if (!tensor.defined()) return {};
-  check_per_channel(name, tensor, call.x);
-  const at::ScalarType type = call.parameter_type();
-  return (tensor.scalar_type() == type ? tensor : tensor.to(type)).contiguous();
-}
-
-inline Tensor as_matrix(const char* name, const Tensor& tensor, const norm_call& call) {
-  if (!tensor.defined()) return {};
-  const Tensor& x = call.x;
-  check_type(name, tensor, x, x.scalar_type());
-  TORCH_CHECK_VALUE(!call.is_batch_norm(), "batch norm takes no ", name);
-  TORCH_CHECK_VALUE(tensor.dim() == 2 && (tensor.size(0) == 1 || tensor.size(0) == x.size(0)) &&
-                        tensor.size(1) == x.size(1),
-                    name, " must be [N, C] or [1, C], and is ", tensor.sizes());
-  return tensor.stride(1) == 1 ? tensor : tensor.contiguous();
-}
-
-/// A copy is faster than the kernels for tensors whose layouts differ.
-inline Tensor laid_out_as_x(const char* name, const Tensor& tensor, const Tensor& x) {
-  if (!tensor.defined()) return {};
-  check_type(name, tensor, x, x.scalar_type());
-  TORCH_CHECK_VALUE(tensor.sizes() == x.sizes(), name, " is ", tensor.sizes(), " but x is ", x.sizes());
-  for (int64_t axis = 0; axis < x.dim(); ++axis) {
-    const bool differs = (tensor.stride(axis) == 1) != (x.stride(axis) == 1) || (tensor.stride(axis) == 0 && axis > 0);
-    if (x.size(axis) > 1 && differs) return new_like(x).copy_(tensor);
-  }
-  return tensor;
-}
 
 /// x's device must be the current one.
 template <class T, class Parameter>
@@ -72,13 +17,16 @@ public:
 
   explicit norm_launcher(const norm_call& call)
       : call_(call), kernels_(built_kernels<T, Parameter>[activation_index(call.activation->string())]),
-        groups_(call.groups.expect_int()), count_(groups_ == 0 ? call.x.size(1) : call.x.size(0) * groups_),
+        groups_(call.groups.expect_int()),
+        count_(groups_ == 0 ? call.x.size(1) : call.samples().expect_int() * groups_),
         weight_(as_parameter("gamma", call.weight, call)), bias_(as_parameter("beta", call.bias, call)),
-        residual_(laid_out_as_x("residual", call.residual, call.x)),
+        residual_(laid_out_as_x("residual", call.residual, call)),
         input_bias_(as_matrix("input_bias", call.input_bias, call)), scale_(as_matrix("scale", call.scale, call)),
         shift_(as_matrix("shift", call.shift, call)) {
     TORCH_CHECK_VALUE(call.running_mean.defined() == call.running_var.defined(),
                       "running_mean and running_var must both be given, or neither");
+    TORCH_CHECK_VALUE(groups_ != 0 || (!call.is_summed() && call.has_plain_statistics()),
+                      "only group norm takes skip, return_sum, sample_axes, subtract_mean and epsilon_mode");
     check_per_channel("running_mean", call.running_mean, call.x);
     check_per_channel("running_var", call.running_var, call.x);
     TORCH_CHECK_NOT_IMPLEMENTED(kernels_.group_forward != nullptr, "this build of normshift has no kernels for ",
@@ -88,7 +36,11 @@ public:
   void forward(const forward_outputs& outputs) const {
     if (groups_ != 0) {
       TORCH_CHECK_VALUE(!call_.running_mean.defined() && !call_.frozen, "group norm takes no running statistics");
-      return run(kernels_.group_forward, with_groups(forward_args<ns::group_norm_forward_args<T, Parameter>>(outputs)));
+      auto args = with_groups(forward_args<ns::group_norm_forward_args<T, Parameter>>(outputs));
+      const Tensor skip = as_skip(call_);
+      args.skip = view<const T>(skip);
+      args.sum = view<T>(outputs.sum);
+      return run(kernels_.group_forward, args);
     }
     if (call_.frozen) return normalise_frozen(outputs);
     auto args = forward_args<ns::batch_norm_forward_args<T, Parameter>>(outputs);
@@ -102,9 +54,11 @@ public:
   }
 
   void backward(const backward_inputs& inputs, const per_input& gradients) const {
-    const Tensor dy = laid_out_as_x("dy", inputs.dy, call_.x);
-    if (groups_ == 0) return run(kernels_.batch_backward, batch_backward_args(inputs, dy, gradients));
-    auto args = with_groups(backward_args<ns::group_norm_backward_args<T, Parameter>>(inputs, dy, gradients));
+    const backward_inputs ready = laid_out(inputs);
+    if (groups_ == 0) return run(kernels_.batch_backward, batch_backward_args(ready, gradients));
+    auto args = with_groups(backward_args<ns::group_norm_backward_args<T, Parameter>>(ready, gradients));
+    args.dsum = view<const T>(ready.dsum);
+    args.epsilon = call_.eps;
     args.dbias = matrix<T>(gradients[input_bias_input]);
     args.dscale = matrix<T>(gradients[scale_input]);
     args.dshift = matrix<T>(gradients[shift_input]);
@@ -139,9 +93,8 @@ public:
 
   /// Writes the gradients of the parameters, and returns the sums, [C, 2].
   Tensor backward_reduce(const backward_inputs& inputs, const per_input& gradients) const {
-    const Tensor dy = laid_out_as_x("dy", inputs.dy, call_.x);
     Tensor sums = new_statistics(2);
-    run(kernels_.backward_reduce, batch_backward_args(inputs, dy, gradients),
+    run(kernels_.backward_reduce, batch_backward_args(laid_out(inputs), gradients),
         pointer<ns::gradient_sums<statistic>>(sums));
     return sums;
   }
@@ -150,8 +103,7 @@ public:
                       const per_input& gradients) const {
     check_array("sums", sums, call_.x, statistic_type(call_.x), count_ * 2);
     check_array("merged", merged, call_.x, statistic_type(call_.x), count_ * 3);
-    const Tensor dy = laid_out_as_x("dy", inputs.dy, call_.x);
-    run(kernels_.backward_apply, batch_backward_args(inputs, dy, gradients),
+    run(kernels_.backward_apply, batch_backward_args(laid_out(inputs), gradients),
         ns::shared_sums<statistic>{pointer<const ns::gradient_sums<statistic>>(sums), 1,
                                    pointer<const ns::moments<statistic>>(merged)});
   }
@@ -166,6 +118,15 @@ private:
   }
 
   Tensor new_statistics(int64_t fields) const { return new_dense(call_.x, {count_, fields}, statistic_type(call_.x)); }
+
+  backward_inputs laid_out(backward_inputs inputs) const {
+    TORCH_CHECK_VALUE(!call_.skip.defined(), "backward takes the sum as x, and no skip");
+    TORCH_CHECK_VALUE(groups_ != 0 || !inputs.dsum.defined(), "batch norm takes no dsum");
+    inputs.dy = laid_out_as_x("dy", inputs.dy, call_, !call_.pad.empty());
+    inputs.dy2 = laid_out_as_x("dy2", inputs.dy2, call_, !call_.pad.empty());
+    inputs.dsum = laid_out_as_x("dsum", inputs.dsum, call_);
+    return inputs;
+  }
 
   void normalise_frozen(const forward_outputs& outputs) const {
     const running_statistics<statistic> running(call_.running_mean, call_.running_var);
@@ -204,6 +165,7 @@ private:
       args.residual_mode =
           call_.residual_after_activation ? ns::residual_mode::after_activation : ns::residual_mode::before_activation;
     }
+    args.padding = padding_of(call_);
     args.options.allow_grid_barrier = call_.allow_grid_barrier;
     args.options.reserved_sms = static_cast<int>(std::clamp<int64_t>(call_.reserved_sms, -1, 1 << 20));
     args.options.batch_invariant = call_.batch_invariant;
@@ -220,13 +182,14 @@ private:
   }
 
   template <class Args>
-  Args backward_args(const backward_inputs& inputs, const Tensor& dy, const per_input& gradients) const {
+  Args backward_args(const backward_inputs& inputs, const per_input& gradients) const {
     const Tensor& x = call_.x;
     auto args = common_args<Args>(inputs.statistics, residual_.defined() || inputs.mask.defined());
     check_array("statistics", inputs.statistics, x, statistic_type(x), 2 * count_);
     check_array("mask", inputs.mask, x, at::kInt, (x.numel() * int64_t{sizeof(T)} + 63) / 64);
     TORCH_CHECK_VALUE(!inputs.mask.defined() || dense_format(x), "a mask needs x as dense as it was in forward");
-    args.dy = view<const T>(dy);
+    args.dy = view<const T>(inputs.dy);
+    args.dy2 = view<const T>(inputs.dy2);
     args.dx = view<T>(gradients[x_input]);
     args.dresidual = view<T>(gradients[residual_input]);
     args.dgamma = pointer<Parameter>(gradients[weight_input]);
@@ -236,13 +199,16 @@ private:
     return args;
   }
 
-  auto batch_backward_args(const backward_inputs& inputs, const Tensor& dy, const per_input& gradients) const {
-    return backward_args<ns::batch_norm_backward_args<T, Parameter>>(inputs, dy, gradients);
+  auto batch_backward_args(const backward_inputs& inputs, const per_input& gradients) const {
+    return backward_args<ns::batch_norm_backward_args<T, Parameter>>(inputs, gradients);
   }
 
   template <class Args>
   Args with_groups(Args args) const {
     args.groups = groups_;
+    args.sample_axes = static_cast<int>(call_.sample_axes);
+    args.subtract_mean = call_.subtract_mean;
+    if (call_.least_length) args.epsilon_mode = ns::epsilon_mode::least_length;
     args.bias = matrix<const T>(input_bias_);
     args.scale = matrix<const T>(scale_);
     args.shift = matrix<const T>(shift_);

@@ -42,7 +42,7 @@ void forward(const c10::OperatorHandle& op, Stack* stack) {
                     "only fused_norm_update updates running statistics");
   const forward_outputs outputs(call, in.further()->toBool());
   launch(call, [&](const auto& launcher) { launcher.forward(outputs); });
-  in.give({outputs.y, outputs.statistics, outputs.mask});
+  in.give({outputs.y, outputs.statistics, outputs.mask, outputs.sum});
 }
 
 void backward(const c10::OperatorHandle& op, Stack* stack) {
@@ -109,7 +109,7 @@ TORCH_LIBRARY_FRAGMENT(normshift, library) {
   const std::string call = norm_call::schema(false);
   const std::string updating_call = norm_call::schema(true);
   const std::string backward_call = call + backward_inputs::schema;
-  const std::string gives_y = ", bool saves=False) -> (Tensor y, Tensor statistics, Tensor mask)";
+  const std::string gives_y = ", bool saves=False) -> (Tensor y, Tensor statistics, Tensor mask, Tensor sum)";
 
   // A compiler has to be told which calls write the running statistics, so those have an operator of their own.
   define<forward<false>>(library, "fused_norm", call + gives_y, true);

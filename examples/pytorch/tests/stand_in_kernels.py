@@ -25,14 +25,17 @@ def allocate(operator, *arguments):
 
 def forward(*arguments):
     call = NormCall(*arguments[:CALL])
-    y, statistics, mask = allocate(ops.fused_norm_update, *arguments)
+    y, statistics, mask, total = allocate(ops.fused_norm_update, *arguments)
     x = unfused.biased_input(call).double()
+    if total is not None:
+        total.copy_(x)
     if call.frozen:
         mean, variance = call.running_mean.flatten().double(), call.running_var.flatten().double()
+    elif call.groups:
+        mean, rstd = (each.movedim(1, -1).flatten() for each in unfused.group_statistics(x, call)[1:])
+        variance = rstd**-2 - call.eps
     else:
-        rows = (
-            x.unflatten(1, (call.groups, -1)).flatten(2).flatten(0, 1) if call.groups else x.transpose(0, 1).flatten(1)
-        )
+        rows = x.transpose(0, 1).flatten(1)
         mean, variance = rows.mean(1), (rows - rows.mean(1, keepdim=True)).square().mean(1)
         if call.running_mean is not None and x.numel() > 0:
             unbiased = variance * rows.shape[1] / max(rows.shape[1] - 1, 1)
@@ -43,14 +46,19 @@ def forward(*arguments):
     if statistics is not None:
         statistics.copy_(saved)
     if mask is not None:
-        bits = torch.nn.functional.pad((y > 0).flatten(), (0, 32 * len(mask) - y.numel())).view(-1, 32)
+        gate = unfused.from_definition(call._replace(pad=None), saved) > 0
+        bits = torch.nn.functional.pad(gate.flatten(), (0, 32 * len(mask) - x.numel())).view(-1, 32)
         mask.copy_((bits.long() << torch.arange(32)).sum(1))
-    return y, statistics, mask
+    return y, statistics, mask, total
 
 
 def backward(*arguments):
-    call, (dy, statistics, mask, _) = NormCall(*arguments[:CALL]), arguments[CALL:]
+    call, (dy, statistics, mask, _, dy2, dsum) = NormCall(*arguments[:CALL]), arguments[CALL:]
     outputs = allocate(ops.fused_norm_backward, *arguments)
+    dy = torch.nn.functional.pad(dy if dy2 is None else dy + dy2, [-width for width in call.pad or ()])
+    call = call._replace(pad=None)
+    if call.input_bias is None and outputs[4] is not None:
+        call = call._replace(input_bias=torch.zeros_like(outputs[4]))
     if mask is not None:
         dy = dy * (mask[:, None] >> torch.arange(32) & 1).flatten()[: dy.numel()].view(dy.shape)
         call = call._replace(activation="identity")
@@ -63,20 +71,21 @@ def backward(*arguments):
     }
     # An operator's kernel runs below autograd, so the derivatives are taken in a thread of their own.
     with ThreadPoolExecutor(1) as pool:
-        found = pool.submit(derivatives, call, given, statistics, dy).result()
+        found = pool.submit(derivatives, call, given, statistics, dy, dsum).result()
     return tuple(
         None if out is None else out.copy_(found.get(name, dy))
         for name, out in zip(call._fields, outputs, strict=False)
     )
 
 
-def derivatives(call, given, statistics, dy):
+def derivatives(call, given, statistics, dy, dsum):
     call = tree_map_only(torch.Tensor, torch.Tensor.detach, call)
     leaves = {name: t.detach().clone().requires_grad_() for name, t in given.items()}
-    y = unfused.from_definition(call._replace(**leaves), statistics)
-    return (
-        dict(zip(leaves, torch.autograd.grad(y, list(leaves.values()), dy.to(y.dtype)), strict=True)) if leaves else {}
-    )
+    call = call._replace(**leaves)
+    loss = (unfused.from_definition(call, statistics) * dy.detach()).sum()
+    if dsum is not None:
+        loss = loss + (unfused.biased_input(call) * dsum.detach()).sum()
+    return dict(zip(leaves, torch.autograd.grad(loss, list(leaves.values())), strict=True)) if leaves else {}
 
 
 def shift(x, pattern, size, dilation, axis, reverse):

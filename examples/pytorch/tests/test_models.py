@@ -42,7 +42,7 @@ def test_outputs_and_gradients_are_as_accurate_as_stock(gpu, name, form):
     # In a deep ReLU network a rounding error flips gates, so stock's own gradients are off by percents.
     assert all(error < max(3 * own, 1e-4) for error, own in zip(found, usual, strict=True))
     assert not any(norm.left for norm in fusion_report())
-    assert form == "converted" or name == "wan_vae" or fusion_report()
+    assert form == "converted" or fusion_report()
 
 
 def losses(model, device):

@@ -204,7 +204,7 @@ def test_options_reach_the_kernels(gpu, monkeypatch):
 def test_fused_opcheck(device, groups, frozen):
     running = [None, None] if groups else [torch.zeros(16, device=device), torch.ones(16, device=device)]
     tensors = (sample(device, torch.channels_last), sample(device, shape=16), None, sample(device), None, None, None)
-    call = NormCall(*tensors, *running, groups, frozen, 0.1, 1e-5, "silu")
+    call = NormCall(*tensors, *running, None, groups, frozen, 0.1, 1e-5, "silu")
     assert set(torch.library.opcheck(operator_for(call), (*call, True)).values()) == {"SUCCESS"}
 
 

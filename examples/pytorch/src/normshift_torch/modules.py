@@ -10,16 +10,10 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
 from . import functional
-from .functional import make_call, run
-from .operators import ACTIVATIONS, NormCall, is_distributed
+from .functional import make_call, one_of, run
+from .operators import ACTIVATIONS, EPSILON_MODES, NormCall, is_distributed
 from .shift_ops import PATTERNS
 from .sync_ops import synchronised_norm
-
-
-def one_of(name: str, value: str, choices: tuple[str, ...]) -> str:
-    if value not in choices:
-        raise ValueError(f"{name} ({value!r}) must be one of {', '.join(choices)}")
-    return value
 
 
 class FusedNorm(nn.Module):
@@ -33,7 +27,7 @@ class FusedNorm(nn.Module):
         self.activation = one_of("activation", activation, ACTIVATIONS)
         self.negative_slope = negative_slope
 
-    def forward(self, input: Tensor, residual: Tensor | None = None, **fused: Any) -> Tensor:
+    def forward(self, input: Tensor, residual: Tensor | None = None, **fused: Any) -> Any:
         return self._normalise(
             input, activation=self.activation, negative_slope=self.negative_slope, residual=residual, **fused
         )
@@ -48,8 +42,33 @@ class FusedNorm(nn.Module):
 class GroupNorm(FusedNorm, nn.GroupNorm):
     """Under autocast the output keeps the type of x, with float32 inside."""
 
-    def _normalise(self, x: Tensor, **fused: Any) -> Tensor:
+    # The keywords of `group_norm` that the constructor was given.
+    _statistics_settings: dict[str, Any] | None = None
+
+    def __init__(
+        self,
+        *args: Any,
+        sample_axes: int = 0,
+        subtract_mean: bool = True,
+        epsilon_mode: str = "added_to_variance",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        settings = (sample_axes, subtract_mean, one_of("epsilon_mode", epsilon_mode, EPSILON_MODES))
+        if settings != (0, True, "added_to_variance"):
+            self._statistics_settings = dict(
+                zip(("sample_axes", "subtract_mean", "epsilon_mode"), settings, strict=True)
+            )
+
+    def _normalise(self, x: Tensor, **fused: Any) -> Any:
+        if self._statistics_settings:
+            fused = {**self._statistics_settings, **fused}
         return run(make_call(x, self.weight, self.bias, None, None, self.num_groups, False, 0.0, self.eps, **fused))
+
+    def extra_repr(self) -> str:
+        return ", ".join(
+            (super().extra_repr(), *(f"{name}={value}" for name, value in (self._statistics_settings or {}).items()))
+        )
 
 
 class InstanceNorm(FusedNorm, _InstanceNorm):
@@ -76,7 +95,7 @@ class BatchNorm(FusedNorm, _BatchNorm):
     def _check_input_dim(self, input: Tensor) -> None:
         pass
 
-    def _normalise(self, x: Tensor, **fused: Any) -> Tensor:
+    def _normalise(self, x: Tensor, **fused: Any) -> Any:
         self._check_input_dim(x)
         momentum, batches, mean, variance = self.momentum, None, None, None
         if self.track_running_stats or not self.training:
@@ -89,7 +108,7 @@ class BatchNorm(FusedNorm, _BatchNorm):
             make_call(x, self.weight, self.bias, mean, variance, 0, frozen, momentum, self.eps, **fused), batches
         )
 
-    def _run(self, call: NormCall, batches: Tensor | None) -> Tensor:
+    def _run(self, call: NormCall, batches: Tensor | None) -> Any:
         return run(call, batches)
 
     @cached_property
@@ -109,13 +128,12 @@ class SyncBatchNorm(BatchNorm):
         super().__init__(*args, **kwargs)
         self.process_group = process_group
 
-    def _run(self, call: NormCall, batches: Tensor | None) -> Tensor:
+    def _run(self, call: NormCall, batches: Tensor | None) -> Any:
         if not (self.training and is_distributed() and dist.get_world_size(self.process_group) > 1):
             return run(call, batches)
         if batches is not None:
             batches.add_(1)
-        y: Tensor = synchronised_norm(call, self.process_group)
-        return y
+        return synchronised_norm(call, self.process_group)
 
     @classmethod
     def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:

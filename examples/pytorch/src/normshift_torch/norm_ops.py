@@ -10,7 +10,7 @@ from torch import Tensor
 
 from . import unfused
 from .functional import fusable_part, make_call
-from .operators import NormCall, operator_for, ops
+from .operators import INPUTS, NormCall, operator_for, ops
 
 Four = tuple[Tensor, Tensor, Tensor, Tensor]
 
@@ -21,7 +21,7 @@ def forward(x: Tensor, weight: Any, bias: Any, residual: Any, mean: Any, varianc
     running: list[Any] = [own.detach().to(dtype, copy=True) if tracks else None for own in (mean, variance)]
     call = make_call(x, weight, bias, *running, *settings)._replace(residual=residual)
     part = fusable_part(call)
-    y, statistics, _ = operator_for(part)(*part, True)
+    y, statistics = operator_for(part)(*part, True)[:2]
     mean, rstd = (row.reshape((x.shape[0], call.groups) if call.groups else -1).clone() for row in statistics.detach())
     updated = torch.stack(running) if tracks else x.new_empty(0, dtype=dtype)
     return y if part is call else unfused.finish(y, call), mean, rstd, updated
@@ -36,8 +36,8 @@ def backward(
     part = fusable_part(call)
     if part is not call:
         dy = gradient_of_activation(dy, call, statistics)
-    wanted = [tensor is not None for tensor in part[: unfused.INPUTS]]
-    dx, dweight, dbias, dresidual = ops.fused_norm_backward(*part, dy, statistics, None, wanted)[:4]
+    wanted = [tensor is not None for tensor in part[:INPUTS]]
+    dx, dweight, dbias, dresidual = ops.fused_norm_backward(*part, dy, statistics, None, wanted, None, None)[:4]
     if part is not call and residual is not None:
         dresidual = dy.clone()
     dweight, dbias, dresidual = (dx.new_empty(0) if one is None else one for one in (dweight, dbias, dresidual))

@@ -15,6 +15,8 @@ ops: Any = torch.ops.normshift
 fused_norm, fused_norm_update = ops.fused_norm.default, ops.fused_norm_update.default
 
 ACTIVATIONS = ("identity", "relu", "leaky_relu", "relu6", "silu", "gelu", "gelu_tanh", "hardswish", "mish")
+PADDING_MODES = ("zeros", "replicate", "reflect")
+EPSILON_MODES = ("added_to_variance", "least_length")
 DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 BUILT = {(dtype, name) for dtype in DTYPES for name in ACTIVATIONS if _operators.has_kernels(dtype, name)}
 DEVICES = {"cuda"}
@@ -45,11 +47,12 @@ class NormCall(NamedTuple):
     weight: Any = None
     bias: Any = None
     residual: Any = None
-    input_bias: Any = None  # These three are group norm's, [N, C] or [1, C].
+    input_bias: Any = None  # These three are group norm's, [samples, C] or [1, C].
     scale: Any = None
     shift: Any = None
     running_mean: Any = None
     running_var: Any = None
+    skip: Any = None
     groups: Any = 0  # 0 for batch norm.
     frozen: bool = False  # Normalise with the running statistics.
     momentum: Any = 0.0
@@ -57,9 +60,28 @@ class NormCall(NamedTuple):
     activation: str = "identity"
     negative_slope: float = 0.01
     residual_after_activation: bool = False
+    return_sum: bool = False
+    sample_axes: int = 0
+    subtract_mean: bool = True
+    least_length: bool = False
+    pad: Any = None  # As in F.pad.
+    padding_mode: str = "zeros"
     allow_grid_barrier: bool = True
     reserved_sms: int = 0
     batch_invariant: bool = False
+
+
+INPUTS = 7  # The first fields have gradients of their own,
+TENSORS = 10  # and these are all the tensors.
+
+
+def has_plain_statistics(call: NormCall) -> bool:
+    return call.sample_axes == 0 and call.subtract_mean and not call.least_length
+
+
+def fuses_padding(pad: Any, mode: str, rank: int, needs_gradient: bool) -> bool:
+    widths = len(pad) % 2 == 0 and len(pad) <= 2 * (rank - 2) and all(type(each) is int and each >= 0 for each in pad)
+    return widths and (mode == "zeros" or not needs_gradient)
 
 
 def operator_for(call: NormCall) -> Any:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import unfused
 from .functional import fusable_part
-from .operators import NormCall, has_kernel, ops
+from .operators import TENSORS, NormCall, has_kernel, ops
 
 
 class SumOverGroup(torch.autograd.Function):
@@ -47,7 +47,7 @@ def unfused_norm(call: NormCall, group: Any) -> Tensor:
             variance = mean_over_group((x - mean).square(), group) * count / (count - 1).clamp(min=1)
             for running, fresh in ((call.running_mean, mean), (call.running_var, variance)):
                 running.add_((fresh.flatten() - running) * (count > 0), alpha=call.momentum)
-    bare = call._replace(residual=None, activation="identity")
+    bare = call._replace(residual=None, activation="identity", pad=None)
     z = unfused.from_definition(bare, mean_of=partial(mean_over_group, group=group))
     return unfused.finish(z.to(call.x.dtype), call)
 
@@ -64,7 +64,7 @@ class SynchronisedNorm(torch.autograd.Function):
         # A residual after the activation has dy as its gradient, and a mask stands in for one before it.
         kept = None if mask is not None or call.residual_after_activation else residual
         ctx.save_for_backward(x, weight, bias, kept, statistics, mask, merged)
-        ctx.strides, ctx.settings, ctx.group = x.stride(), call[9:], group
+        ctx.strides, ctx.settings, ctx.group = x.stride(), call[TENSORS:], group
         result: Tensor = y
         return result
 
@@ -73,10 +73,10 @@ class SynchronisedNorm(torch.autograd.Function):
         x, weight, bias, residual, statistics, mask, merged = ctx.saved_tensors
         if mask is not None and x.stride() != ctx.strides:  # As a hook that offloads it may leave it.
             x = x.new_empty_strided(x.shape, ctx.strides).copy_(x)
-        call = NormCall(x, weight, bias, residual, None, None, None, None, None, *ctx.settings)
+        call = NormCall._make((x, weight, bias, residual, *[None] * (TENSORS - 4), *ctx.settings))
         passes_dy = call.residual_after_activation and ctx.needs_input_grad[3]
         wanted = [*ctx.needs_input_grad[:3], ctx.needs_input_grad[3] and not passes_dy, False, False, False]
-        inputs = (gradients[0], statistics, mask, wanted)
+        inputs = (gradients[0], statistics, mask, wanted, None, None)
         if torch.is_grad_enabled():
             mean_of = partial(mean_over_group, group=ctx.group)
             dx, dweight, dbias, dresidual = unfused.gradients(call, *inputs, mean_of=mean_of)[:4]
@@ -88,7 +88,9 @@ class SynchronisedNorm(torch.autograd.Function):
 
 
 def run(call: NormCall, group: Any) -> Tensor:
-    if not has_kernel(*call[:9]):
+    if call.pad is not None:
+        return unfused.padded(run(call._replace(pad=None), group), call)
+    if not has_kernel(*call[:TENSORS]):
         return unfused_norm(call, group)
     part = fusable_part(call)
     y: Tensor = SynchronisedNorm.apply(*part[:4], part, group)  # type: ignore[no-untyped-call]

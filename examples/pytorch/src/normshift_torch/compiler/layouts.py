@@ -58,7 +58,7 @@ class LayoutKeeper:
         self.changed: set[Node] = set()
 
     def note(self, result: Node) -> None:
-        """Takes the result of one of our calls."""
+        """Takes a tensor whose users may now see other strides, such as the result of one of our calls."""
         if not self.is_strict:
             self.changed.add(result)
             return
@@ -66,6 +66,10 @@ class LayoutKeeper:
         restored = with_traced_strides(result, result.next)
         restored.meta["example_value"] = value_of(result)
         result.replace_all_uses_with(restored, lambda user: user in users)
+
+    def may_change(self, node: Node) -> bool:
+        """Whether its users may be given a tensor with other strides."""
+        return not self.is_strict and not any(user.op == "output" or is_checkpoint(user) for user in node.users)
 
     def finish(self) -> None:
         if self.changed:

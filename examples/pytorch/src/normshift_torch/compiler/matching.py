@@ -1,44 +1,30 @@
 """Grows a norm into one fused call, by the work before and after it that nothing else looks at."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ..operators import BUILT
+from ..operators import BUILT, TENSORS, fuses_padding
 from .nodes import (
+    CONVOLUTIONS,
+    PRODUCTS,
+    SUMS,
+    are_equal,
     argument,
-    changes_mode,
+    can_move_to_end,
+    is_one,
     name_of,
+    only_user,
+    operands,
     share_storage,
     storage_of,
     value_of,
     writes_first_argument,
-    written_by,
 )
 from .norms import Norm
 
-SUMS = ("add", "add_", "iadd")
-PRODUCTS = ("mul", "mul_", "imul")
-CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
+PADDING_MODES = {"constant": "zeros", "replicate": "replicate", "reflect": "reflect"}
 ACTIVATIONS = ("relu", "leaky_relu", "relu6", "silu", "gelu", "hardswish", "mish")
-
-
-def is_one(size: Any) -> bool:
-    return statically_known_true(size == 1)
-
-
-def are_equal(a: Any, b: Any) -> bool:
-    return len(a) == len(b) and all(statically_known_true(m == n) for m, n in zip(a, b, strict=True))
-
-
-def operands(node: Any, names: tuple[str, ...]) -> Iterator[tuple[Any, Any]]:
-    """Both ways round, unless the operation overwrites the first."""
-    if name_of(node) in names and len(node.args) == 2 and not node.kwargs:
-        yield node.args
-        if not writes_first_argument(node):
-            yield node.args[::-1]
 
 
 def read_activation(node: Node) -> dict[str, Any] | None:
@@ -53,24 +39,44 @@ def read_activation(node: Node) -> dict[str, Any] | None:
     return {"activation": name} if name in ACTIVATIONS and "out" not in node.kwargs else None
 
 
-class Fusion:
-    """Matches in the order of the formula: act(norm(x + input_bias) * (1 + scale) + shift + residual)."""
+def is_private_sum(total: Node) -> bool:
+    """A sum in place also changes its first term, which only a convolution's result is sure to survive unseen."""
+    x = total.all_input_nodes[0]
+    return not writes_first_argument(total) or (name_of(x) in CONVOLUTIONS and len(x.users) == 1)
 
-    def __init__(self, norm: Norm) -> None:
-        self.call = norm.call
+
+def is_in_memory(node: Node) -> bool:
+    """Inductor would fuse anything else into the sum, and never write it."""
+    return (
+        node.op == "placeholder"
+        or name_of(node) in CONVOLUTIONS
+        or len(node.users) > 1
+        or "from_normshift" in node.meta
+    )
+
+
+class Fusion:
+    """Matches pad(act(norm(x + skip + input_bias) * (1 + scale) + shift + residual)), from the norm outwards."""
+
+    def __init__(self, norm: Norm, written: set[Any]) -> None:
+        """`written` has the storages that the graph changes in place."""
+        self.call, self.written = norm.call, written
         self.x = value_of(norm.call.x)
         self.norm, self.last = norm.nodes[0], norm.nodes[-1]
         self.nodes = set(norm.nodes)  # Those whose work the call takes over.
-        self.convolution: Node | None = None  # One that hands its bias over.
+        self.convolutions: list[Node] = []  # Those that hand their bias over.
+        # With sample axes, a bias has a gradient for each frame or pixel.
+        self.takes_bias = self.call.groups != 0 and not (self.call.sample_axes and value_of(self.last).requires_grad)
         # A converted module may come with some of these.
         self.parts = [
             name for name in ("input_bias", "scale", "shift", "residual") if getattr(self.call, name) is not None
         ]
         self.parts += [self.call.activation] if self.call.activation != "identity" else []
 
-        if self.call.groups != 0 and self.call.input_bias is None:
+        modulates = self.call.groups != 0 and self.call.sample_axes == 0
+        if modulates and self.call.input_bias is None:
             self.take_input_bias()
-        if self.call.groups != 0 and set(self.parts) <= {"input_bias"}:
+        if modulates and set(self.parts) <= {"input_bias"}:
             self.take_modulation()
         if self.call.activation == "identity" and self.call.residual is None:
             self.take_residual(after_activation=False)
@@ -78,22 +84,35 @@ class Fusion:
             self.take_activation()
         if self.call.activation != "identity" and self.call.residual is None:
             self.take_residual(after_activation=True)
+        self.take_padding()
+        # Other users of the sum have to come after the call, so these wait until its place is known.
+        self.total = self.call.x
         if self.call.groups != 0:
-            self.take_convolution_bias()
+            self.take_skip()
+            self.take_convolution_bias(self.call.x)
+            self.take_convolution_bias(self.call.skip)
 
     def take_input_bias(self) -> None:
         total = self.call.x
         for x, bias in operands(total, SUMS) if len(total.users) == 1 else ():
-            # A sum in place also changes x, which only a convolution's result is sure to survive unseen.
-            is_private = not writes_first_argument(total) or (name_of(x) in CONVOLUTIONS and len(x.users) == 1)
-            if is_private and self.is_like_x(x) and self.is_per_channel(bias):
+            if is_private_sum(total) and self.is_like_x(x) and self.is_per_channel(bias):
                 self.take("input_bias", [total], x=x, input_bias=bias)
                 return
 
-    def take_convolution_bias(self) -> None:
+    def take_skip(self) -> None:
+        total = self.call.x
+        for x, skip in sorted(operands(total, SUMS), key=lambda pair: name_of(pair[0]) not in CONVOLUTIONS):
+            if x is not skip and all(self.is_like_x(term) and is_in_memory(term) for term in (x, skip)):
+                if is_private_sum(total) and self.can_return(total):
+                    self.take("skip", [total], x=x, skip=skip, return_sum=len(total.users) > 1)
+                return
+
+    def take_convolution_bias(self, producer: Any) -> None:
         """cuDNN does not add a convolution's bias, so that would be a kernel of its own."""
-        producer = self.call.x
-        if name_of(producer) not in CONVOLUTIONS or len(producer.users) != 1:
+        if name_of(producer) not in CONVOLUTIONS or not self.takes_bias:
+            return
+        is_shared = len(producer.users) > 1
+        if is_shared and not (self.call.skip is None and self.can_return(producer)):
             return
         weight, bias = (value_of(argument(producer, *place)) for place in ((1, "weight"), (2, "bias")))
         if (
@@ -101,11 +120,33 @@ class Fusion:
             and weight.dim() == self.x.dim()
             and self.can_move_to_end({*self.nodes, producer})
         ):
-            self.convolution = producer
+            self.convolutions.append(producer)
+            self.call = self.call._replace(return_sum=self.call.return_sum or is_shared)
             self.parts.append("convolution bias")
 
+    def can_return(self, total: Node) -> bool:
+        """Whether the call's sum can serve the other users of this, if it has any."""
+        others = [user for user in total.users if user not in self.nodes]
+        if sum(field is total for field in self.call[:TENSORS]) > 1 or len(total.users) > len(others) + 1:
+            return False
+        is_unchanged = self.call.input_bias is None and not share_storage([total], self.written)
+        return not others or (is_unchanged and min(others) > self.last)
+
+    def take_padding(self) -> None:
+        user = only_user(self.last)
+        if name_of(user) != "pad" or argument(user, 0, "input") is not self.last:
+            return
+        pad, mode = argument(user, 1, "pad"), PADDING_MODES.get(argument(user, 2, "mode", "constant"))
+        if (
+            mode is not None
+            and isinstance(pad, tuple | list)
+            and argument(user, 3, "value") in (None, 0)
+            and fuses_padding(pad, mode, self.x.dim(), value_of(user).requires_grad)
+        ):
+            self.take("padding", [user], pad=list(pad), padding_mode=mode)
+
     def take_modulation(self) -> None:
-        user = self.only_user()
+        user = only_user(self.last)
         if name_of(user) == "addcmul" and len(user.args) == 3 and not user.kwargs:
             shift, *factors = user.args
             for own, gain in (factors, factors[::-1]):
@@ -115,17 +156,17 @@ class Fusion:
         for own, gain in operands(user, PRODUCTS):
             if own is self.last and (scale := self.scale_in(gain)):
                 self.take("scale", [gain, user], scale=scale)
-        for own, shift in operands(user := self.only_user(), SUMS):
+        for own, shift in operands(user := only_user(self.last), SUMS):
             if own is self.last and self.is_per_channel(shift):
                 self.take("shift", [user], shift=shift)
 
     def take_residual(self, after_activation: bool) -> None:
-        for own, residual in operands(user := self.only_user(), SUMS):
+        for own, residual in operands(user := only_user(self.last), SUMS):
             if own is self.last and residual is not own and self.is_like_x(residual):
                 self.take("residual", [user], residual=residual, residual_after_activation=after_activation)
 
     def take_activation(self) -> None:
-        user = self.only_user()
+        user = only_user(self.last)
         fields = read_activation(user) if user is not None and user.all_input_nodes[0] is self.last else None
         if fields and (self.x.dtype, fields["activation"]) in BUILT:
             self.take(fields["activation"], [user], **fields)
@@ -138,26 +179,8 @@ class Fusion:
             self.parts.append(part)
 
     def can_move_to_end(self, nodes: set[Node]) -> bool:
-        """The call runs where the last of these did. What comes between must not notice, or change its inputs."""
-        read: set[Any] = set()
-        updated = (
-            {storage_of(self.call.running_mean), storage_of(self.call.running_var)} if not self.call.frozen else set()
-        )
-        node, last = min(nodes), max(nodes)
-        while node is not last:
-            if node in nodes:
-                read.update(map(storage_of, node.all_input_nodes))
-            elif (
-                changes_mode(node)
-                or share_storage(written_by(node), read)
-                or share_storage(node.all_input_nodes, updated)
-            ):
-                return False
-            node = node.next
-        return True
-
-    def only_user(self) -> Any:
-        return next(iter(self.last.users)) if len(self.last.users) == 1 else None
+        running = () if self.call.frozen else (self.call.running_mean, self.call.running_var)
+        return can_move_to_end(nodes, set(map(storage_of, running)))
 
     def scale_in(self, gain: Any) -> Node | None:
         """The scale, if `gain` is 1 + scale."""

@@ -3,13 +3,18 @@
 import inspect
 import operator
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.multiprocessing.reductions import StorageWeakRef
 
+SUMS = ("add", "add_", "iadd")
+PRODUCTS = ("mul", "mul_", "imul")
+CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
 TORCH_MODULES = ("torch", "torch._C._nn", "torch.nn.functional", "torch.functional", "_operator", "builtins")
 IN_PLACE_OPERATORS = {
     getattr(operator, f"i{name}")
@@ -70,6 +75,26 @@ def writes_first_argument(node: Node) -> bool:
     return "inplace" in names and bool(argument(node, names.index("inplace"), "inplace"))
 
 
+def is_one(size: Any) -> bool:
+    return statically_known_true(size == 1)
+
+
+def are_equal(a: Any, b: Any) -> bool:
+    return len(a) == len(b) and all(statically_known_true(m == n) for m, n in zip(a, b, strict=True))
+
+
+def operands(node: Any, names: tuple[str, ...]) -> Iterator[tuple[Any, Any]]:
+    """Both ways round, unless the operation overwrites the first."""
+    if name_of(node) in names and len(node.args) == 2 and not node.kwargs:
+        yield node.args
+        if not writes_first_argument(node):
+            yield node.args[::-1]
+
+
+def only_user(node: Any) -> Any:
+    return next(iter(node.users)) if isinstance(node, Node) and len(node.users) == 1 else None
+
+
 def written_by(node: Node) -> list[Node]:
     """The inputs that a node may write. For a call that is not torch's own, that is all of them."""
     if node.op in ("placeholder", "get_attr", "output"):
@@ -90,10 +115,30 @@ def written_by(node: Node) -> list[Node]:
     return written
 
 
+def written_storages(graph: Graph) -> set[Any]:
+    return {storage_of(tensor) for node in graph.nodes for tensor in written_by(node)}
+
+
 def changes_mode(node: Node) -> bool:
     """Such as turning gradients or autocast on or off. Those calls have no value."""
     has_value = node.meta.get("example_value") is not None or "from_normshift" in node.meta
     return node.op.startswith("call") and not has_value and not writes_first_argument(node)
+
+
+def can_move_to_end(nodes: set[Node], updated: set[Any]) -> bool:
+    """One call is to run where the last of these did. What comes between must not change its inputs, or look at the
+    storages that it updates."""
+    read: set[Any] = set()
+    node, last = min(nodes), max(nodes)
+    while node is not last:
+        if node in nodes:
+            read.update(map(storage_of, node.all_input_nodes))
+        elif (
+            changes_mode(node) or share_storage(written_by(node), read) or share_storage(node.all_input_nodes, updated)
+        ):
+            return False
+        node = node.next
+    return True
 
 
 def insert_before(place: Node, target: Any, *args: Any, **kwargs: Any) -> Node:

@@ -9,8 +9,9 @@ from torch._subclasses import FakeTensor
 from torch.fx import Node
 from torch.nn import functional
 
-from ..operators import NormCall, fused_norm, fused_norm_update, suits_kernels
-from .nodes import value_of
+from ..operators import TENSORS, NormCall, fused_norm, fused_norm_update, suits_kernels
+from . import spelled_out
+from .nodes import can_move_to_end, name_of, value_of
 
 
 class Norm(NamedTuple):
@@ -80,24 +81,41 @@ READERS: dict[Any, Callable[..., Norm]] = {
     functional.instance_norm: instance_norm,
 }
 
+SPELLED_OUT = {
+    "layer_norm": ("layer_norm", spelled_out.over_channels),
+    "rms_norm": ("rms_norm", spelled_out.over_channels),
+    "normalize": ("rms_norm", spelled_out.scaled_unit_vectors),
+}
+
+
+def as_norm(kind: str, match: spelled_out.Match | None) -> Norm | None:
+    return Norm(kind, *match) if match and can_move_to_end(set(match[1]), set()) else None
+
 
 def read_norm(node: Node) -> Norm | None:
     """`groups` is None for one in each channel. A converted model's norms are ours already, but may fuse more."""
     if node.op != "call_function":
         return None
     if node.target in READERS:
-        return READERS[node.target](*node.args, **node.kwargs)._replace(nodes=[node])
+        norm = READERS[node.target](*node.args, **node.kwargs)._replace(nodes=[node])
+        by_frame = spelled_out.by_frame(norm.call, node) if norm.kind == "group_norm" else None
+        return as_norm("group_norm by frame", by_frame) or norm
+    if name_of(node) in SPELLED_OUT:
+        kind, read = SPELLED_OUT[str(name_of(node))]
+        return as_norm(kind, read(node))
     if node.target in (fused_norm, fused_norm_update) and len(node.args) == len(NormCall._fields):
         used = [user for user in node.users if user.users]
         if len(used) == 1 and used[0].target is operator.getitem and used[0].args[1] == 0:
             call = NormCall._make(node.args)
+            if call.skip is not None or call.return_sum or call.pad is not None:
+                return None  # Its author has chosen what it fuses.
             return Norm("batch_norm" if call.groups == 0 else "group_norm", call, [node, used[0]])
     return None
 
 
 def reason_to_leave(norm: Norm) -> str | None:
     x = value_of(norm.call.x)
-    tensors = [value_of(node) for node in norm.call[:9] if node is not None]
+    tensors = [value_of(node) for node in norm.call[:TENSORS] if node is not None]
     if any(type(tensor) is not FakeTensor for tensor in tensors):
         return "a tensor is a subclass, or under a torch.func transform"
     if any("_dual" in str(node.target) for node in norm.nodes[0].graph.nodes):

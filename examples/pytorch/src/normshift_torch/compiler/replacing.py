@@ -10,8 +10,8 @@ from .matching import Fusion
 from .nodes import argument, insert_before, value_of
 
 
-def replace(fusion: Fusion) -> Node:
-    """Returns the node that now gives the result."""
+def replace(fusion: Fusion) -> list[Node]:
+    """Returns the nodes that now give y, and the sum if that has other users."""
     call, last, dtype = fusion.call, fusion.last, fusion.x.dtype
     insert = partial(insert_before, last)
 
@@ -21,7 +21,7 @@ def replace(fusion: Fusion) -> Node:
         return insert("flatten", node, 1) if value_of(node).dim() == fusion.x.dim() else insert("reshape", node, 1, -1)
 
     input_bias = as_matrix(call.input_bias)
-    if convolution := fusion.convolution:
+    for convolution in fusion.convolutions:
         row = insert("unsqueeze", insert("to", argument(convolution, 2, "bias"), dtype), 0)
         input_bias = row if input_bias is None else insert(operator.add, input_bias, row)
         if len(convolution.args) > 2:
@@ -31,15 +31,21 @@ def replace(fusion: Fusion) -> Node:
 
     groups = insert("size", call.x, 1) if call.groups is None else call.groups
     call = call._replace(input_bias=input_bias, scale=as_matrix(call.scale), shift=as_matrix(call.shift), groups=groups)
-    y = insert(operator.getitem, insert(operator_for(call), *call[:-3], *options.as_arguments()), 0)
+    outputs = insert(operator_for(call), *call[:-3], *options.as_arguments())
+    y = insert(operator.getitem, outputs, 0)
     # Under autocast the graph may expect float32. Inductor drops the conversion where the next user undoes it.
     if value_of(last).dtype != dtype:
         y = insert("to", y, value_of(last).dtype)
     y.meta["example_value"] = value_of(last)
     last.replace_all_uses_with(y)
+    results = [y]
+    if call.return_sum:
+        results.append(insert(operator.getitem, outputs, 3))
+        results[1].meta["example_value"] = value_of(fusion.total)
+        fusion.total.replace_all_uses_with(results[1], lambda user: user > last)
 
     unused = {user for user in fusion.norm.users if user.target is operator.getitem and not user.users}
     for node in sorted(fusion.nodes | unused, reverse=True):
         if not node.users:
             node.graph.erase_node(node)
-    return y
+    return results
