@@ -19,7 +19,6 @@ from .operators import (
     BUILT,
     EPSILON_MODES,
     PADDING_MODES,
-    TENSORS,
     NormCall,
     fuses_padding,
     has_kernel,
@@ -27,6 +26,7 @@ from .operators import (
     ops,
     options,
     run_eagerly,
+    tensors_of,
 )
 from .shift_ops import apply_shift as shift
 
@@ -85,7 +85,7 @@ def fusable_part(call: NormCall) -> NormCall:
         residual.dtype == x.dtype and residual.shape == x.shape and residual.device == x.device
     )
     if call.pad is not None:
-        needs_gradient = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in call[:TENSORS])
+        needs_gradient = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors_of(call))
         alike = alike and fuses_padding(call.pad, call.padding_mode, x.dim(), needs_gradient)
     if alike and (x.dtype, call.activation) in BUILT:
         return call
@@ -94,7 +94,7 @@ def fusable_part(call: NormCall) -> NormCall:
 
 def fuses_skip(x: Tensor, skip: Tensor | None) -> bool:
     return skip is None or (
-        skip.dtype == x.dtype and skip.device == x.device and torch.broadcast_shapes(x.shape, skip.shape) == x.shape  # type: ignore[no-untyped-call]
+        skip.dtype == x.dtype and skip.device == x.device and torch.broadcast_shapes(x.shape, skip.shape) == x.shape
     )
 
 
@@ -105,7 +105,7 @@ def run(call: NormCall, batches: Tensor | None = None) -> Any:
         return y
     if batches is not None:
         batches.add_(1)
-    is_fused = has_kernel(*call[:TENSORS]) and call.eps >= 0
+    is_fused = has_kernel(*tensors_of(call)) and call.eps >= 0
     if (call.skip is not None or call.return_sum) and not (is_fused and fuses_skip(call.x, call.skip)):
         total = unfused.biased_input(call)
         y = run(call._replace(x=total, skip=None, input_bias=None, return_sum=False))

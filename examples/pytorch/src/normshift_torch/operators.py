@@ -75,6 +75,10 @@ INPUTS = 7  # The first fields have gradients of their own,
 TENSORS = 10  # and these are all the tensors.
 
 
+def tensors_of(call: NormCall) -> tuple[Any, ...]:
+    return call[:TENSORS]
+
+
 def has_plain_statistics(call: NormCall) -> bool:
     return call.sample_axes == 0 and call.subtract_mean and not call.least_length
 

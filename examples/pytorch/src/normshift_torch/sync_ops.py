@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import unfused
 from .functional import fusable_part
-from .operators import TENSORS, NormCall, has_kernel, ops
+from .operators import TENSORS, NormCall, has_kernel, ops, tensors_of
 
 
 class SumOverGroup(torch.autograd.Function):
@@ -90,7 +90,7 @@ class SynchronisedNorm(torch.autograd.Function):
 def run(call: NormCall, group: Any) -> Tensor:
     if call.pad is not None:
         return unfused.padded(run(call._replace(pad=None), group), call)
-    if not has_kernel(*call[:TENSORS]):
+    if not has_kernel(*tensors_of(call)):
         return unfused_norm(call, group)
     part = fusable_part(call)
     y: Tensor = SynchronisedNorm.apply(*part[:4], part, group)  # type: ignore[no-untyped-call]

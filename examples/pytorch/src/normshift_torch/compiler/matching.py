@@ -4,7 +4,7 @@ from typing import Any
 
 from torch.fx import Node
 
-from ..operators import BUILT, TENSORS, fuses_padding
+from ..operators import BUILT, fuses_padding, tensors_of
 from .nodes import (
     CONVOLUTIONS,
     PRODUCTS,
@@ -127,7 +127,7 @@ class Fusion:
     def can_return(self, total: Node) -> bool:
         """Whether the call's sum can serve the other users of this, if it has any."""
         others = [user for user in total.users if user not in self.nodes]
-        if sum(field is total for field in self.call[:TENSORS]) > 1 or len(total.users) > len(others) + 1:
+        if sum(field is total for field in tensors_of(self.call)) > 1 or len(total.users) > len(others) + 1:
             return False
         is_unchanged = self.call.input_bias is None and not share_storage([total], self.written)
         return not others or (is_unchanged and min(others) > self.last)

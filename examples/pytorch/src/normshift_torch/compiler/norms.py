@@ -9,7 +9,7 @@ from torch._subclasses import FakeTensor
 from torch.fx import Node
 from torch.nn import functional
 
-from ..operators import TENSORS, NormCall, fused_norm, fused_norm_update, suits_kernels
+from ..operators import NormCall, fused_norm, fused_norm_update, suits_kernels, tensors_of
 from . import spelled_out
 from .nodes import can_move_to_end, name_of, value_of
 
@@ -115,7 +115,7 @@ def read_norm(node: Node) -> Norm | None:
 
 def reason_to_leave(norm: Norm) -> str | None:
     x = value_of(norm.call.x)
-    tensors = [value_of(node) for node in norm.call[:TENSORS] if node is not None]
+    tensors = [value_of(node) for node in tensors_of(norm.call) if node is not None]
     if any(type(tensor) is not FakeTensor for tensor in tensors):
         return "a tensor is a subclass, or under a torch.func transform"
     if any("_dual" in str(node.target) for node in norm.nodes[0].graph.nodes):
