@@ -29,6 +29,11 @@ def two_users(m, x, r, e):
     return m.other(m.conv(y)) + y
 
 
+def two_convolutions(m, x, r, e):
+    y = m.batch(x).relu()
+    return m.conv(y) * m.conv(y).cos()
+
+
 def by_frame(m, x, r, e):
     frames = x.permute(0, 2, 1, 3).flatten(0, 1)
     return F.silu(m.group(frames).unflatten(0, (3, -1)).transpose(1, 2))
@@ -53,6 +58,8 @@ def unit_vectors(m, x, r, e):
         (shares_a_convolution, ["convolution bias"]),
         (lambda m, x, r, e: F.pad(m.batch(x).relu(), (1, 2)), ["relu padding"]),
         (two_users, ["relu second gradient", "residual"]),
+        (two_convolutions, ["relu second gradient"]),
+        (lambda m, x, r, e: m.conv(F.pad(m.group(x), (0, 0, 0, 0))), [""]),
         (by_frame, ["silu"]),
         (over_channels(F.layer_norm), [""]),
         (over_channels(F.rms_norm), [""]),
@@ -79,6 +86,13 @@ def adds_the_sum_again(m, x, r, e):
     return m.group(total) + total
 
 
+def changes_what_it_padded(m, x, r, e):
+    y = m.group(x) * r
+    copied = F.pad(y, (0, 0))
+    y += 1
+    return m.conv(copied) * y
+
+
 def returns_a_copy(m, x, r, e):
     h = m.conv(x.contiguous(memory_format=torch.channels_last)).contiguous()
     return m.group(h) * h.as_strided((8,), (1,))
@@ -91,6 +105,7 @@ def returns_a_copy(m, x, r, e):
         (uses_the_sum_without_the_bias, ["input_bias"]),
         (adds_the_sum_again, ["residual"]),
         (returns_a_copy, [""]),
+        (changes_what_it_padded, [""]),
         (lambda m, x, r, e: m.group(x + r.cos()), [""]),
         (lambda m, x, r, e: m.group((x + r) / 2), [""]),
         (lambda m, x, r, e: m.batch(x + r), [""]),

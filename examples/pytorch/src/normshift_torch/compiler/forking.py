@@ -21,6 +21,8 @@ def fork_outputs(outputs: Iterable[Node], written: set[Any]) -> set[Node]:
         users = sorted(y.users)
         has_two = len(users) == 2 and all(map(has_gradient_in_memory, users))
         if has_two and value_of(y).requires_grad and not share_storage([y], written):
-            users[1].replace_input_with(y, insert_before(users[1], ops.fork.default, y))
+            view = insert_before(users[1], ops.fork.default, y)
+            view.meta["example_value"] = value_of(y)
+            users[1].replace_input_with(y, view)
             forked.add(y)
     return forked

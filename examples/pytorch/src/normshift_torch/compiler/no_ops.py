@@ -3,7 +3,7 @@
 from torch.fx import Graph, Node
 
 from .layouts import LayoutKeeper
-from .nodes import argument, name_of, value_of
+from .nodes import CONVOLUTIONS, argument, can_move_to_end, name_of, only_user, value_of
 from .norms import read_norm, reason_to_leave
 
 
@@ -26,9 +26,16 @@ def lays_out_for_a_norm(node: Node) -> bool:
     return any(norm.call.x is node and reason_to_leave(norm) is None for norm in norms)
 
 
+def pads_by_nothing(node: Node) -> bool:
+    """As a causal convolution of size 1 does. That is a copy, which a convolution can do without."""
+    widths, user = argument(node, 1, "pad") if name_of(node) == "pad" else None, only_user(node)
+    is_empty = isinstance(widths, tuple | list) and not any(widths)
+    return is_empty and name_of(user) in CONVOLUTIONS and can_move_to_end({node, user}, set())
+
+
 def remove_no_ops(graph: Graph, layouts: LayoutKeeper) -> None:
     for node in list(graph.nodes):
-        drops_layout = lays_out_for_a_norm(node) and layouts.may_change(node)
+        drops_layout = (lays_out_for_a_norm(node) or pads_by_nothing(node)) and layouts.may_change(node)
         if drops_layout or is_idle_dropout(node) or divides_a_sum_by_one(node):
             source = argument(node, 0, "input")
             if drops_layout:

@@ -18,13 +18,23 @@ enum class build_kind : int {
   local,    ///< A block or a cluster for each slice.
   grid,     ///< The `grid` schedule.
   applying, ///< A forward whose statistics are given.
-  fusing,   ///< The general one with the fusions, which only the tag `with_fusions` compiles.
+
+  // The first three once more, which only the tag `with_fusions` compiles.
+  fusing, ///< With all the fusions. The other two have only a skip sum.
+  fusing_local,
+  fusing_grid,
 };
 
-inline constexpr int build_kinds = 5;
+inline constexpr int build_kinds = 7;
+inline constexpr int first_fusing_build = static_cast<int>(build_kind::fusing);
+
+constexpr bool is_fusing(build_kind kind) { return kind >= build_kind::fusing; }
+constexpr build_kind plain_kind(build_kind kind) {
+  return static_cast<build_kind>(static_cast<int>(kind) % first_fusing_build);
+}
 
 /// Whether it has every schedule, and takes any walk.
-constexpr bool is_general(build_kind kind) { return kind == build_kind::general || kind == build_kind::fusing; }
+constexpr bool is_general(build_kind kind) { return plain_kind(kind) == build_kind::general; }
 
 /// A build has no code for a feature that it does not support, and no test for one that it requires.
 struct build {
@@ -56,8 +66,8 @@ constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
     return build{required, required | optional | in_every_build};
   };
 
+  const bool fusing = is_fusing(kind);
   if (is_general(kind)) {
-    const bool fusing = kind == build_kind::fusing;
     const feature_set fusions = feature_of(addend_operand) | feature_of(sum_operand) |
                                 only_if(backward, feature_of(dsum_operand)) | summed | adds | keeps_sum | no_mean |
                                 least_length | only_if(planes, sample_gaps);
@@ -71,18 +81,22 @@ constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
                 whole_call | extras | of_walker | of_local | of_grid | grid | two_launches | starts_next_launch);
   }
   if (walker == walker_kind::strided) return {};
-  if (kind == build_kind::local) return with(whole_call, of_local | only_if(backward, starts_next_launch));
-  if (kind == build_kind::grid) return with(whole_call | grid, of_grid);
+  const feature_set sum = backward ? feature_of(dsum_operand) : feature_of(sum_operand) | summed | adds;
+  const feature_set required = whole_call | only_if(fusing, fused | sum);
+  const feature_set skip = only_if(fusing && !backward, feature_of(addend_operand) | keeps_sum);
+  if (plain_kind(kind) == build_kind::local)
+    return with(required, skip | of_local | only_if(backward, starts_next_launch));
+  if (plain_kind(kind) == build_kind::grid) return with(required | grid, skip | of_grid);
   return backward ? build{} : with(inputs | feature_of(result_operand) | applies, spread_channels);
 }
 
-/// The steps that a thread has in flight. A forward without a residual has one input, so it needs more to fill the
-/// pipe. One that reduces is 1% faster with 6 than with 8.
+/// The steps that a thread has in flight. A forward without a residual or a skip has one input, so it needs more to
+/// fill the pipe. One that reduces is 1% faster with 6 than with 8.
 inline constexpr int short_lookahead = 4;
 inline constexpr int long_lookahead = 8;
 
 constexpr int lookahead_of(bool backward, build_kind kind) {
-  if (backward || is_general(kind)) return short_lookahead;
+  if (backward || is_general(kind) || is_fusing(kind)) return short_lookahead;
   return kind == build_kind::applying ? long_lookahead : 6;
 }
 

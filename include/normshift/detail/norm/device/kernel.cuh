@@ -21,9 +21,9 @@ namespace detail {
 
 template <class Walker, bool Backward, class Activation, build_kind Kind>
 struct norm_policy {
-  static constexpr build_kind kind = Kind;
+  static constexpr build_kind kind = plain_kind(Kind);
   static constexpr bool is_general = detail::is_general(Kind);
-  static constexpr bool fuses = Kind == build_kind::fusing;
+  static constexpr bool fuses = is_fusing(Kind);
   static constexpr bool is_strided = Walker::kind == walker_kind::strided;
   static constexpr feature_set required = build_of(Walker::kind, Backward, Kind).required;
   static constexpr feature_set supported = build_of(Walker::kind, Backward, Kind).supported;
@@ -44,7 +44,7 @@ struct norm_policy {
       either<feature::grid, grid_protocol<Walker, partial, long_total<partial>>, two_launch_protocol<Walker, partial>>;
   using any = either<feature::grid | feature::two_launches, global, local>;
   using exchange =
-      team_exchange<std::conditional_t<is_general, any, std::conditional_t<Kind == build_kind::grid, grid, local>>>;
+      team_exchange<std::conditional_t<is_general, any, std::conditional_t<kind == build_kind::grid, grid, local>>>;
 };
 
 template <class Activation>
@@ -59,7 +59,7 @@ template <class Walker, bool Backward, build_kind Kind>
 inline constexpr int resident_threads = [] {
   if (sizeof(typename Walker::element) == 8) return 512;
   const bool heavy = Walker::kind == walker_kind::strided || Walker::columns == 8;
-  if (Backward || Kind == build_kind::fusing) return heavy ? 512 : 768;
+  if (Backward || is_fusing(Kind)) return heavy ? 512 : 768;
   return heavy ? 768 : 1024;
 }();
 

@@ -128,7 +128,7 @@ status run_plain(const norm_request& request, const Activation& activation, cons
   return run_valid<Layout, T, Backward>(frozen, activation, scratch, stream);
 }
 
-/// What a tag does with a valid request. dispatch_fusions.cuh has that of `with_fusions`.
+/// What a tag does with a valid request. fusions/dispatch.cuh has that of `with_fusions`.
 template <class Layout>
 struct norm_dispatch {
   template <class T, bool Backward, bool SmallGroups, class Activation>

@@ -29,7 +29,7 @@ struct walker_kernels {
 /// compiler that walker.
 struct only_planes {};
 
-/// A layout's walkers in the fusing build alone.
+/// A layout's walkers in the fusing builds alone.
 template <class Layout>
 struct fusing_builds {};
 
@@ -39,12 +39,17 @@ inline constexpr compiled_walkers walkers_of = {!std::is_same_v<Layout, only_pla
 template <class Layout>
 inline constexpr compiled_walkers walkers_of<fusing_builds<Layout>> = walkers_of<Layout>;
 
+template <class Layout>
+inline constexpr build_kind general_build = build_kind::general;
+template <class Layout>
+inline constexpr build_kind general_build<fusing_builds<Layout>> = build_kind::fusing;
+
 /// No plan asks for a build that supports nothing or that the tag leaves out, so another takes its place in the table.
 template <class Layout, class Walker, bool Backward, build_kind Kind>
 inline constexpr build_kind compiled_build =
-    Kind != build_kind::fusing && build_of(Walker::kind, Backward, Kind).supported != 0 ? Kind : build_kind::general;
-template <class Layout, class Walker, bool Backward, build_kind Kind>
-inline constexpr build_kind compiled_build<fusing_builds<Layout>, Walker, Backward, Kind> = build_kind::fusing;
+    is_fusing(Kind) == is_fusing(general_build<Layout>) && build_of(Walker::kind, Backward, Kind).supported != 0
+        ? Kind
+        : general_build<Layout>;
 
 template <class Layout, class Walker, bool Backward, class Activation, int... Kinds>
 walker_kernels<Activation> kernels_of(std::integer_sequence<int, Kinds...>) {

@@ -1,8 +1,8 @@
-// Backward for the pixels of one patch. With n = (x - mean) * rstd, g = gamma * dz, and M channels:
+// Backward for one member of a few pixels. With n = (x - mean) * rstd, g = gamma * dz, and M channels:
 //
 //   dx = rstd * (g - sum(g) / M - n * sum(g * n) / M)
 //
-// Each thread has its own sums for dgamma and dbeta in shared memory, over all the patches that it takes.
+// The member's sums for dgamma and dbeta stay in registers, over all the pixels that it takes.
 #pragma once
 
 #include "../../../../activations.cuh"
@@ -17,71 +17,85 @@ template <class T, class Activation>
 class pixel_backward {
 public:
   using real = statistic_t<T>;
-  static constexpr int side = side_of<T>;
-  static constexpr feature_set inputs =
-      feature_set{1} << x_operand | feature_set{1} << dy_operand | feature_set{1} << addend_operand;
+  using member_type = pixel_member<T, true>;
+  static constexpr int side = member_type::side;
 
   NORMSHIFT_DEVICE pixel_backward(const pixel_parameters& parameters, const launch_features& features,
                                   const pixel_role& role, const Activation& activation)
       : block(parameters, features, role), parameters_(parameters), features_(features), role_(role),
         activation_(activation) {}
 
-  NORMSHIFT_DEVICE void begin() const {
-    let_next_kernel_start();
-    if (!features_.has(feature::sums_affine)) return;
-    NORMSHIFT_NO_UNROLL
-    for (int i = thread_index(); i < parameters_.tiling.patches * share_pitch(); i += block_threads())
-      shares_of(0)[i] = {};
-  }
-
-  template <class Meanwhile>
-  NORMSHIFT_DEVICE void normalise(const pixel_walk<T>& walk, Meanwhile meanwhile) const {
+  /// `while_loading()` is called once the loads are under way.
+  template <class WhileLoading>
+  NORMSHIFT_DEVICE void normalise(const member_type& member, WhileLoading while_loading) {
+    const column_sources& sources = parameters_.sources;
+    lines dy = member.load(dy_operand);
+    if (features_.has(addend_operand)) {
+      const lines dy2 = member.by_pixel(addend_operand, member.load(addend_operand));
+      dy = member.by_pixel(dy_operand, dy);
+      dy = member.by_pixel(dy_operand, member_type::narrowed([&](int pixel, int i) {
+                             return member_type::at(dy, pixel, i) + member_type::at(dy2, pixel, i);
+                           }));
+    }
+    const lines x = member.load(x_operand);
     by_pixel given = {};
     unrolled<side>([&](int pixel) {
-      if (pixel >= walk.pixels) return;
-      given[pixel] = {read_or_zero<real>(parameters_.sources.mean, walk.statistic(pixel)),
-                      static_cast<const real*>(parameters_.sources.spread)[walk.statistic(pixel)]};
+      if (pixel >= member.place.pixels) return;
+      const int64_t index = member.place.statistic(parameters_.tiling, pixel, role_.group);
+      given[pixel] = {read_or_zero<real>(sources.mean, index), static_cast<const real*>(sources.spread)[index]};
     });
-    by_pixel own = {};
-    walk.template for_each_step<inputs>([&](const auto& step) {
-      const terms term = recompute(step, given);
-      by_pixel shares = {}; // By channel, of which a patch has as many.
-      for_each_in_patch<T>([&](int pixel, int i) {
-        const real product = term.dz[pixel][i] * term.normalised[pixel][i];
-        own[pixel].first += term.gamma[i] * term.dz[pixel][i];
-        own[pixel].second += term.gamma[i] * product;
-        shares[i] = merge(shares[i], {product, term.dz[pixel][i]});
+    while_loading();
+
+    values gradient = block.widened(member.by_pixel(dy_operand, dy), false); // It becomes dz, then g, and then dx.
+    values normalised = block.widened(member.by_pixel(x_operand, x), features_.has(feature::modulation));
+    const typename member_type::row gamma = block.values_of(block.gamma);
+    const typename member_type::row beta = block.values_of(block.beta);
+    member_type::for_each([&](int pixel, int i) {
+      normalised[pixel][i] = (normalised[pixel][i] - given[pixel].first) * given[pixel].second;
+      gradient[pixel][i] = gradient_through(activation_, normalised[pixel][i] * gamma[i] + beta[i], gradient[pixel][i]);
+    });
+    if (!member.is_whole()) {
+      const uint32_t valid = member.valid();
+      member_type::for_each([&](int pixel, int i) {
+        if (pixel >= member.place.pixels || (valid >> i & 1U) == 0) normalised[pixel][i] = gradient[pixel][i] = 0;
       });
-      if (!features_.has(feature::sums_affine)) return;
-      by_pixel& kept = reinterpret_cast<pack_aligned<by_pixel>*>(shares_of(role_.patch) + step.channel)->value;
-      kept = merge(kept, shares);
+    }
+
+    by_pixel own = {};
+    member_type::for_each([&](int pixel, int i) {
+      shares_[i].first += gradient[pixel][i] * normalised[pixel][i];
+      shares_[i].second += gradient[pixel][i];
+      gradient[pixel][i] *= gamma[i];
+      own[pixel].first += gradient[pixel][i];
+      own[pixel].second += gradient[pixel][i] * normalised[pixel][i];
     });
-    meanwhile();
-    by_pixel totals = block.all_reduce(own, [](const real_pair<real>& total) { return total; });
+    by_pixel totals =
+        block.all_reduce(own, [](const real_pair<real>& total, int /*patch*/, int /*pixel*/) { return total; });
     unrolled<side>([&](int pixel) {
       totals[pixel].first *= value_of<real>(parameters_.constants.mean_weight);
       totals[pixel].second *= variance_weight_at(given[pixel].second, parameters_.constants, features_);
     });
-
-    walk.template for_each_step<inputs | second_walk_only>([&](const auto& step) {
-      const terms term = recompute(step, given);
-      patch_values<T> dx;
-      for_each_in_patch<T>([&](int pixel, int i) {
-        const real direct = term.gamma[i] * term.dz[pixel][i] - totals[pixel].first;
-        dx[pixel][i] = given[pixel].second * (direct - term.normalised[pixel][i] * totals[pixel].second);
-      });
-      if (features_.has(dsum_operand)) {
-        const patch_values<T> dsum = step.load(dsum_operand).get();
-        unrolled<side>([&](int pixel) { add_to(dx[pixel], dsum[pixel]); });
-      }
-      step.store(result_operand, dx);
+    member_type::for_each([&](int pixel, int i) {
+      const real direct = gradient[pixel][i] - totals[pixel].first;
+      gradient[pixel][i] = given[pixel].second * (direct - normalised[pixel][i] * totals[pixel].second);
     });
+    if (features_.has(dsum_operand)) {
+      const lines dsum = member.by_pixel(dsum_operand, member.load(dsum_operand));
+      member_type::for_each([&](int pixel, int i) { gradient[pixel][i] += member_type::at(dsum, pixel, i); });
+    }
+    member.store(result_operand, member_type::narrowed([&](int pixel, int i) { return gradient[pixel][i]; }));
   }
 
   /// Leaves the block's share of each channel's dgamma and dbeta for `take_final_sums`.
   NORMSHIFT_DEVICE void finish() const {
     if (!features_.has(feature::sums_affine)) return;
     const pixel_tiling& tiling = parameters_.tiling;
+    if (!role_.is_idle) {
+      unrolled<member_type::channels>([&](int i) {
+        shares_of(role_.patch)[(role_.member + i / side * tiling.members) * side + i % side] = shares_[i];
+      });
+    }
+    sync_block();
     const int64_t first = int64_t{block_index()} * tiling.channels;
     reduce_by_subwarps(
         {thread_index(), block_threads()}, parameters_.share_subwarp_log2, tiling.channels,
@@ -94,54 +108,24 @@ public:
         });
   }
 
-  pixel_block<T> block;
+  pixel_block<member_type> block;
 
 private:
+  using lines = typename member_type::lines;
+  using values = typename member_type::values;
   using by_pixel = registers<real_pair<real>, side>;
-  static constexpr feature_set second_walk_only = feature_set{1} << result_operand | feature_set{1} << dsum_operand;
 
-  struct terms {
-    patch_values<T> normalised, dz;
-    patch_row<T> gamma;
-  };
-
-  /// Both terms are 0 for elements that do not exist.
-  template <class Step>
-  NORMSHIFT_DEVICE terms recompute(const Step& step, const by_pixel& given) const {
-    const patch_lines<T> x = step.load(x_operand);
-    terms term;
-    term.dz = load_with_addend<T>(step, dy_operand, features_);
-    if (features_.has(feature::summed)) round_patch<T>(term.dz);
-    term.normalised = x.get();
-    if (features_.has(feature::modulation)) {
-      const patch_row<T> bias = block.values_of(block.bias, step.channel);
-      unrolled<side>([&](int pixel) { add_to(term.normalised[pixel], bias); });
-    }
-    term.gamma = block.values_of(block.gamma, step.channel);
-    const patch_row<T> beta = block.values_of(block.beta, step.channel);
-    for_each_in_patch<T>([&](int pixel, int i) {
-      real& normalised = term.normalised[pixel][i];
-      normalised = (normalised - given[pixel].first) * given[pixel].second;
-      term.dz[pixel][i] = gradient_through(activation_, normalised * term.gamma[i] + beta[i], term.dz[pixel][i]);
-    });
-    if (step.extent.pixels + step.extent.channels < 2 * side) {
-      for_each_in_patch<T>([&](int pixel, int i) {
-        if (pixel >= step.extent.pixels || i >= step.extent.channels) term.normalised[pixel][i] = term.dz[pixel][i] = 0;
-      });
-    }
-    return term;
-  }
-
-  /// The extra two keep the rows of neighbouring patches in different banks.
-  NORMSHIFT_DEVICE int share_pitch() const { return parameters_.memory.padded_channels + 2; }
+  /// The extra one keeps the rows of neighbouring patches in different banks.
   NORMSHIFT_DEVICE real_pair<real>* shares_of(int patch) const {
-    return reinterpret_cast<real_pair<real>*>(shared_memory() + parameters_.memory.shares) + patch * share_pitch();
+    const pixel_memory& memory = parameters_.memory;
+    return reinterpret_cast<real_pair<real>*>(shared_memory() + memory.shares) + patch * (memory.padded_channels + 1);
   }
 
   const pixel_parameters& parameters_;
   const launch_features& features_;
   const pixel_role& role_;
   const Activation& activation_;
+  registers<real_pair<real>, member_type::channels> shares_ = {};
 };
 
 } // namespace detail

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../passes/channel_values.cuh"
-#include "patch.cuh"
+#include "member.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -13,62 +13,92 @@ struct alignas(pack_bytes) pack_aligned {
   Value value;
 };
 
-template <class T>
+template <class Member>
 class pixel_block {
 public:
-  using real = statistic_t<T>;
-  static constexpr int side = side_of<T>;
+  using real = typename Member::real;
+  static constexpr int side = Member::side;
   enum channel_array : int { gamma, beta, bias };
 
   NORMSHIFT_DEVICE pixel_block(const pixel_parameters& parameters, const launch_features& features,
                                const pixel_role& role)
       : parameters_(parameters), features_(features), role_(role) {}
 
-  /// The whole block must call. The arrays are filled up with zeros to whole patches.
+  /// The whole block must call, and pass a barrier before `values_of`.
   NORMSHIFT_DEVICE void stage_channels() const {
     const int channels = parameters_.tiling.channels;
     const bool is_float = features_.has(feature::float_parameters);
     NORMSHIFT_NO_UNROLL
-    for (int channel = thread_index(); channel < parameters_.memory.padded_channels; channel += block_threads()) {
-      registers<raw_value<T>, 3> raw;
-      if (channel < channels) {
-        const int index = role_.group * channels + channel;
-        raw[gamma].load(parameters_.sources.gamma, index, is_float);
-        raw[beta].load(parameters_.sources.beta, index, is_float);
-        raw[bias].load(parameters_.bias, index);
-      }
-      array(gamma)[channel] = parameters_.sources.gamma == nullptr ? 1 : raw[gamma].get(is_float);
-      array(beta)[channel] = raw[beta].get(is_float);
-      array(bias)[channel] = raw[bias].get();
+    for (int first = thread_index() * side; first < parameters_.memory.padded_channels;
+         first += block_threads() * side) {
+      const auto load = [&](const void* source, bool has_floats) {
+        registers<raw_value<typename Member::element>, side> raw;
+        if (source == nullptr) return raw;
+        unrolled<side>(
+            [&](int i) { raw[i].load(source, role_.group * channels + smaller(first + i, channels - 1), has_floats); });
+        return raw;
+      };
+      const auto gammas = load(parameters_.sources.gamma, is_float);
+      const auto betas = load(parameters_.sources.beta, is_float);
+      const auto biases = load(parameters_.bias, false);
+      const auto store = [&](channel_array which, auto value) {
+        registers<real, side> values;
+        unrolled<side>([&](int i) { values[i] = value(i); });
+        reinterpret_cast<pack_aligned<registers<real, side>>*>(array(which) + first)->value = values;
+      };
+      store(gamma, [&](int i) { return parameters_.sources.gamma == nullptr ? 1 : gammas[i].get(is_float); });
+      store(beta, [&](int i) { return betas[i].get(is_float); });
+      store(bias, [&](int i) { return biases[i].get(); });
     }
-    sync_block();
   }
 
-  NORMSHIFT_DEVICE patch_row<T> values_of(channel_array which, int first_channel) const {
-    return reinterpret_cast<const pack_aligned<patch_row<T>>*>(array(which) + first_channel)->value;
+  /// For each of the member's channels.
+  NORMSHIFT_DEVICE typename Member::row values_of(channel_array which) const {
+    const auto* const sides = reinterpret_cast<const pack_aligned<registers<real, side>>*>(array(which));
+    typename Member::row values;
+    unrolled<Member::patches>([&](int patch) {
+      const registers<real, side> some = sides[role_.member + patch * parameters_.tiling.members].value;
+      unrolled<side>([&](int i) { values[patch * side + i] = some[i]; });
+    });
+    return values;
   }
 
-  /// From each member's partials to `finalize(total)` for each of its pixels. The whole block must call.
+  NORMSHIFT_DEVICE typename Member::values widened(const typename Member::lines& lines, bool with_bias) const {
+    typename Member::values values;
+    Member::for_each([&](int pixel, int i) { values[pixel][i] = Member::at(lines, pixel, i); });
+    if (with_bias) {
+      const typename Member::row row = values_of(bias);
+      unrolled<side>([&](int pixel) { add_to(values[pixel], row); });
+    }
+    return values;
+  }
+
+  /// From each member's partials to a result for each of its pixels, for which one thread calls
+  /// `finalize(total, patch, pixel)`. The whole block must call.
   template <class Partial, std::size_t Side, class Finalize>
   NORMSHIFT_DEVICE auto all_reduce(const registers<Partial, Side>& own, Finalize finalize) const {
     const pixel_tiling& tiling = parameters_.tiling;
-    auto* const partials = reinterpret_cast<pack_aligned<Partial>*>(shared_memory() + parameters_.memory.partials);
-    auto* const results = reinterpret_cast<real_pair<real>*>(shared_memory() + parameters_.memory.results);
-    const int pitch = tiling.members | 1; // Odd, so that neighbouring threads use different banks.
-    const auto output_of = [&](int pixel) { return pixel * tiling.patches + (role_.is_idle ? 0 : role_.patch); };
-    if (!role_.is_idle) unrolled<side>([&](int i) { partials[output_of(i) * pitch + role_.member].value = own[i]; });
+    const pixel_memory& memory = parameters_.memory;
+    const auto partials_of = [&](int patch, int pixel) {
+      return reinterpret_cast<pack_aligned<Partial>*>(shared_memory() + memory.partials) +
+             (patch * memory.patch_pitch + pixel * memory.pixel_pitch);
+    };
+    auto* const results = reinterpret_cast<real_pair<real>*>(shared_memory() + memory.results);
+
+    if (!role_.is_idle) unrolled<side>([&](int i) { partials_of(role_.patch, i)[role_.member].value = own[i]; });
     sync_block();
     reduce_by_subwarps(
         {thread_index(), block_threads()}, tiling.subwarp_log2, tiling.patches * side,
-        [&](int output, strided_range members) {
+        [&](uint32_t output, strided_range members) {
+          const auto* const partials = partials_of(output / side, output % side);
           return merge_range<side>(Partial{}, members, tiling.members,
-                                   [&](int member) { return partials[output * pitch + member].value; });
+                                   [&](int member) { return partials[member].value; });
         },
-        [&](int output, const Partial& total) { results[output] = finalize(total); });
+        [&](uint32_t output, const Partial& total) {
+          results[output] = finalize(total, output / side, output % side);
+        });
     sync_block();
-    registers<real_pair<real>, side> found;
-    unrolled<side>([&](int i) { found[i] = results[output_of(i)]; });
-    return found;
+    return reinterpret_cast<const pack_aligned<registers<real_pair<real>, side>>*>(results)[role_.patch].value;
   }
 
 private:

@@ -1,4 +1,4 @@
-// Forward for the pixels of one patch.
+// Forward for one member of a few pixels.
 #pragma once
 
 #include "../passes/moment_accumulators.cuh"
@@ -8,94 +8,59 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class T>
-NORMSHIFT_DEVICE void round_patch(patch_values<T>& values) {
-  for_each_in_patch<T>([&](int pixel, int i) { values[pixel][i] = widen(narrow<T>(values[pixel][i])); });
-}
-
-/// An operand, with the addend added if the call has one.
-template <class T, class Step>
-NORMSHIFT_DEVICE patch_values<T> load_with_addend(const Step& step, operand which, const launch_features& features) {
-  const patch_lines<T> first = step.load(which);
-  if (!features.has(addend_operand)) return first.get();
-  const patch_values<T> addend = step.load(addend_operand).get();
-  patch_values<T> values = first.get();
-  unrolled<side_of<T>>([&](int pixel) { add_to(values[pixel], addend[pixel]); });
-  return values;
-}
-
 template <class T, class Activation>
-class pixel_forward {
-public:
+NORMSHIFT_DEVICE void pixel_forward(const pixel_parameters& parameters, const launch_features& features,
+                                    const pixel_role& role, const Activation& activation) {
   using real = statistic_t<T>;
-  static constexpr int side = side_of<T>;
-  static constexpr feature_set inputs = feature_set{1} << x_operand | feature_set{1} << addend_operand;
-
-  NORMSHIFT_DEVICE pixel_forward(const pixel_parameters& parameters, const launch_features& features,
-                                 const pixel_role& role, const Activation& activation)
-      : block(parameters, features, role), constants_(parameters.constants), saved_(parameters.saved),
-        features_(features), role_(role), activation_(activation) {}
-
-  NORMSHIFT_DEVICE void begin() const {}
-
-  template <class Meanwhile>
-  NORMSHIFT_DEVICE void normalise(const pixel_walk<T>& walk, Meanwhile meanwhile) const {
-    const real shrink = moment_unit<T>(features_).shrink;
-    registers<moments<real>, side> own = {};
-    walk.template for_each_step<inputs>([&](const auto& step) {
-      const patch_values<T> x = input(step);
-      const real count = own[0].count; // The same for all, which spares divisions.
-      unrolled<side>([&](int pixel) {
-        own[pixel].count = count;
-        own[pixel] = merge(own[pixel], moments_of_line(x[pixel], shrink, (1U << step.extent.channels) - 1));
-      });
-    });
-    meanwhile();
-    const auto statistics = block.all_reduce(
-        own, [&](const moments<real>& total) { return mean_and_rstd<T>(total, constants_, features_); });
-    unrolled<side>([&](int pixel) {
-      if (role_.member != 0 || pixel >= walk.pixels) return;
-      write_if_wanted(saved_.mean, walk.statistic(pixel), statistics[pixel].first);
-      write_if_wanted(saved_.rstd, walk.statistic(pixel), statistics[pixel].second);
-    });
-
-    walk.template for_each_step<inputs | outputs>([&](const auto& step) {
-      patch_values<T> x = input(step);
-      if (features_.has(sum_operand)) step.store(sum_operand, x);
-      const patch_row<T> gamma = block.values_of(block.gamma, step.channel);
-      const patch_row<T> beta = block.values_of(block.beta, step.channel);
-      for_each_in_patch<T>([&](int pixel, int i) {
-        const auto [mean, rstd] = statistics[pixel];
-        x[pixel][i] = static_cast<real>(activation_.value((x[pixel][i] - mean) * rstd * gamma[i] + beta[i]));
-      });
-      step.store(result_operand, x);
-    });
+  using member_type = pixel_member<T, false>;
+  using lines = typename member_type::lines;
+  constexpr int side = member_type::side;
+  const pixel_tiling& tiling = parameters.tiling;
+  const int first_patch = role.split * tiling.patches;
+  const member_type member(parameters, role, first_patch);
+  const pixel_block<member_type> block(parameters, features, role);
+  lines input = member.load(x_operand);
+  const bool has_bias = features.has(feature::modulation);
+  if (features.has(feature::summed)) {
+    lines skip;
+    if (features.has(addend_operand)) skip = member.load(addend_operand);
+    block.stage_channels();
+    sync_block();
+    input = member.by_pixel(x_operand, input);
+    skip = member.by_pixel(addend_operand, skip);
+    const typename member_type::row bias = block.values_of(block.bias);
+    input = member_type::narrowed(
+        [&](int pixel, int i) { return member_type::at(input, pixel, i) + member_type::at(skip, pixel, i) + bias[i]; });
+    if (features.has(sum_operand)) member.store(sum_operand, input);
+  } else {
+    block.stage_channels();
+    if (has_bias) sync_block();
+    input = member.by_pixel(x_operand, input);
   }
+  typename member_type::values x = block.widened(input, has_bias && !features.has(feature::summed));
 
-  NORMSHIFT_DEVICE void finish() const {}
-
-  pixel_block<T> block;
-
-private:
-  static constexpr feature_set outputs = feature_set{1} << result_operand | feature_set{1} << sum_operand;
-
-  template <class Step>
-  NORMSHIFT_DEVICE patch_values<T> input(const Step& step) const {
-    patch_values<T> x = load_with_addend<T>(step, x_operand, features_);
-    if (features_.has(feature::modulation)) {
-      const patch_row<T> bias = block.values_of(block.bias, step.channel);
-      unrolled<side>([&](int pixel) { add_to(x[pixel], bias); });
+  const real shrink = moment_unit<T>(features).shrink;
+  const uint32_t valid = member.valid();
+  registers<moments<real>, side> own;
+  unrolled<side>([&](int pixel) { own[pixel] = moments_of_line(x[pixel], shrink, valid); });
+  const auto statistics = block.all_reduce(own, [&](const moments<real>& total, int patch, int pixel) {
+    const real_pair<real> found = mean_and_rstd<T>(total, parameters.constants, features);
+    const patch_place place(tiling, first_patch + patch, side);
+    if (pixel < place.pixels) {
+      write_if_wanted(parameters.saved.mean, place.statistic(tiling, pixel, role.group), found.first);
+      write_if_wanted(parameters.saved.rstd, place.statistic(tiling, pixel, role.group), found.second);
     }
-    if (features_.has(feature::summed)) round_patch<T>(x);
-    return x;
-  }
+    return found;
+  });
 
-  const domain_constants& constants_;
-  const saved_statistics& saved_;
-  const launch_features& features_;
-  const pixel_role& role_;
-  const Activation& activation_;
-};
+  member_type::for_each(
+      [&](int pixel, int i) { x[pixel][i] = (x[pixel][i] - statistics[pixel].first) * statistics[pixel].second; });
+  const typename member_type::row gamma = block.values_of(block.gamma);
+  const typename member_type::row beta = block.values_of(block.beta);
+  member.store(result_operand, member_type::narrowed([&](int pixel, int i) {
+                 return static_cast<real>(activation.value(x[pixel][i] * gamma[i] + beta[i]));
+               }));
+}
 
 } // namespace detail
 NORMSHIFT_END_NAMESPACE

@@ -13,28 +13,29 @@ struct pixel_arguments {
   Activation activation;
 };
 
-template <class T, class Pass>
-NORMSHIFT_DEVICE void normalise_pixels(const pixel_parameters& parameters, const launch_features& features,
-                                       const pixel_role& role, const Pass& pass) {
+/// Each block leaves a share of dgamma, so there is only one wave of them, and they take the patches in turns.
+template <class T, class Activation>
+NORMSHIFT_DEVICE void backward_in_turns(const pixel_parameters& parameters, const launch_features& features,
+                                        const pixel_role& role, const Activation& activation) {
   const pixel_tiling& tiling = parameters.tiling;
-  const auto walk_from = [&](int first_patch) { return pixel_walk<T>(parameters, features, role, first_patch); };
   const int stride = tiling.splits * tiling.patches;
-  int first = role.split * tiling.patches;
-  walk_from(first).template prefetch<Pass::inputs>();
-  pass.begin();
+  pixel_backward<T, Activation> pass(parameters, features, role, activation);
+  let_next_kernel_start();
   pass.block.stage_channels();
+  sync_block();
   NORMSHIFT_NO_UNROLL
-  for (; first < tiling.all_patches; first += stride) {
-    pass.normalise(walk_from(first), [&] {
-      if (first + stride < tiling.all_patches) walk_from(first + stride).template prefetch<Pass::inputs>();
+  for (int first = role.split * tiling.patches; first < tiling.all_patches; first += stride) {
+    pass.normalise({parameters, role, first}, [&] {
+      const pixel_member<T, true> next(parameters, role, first + stride);
+      next.prefetch(x_operand);
+      next.prefetch(dy_operand);
     });
   }
   pass.finish();
 }
 
-/// The threads that fit an SM without spills.
-template <class T, bool Backward>
-inline constexpr int pixel_threads = Backward ? 512 : 768;
+template <bool Backward>
+inline constexpr int pixel_threads = most_pixel_threads(Backward);
 template <bool Backward>
 inline constexpr feature_set pixel_features = pixel_build(Backward).supported;
 template <bool Backward>
@@ -43,14 +44,17 @@ inline constexpr feature_set pixel_requirements = pixel_build(Backward).required
 NORMSHIFT_BEGIN_LAUNCHERS
 
 template <class T, bool Backward, class Activation>
-NORMSHIFT_KERNEL((pixel_threads<T, Backward>))
+NORMSHIFT_KERNEL(pixel_threads<Backward>)
 void pixel_kernel(const NORMSHIFT_GRID_CONSTANT pixel_arguments<Activation> arguments) {
   if constexpr (NORMSHIFT_HAS_KERNELS) {
-    using pass = std::conditional_t<Backward, pixel_backward<T, Activation>, pixel_forward<T, Activation>>;
     const pixel_parameters& parameters = arguments.parameters;
     const launch_features features = {(parameters.needs & pixel_features<Backward>) | pixel_requirements<Backward>};
     const pixel_role role(parameters.tiling);
-    normalise_pixels<T>(parameters, features, role, pass(parameters, features, role, arguments.activation));
+    if constexpr (Backward) {
+      backward_in_turns<T>(parameters, features, role, arguments.activation);
+    } else {
+      pixel_forward<T>(parameters, features, role, arguments.activation);
+    }
   }
 }
 

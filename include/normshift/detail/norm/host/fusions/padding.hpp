@@ -59,12 +59,15 @@ inline border_parameters make_border_parameters(const norm_request& request) {
   const bool channels_last = channel_stride == request.element_bytes;
   border.moves_packs = channels_last && bits % pack_bytes == 0;
   border.piece_stride = border.moves_packs ? pack_bytes : channel_stride;
-  const int64_t pieces = channels_last ? y.sizes[1] * channel_stride / border.piece_stride : 1;
-  const int64_t sample_planes = channels_last ? 1 : y.sizes[1];
+  const int64_t pixel_pieces = border.moves_packs ? y.sizes[1] * channel_stride / pack_bytes : y.sizes[1];
+  // A plane is some of a pixel's pieces: in channels-last two sectors' worth, if those divide it.
+  const int64_t sectors = 2 * sector_bytes / (border.moves_packs ? pack_bytes : request.element_bytes);
+  const int64_t pieces = channels_last ? (pixel_pieces % sectors == 0 ? sectors : pixel_pieces) : 1;
+  const int64_t sample_planes = pixel_pieces / pieces;
   border.pieces = make_divisor<uint64_t>(pieces);
   border.plane_threads = make_divisor<uint64_t>(pieces * pixels);
   border.sample_planes = make_divisor<uint64_t>(sample_planes);
-  border.plane_stride = channel_stride;
+  border.plane_stride = pieces * border.piece_stride;
   border.planes = y.sizes[0] * sample_planes;
   // Enough threads to fill any device twice. Beyond that each had better repeat its move than work out a new one.
   border.splits = (std::min)(border.planes, ceil_div(int64_t{1} << 19, pieces * pixels));

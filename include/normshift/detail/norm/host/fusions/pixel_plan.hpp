@@ -5,15 +5,8 @@
 #include "../make_parameters.hpp"
 #include "sample_axes.hpp"
 
-#include <cstdlib>
-
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
-
-inline int knob(const char* name, int otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atoi(text) : otherwise;
-}
 
 struct pixel_plan {
   pixel_parameters parameters;
@@ -27,31 +20,31 @@ inline bool suits_pixel_kernel(const norm_request& request) {
   const options& chosen = request.options;
   const channel_inputs& channels = request.channels;
   const tensor_desc& x = request.x();
-  return !request.batch_norm && element_count(x) > 0 && element_count(x) == request.samples() * x.sizes[1] &&
-         request.samples() <= max_packed_count && x.sizes[1] <= max_packed_count && x.sizes[1] > request.groups &&
-         chosen.plan_variant == 0 && (chosen.schedule == schedule::automatic || chosen.schedule == schedule::block) &&
+  const int64_t most_channels = int64_t{most_pixel_threads(request.backward)} *
+                                held_patches(request.backward, request.element_bytes) *
+                                patch_side(request.element_bytes);
+  return !request.batch_norm && x.sizes[1] / request.groups <= most_channels && element_count(x) > 0 &&
+         element_count(x) == request.samples() * x.sizes[1] && request.samples() <= max_packed_count &&
+         x.sizes[1] <= max_packed_count && x.sizes[1] > request.groups && chosen.plan_variant == 0 &&
+         (chosen.schedule == schedule::automatic || chosen.schedule == schedule::block) &&
          channels.scale.data == nullptr && channels.shift.data == nullptr &&
          (channels.bias.data == nullptr || channels.bias.row_stride == 0) &&
          pixel_build(request.backward).serves(needs_of_request(request) | needs_of_gradients(request));
 }
 
-/// A member takes a few steps, which shares out the cost of the reduction and still lets the block's patches stay in
-/// L1. Nothing here may depend on the batch, for the sake of `batch_invariant`.
+/// Nothing here may depend on the batch, for the sake of `batch_invariant`.
 inline void shape_pixel_block(const norm_request& request, pixel_tiling& tiling) {
-  const int side = patch_side(request.element_bytes);
-  const int64_t across = ceil_div(tiling.channels, side);
+  const int64_t across = ceil_div(tiling.channels, patch_side(request.element_bytes));
   const tensor_desc& x = request.x();
   tiling.members_first = x.rank == 2 || x.strides[1] <= x.strides[x.rank - 1];
-  const int threads = knob("PT", 256);
-  const int steps = knob("PS", 3);
-  if (tiling.members_first) {
-    // Four neighbours make a sector.
-    tiling.members = static_cast<int>(std::min<int64_t>({round_up(ceil_div(across, steps), 4), across, threads}));
-    tiling.patches = threads / tiling.members;
-  } else {
-    tiling.patches = std::clamp(1 << floor_log2(threads * steps / across), 4, threads);
-    tiling.members = threads / tiling.patches;
-  }
+  tiling.members = static_cast<int>(ceil_div(across, held_patches(request.backward, request.element_bytes)));
+  // Four neighbouring threads make a sector. Neighbouring patches are 10 to 30% faster with two sectors, and small
+  // blocks wait 3% less at their barriers, unless each leaves a share of dgamma.
+  if (tiling.members_first) tiling.members = static_cast<int>((std::min)(round_up(tiling.members, 4), across));
+  const int threads = tiling.members_first && !request.backward ? 128 : 256;
+  const int wanted = (std::max)(tiling.members_first ? 4 : 8, threads / tiling.members);
+  const int patches = (std::min)(wanted, most_pixel_threads(request.backward) / tiling.members);
+  tiling.patches = patches > 4 ? patches / 4 * 4 : patches;
   tiling.neighbours = make_divisor<uint32_t>(tiling.members_first ? tiling.members : tiling.patches);
 }
 
@@ -68,40 +61,37 @@ inline patch_operand make_patch_operand(const norm_request& request, const sampl
   layout.spacing = layout.along_pixels ? pixel_stride : layout.channel_stride;
   int64_t bits = pack_lead(layout.base) | layout.line_stride;
   if (request.groups > 1) bits |= tiling.channels * layout.channel_stride;
+  bits |= int64_t{tiling.channels} * request.element_bytes;
   for (int axis = 0; axis < pixels.count; ++axis)
     bits |= layout.strides[axis] = pixels.axes[axis].strides[which] * (axis == 0 ? side : 1);
   layout.has_vectors = layout.spacing == request.element_bytes && bits % (int64_t{side} * request.element_bytes) == 0;
   return layout;
 }
 
+/// The pitches keep neighbouring threads in different banks.
 inline pixel_memory lay_out_pixel_memory(const norm_request& request, const pixel_tiling& tiling) {
   const int side = patch_side(request.element_bytes);
-  const int64_t real = statistic_bytes(request.element_bytes);
+  const int real = statistic_bytes(request.element_bytes);
   pixel_memory memory;
-  const auto take = [&memory](int64_t bytes) {
-    return std::exchange(memory.bytes,
-                         static_cast<int>((std::min)(memory.bytes + round_up(bytes, 32), int32_limit / 2)));
-  };
-  memory.padded_channels = static_cast<int>(round_up(tiling.channels, side));
-  take(3 * real * memory.padded_channels);
-  memory.partials =
-      take(round_up((request.backward ? 2 : 3) * real, pack_bytes) * side * tiling.patches * (tiling.members | 1));
-  memory.results = take(2 * real * side * tiling.patches);
-  if (request.gradients.of_parameters()) memory.shares = take(2 * real * tiling.patches * (memory.padded_channels + 2));
+  memory.patch_pitch = tiling.members | 1;
+  memory.pixel_pitch = static_cast<int>(round_up(int64_t{memory.patch_pitch} * tiling.patches, 8)) + 2;
+  memory.padded_channels = tiling.members * held_patches(request.backward, request.element_bytes) * side;
+  memory.partials = 3 * real * memory.padded_channels;
+  const auto partial_bytes = static_cast<int>(round_up((request.backward ? 2 : 3) * real, pack_bytes));
+  memory.results = memory.partials + partial_bytes * side * memory.pixel_pitch;
+  memory.shares = memory.results + 2 * real * side * tiling.patches;
+  memory.bytes = memory.shares;
+  if (request.gradients.of_parameters()) memory.bytes += 2 * real * tiling.patches * (memory.padded_channels + 1);
   return memory;
 }
 
-/// Forward has a block for each tile, unless staging the channels would outweigh that. In backward each block leaves
-/// a share of dgamma, so there one wave of them takes all the tiles.
+/// Forward has a block for each tile. Backward has one wave of them, as far as the workspace has room for their shares.
 inline int64_t count_pixel_splits(const norm_request& request, const pixel_tiling& tiling, int64_t resident) {
   const int64_t tiles = ceil_div(tiling.all_patches, tiling.patches);
-  int64_t splits =
-      (std::max)(resident / request.groups, ceil_div(tiles, (std::max)(knob("PR", 1), 8 / tiling.patches)));
-  if (request.gradients.of_parameters()) {
-    const int64_t split_bytes = request.x().sizes[1] * 2 * statistic_bytes(request.element_bytes);
-    const auto room = static_cast<int64_t>(workspace_bound(request)) - workspace_alignment;
-    splits = std::max<int64_t>(1, (std::min)(resident / request.groups, room / split_bytes));
-  }
+  if (!request.gradients.of_parameters()) return tiles;
+  const int64_t split_bytes = request.x().sizes[1] * 2 * statistic_bytes(request.element_bytes);
+  const auto room = static_cast<int64_t>(workspace_bound(request)) - workspace_alignment;
+  const int64_t splits = std::max<int64_t>(1, (std::min)(resident / request.groups, room / split_bytes));
   return ceil_div(tiles, std::min<int64_t>(ceil_div(tiles, splits), chunk_steps));
 }
 
