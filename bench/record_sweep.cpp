@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <set>
+#include <stdexcept>
 
 namespace bench {
 namespace {
@@ -45,6 +46,7 @@ std::vector<candidate> fastest_first(const ns::detail::planner_input& input) {
 
 void record_sweep(const workload& job, std::size_t others, std::ostream& csv) {
   if (job.is_shift()) return; // It has one plan.
+  if (job.has_fusions()) throw std::runtime_error(job.name + ": a sweep lists only the plans of calls without fusions");
   const fixture workbench(job);
   for (const bool backward : {false, true}) {
     if (backward && !job.has_backward()) continue;

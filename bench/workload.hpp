@@ -52,6 +52,8 @@ struct workload {
   [[nodiscard]] bool is_batch_norm() const {
     return op == op::batch_norm || op == op::batch_norm_inference || op == op::batch_norm_dy2;
   }
+  /// Whether it needs the tag `with_fusions`.
+  [[nodiscard]] bool has_fusions() const { return op >= op::group_norm_skip; }
   /// Whether all its tensors are dense, aligned and in one layout.
   [[nodiscard]] bool is_ordinary() const;
   [[nodiscard]] bool has_backward() const { return op != op::batch_norm_inference; }

@@ -63,6 +63,15 @@ TEST_CASE("statistics by pixel take ragged patches and mixed layouts", "[schedul
   CHECK_CLEAN(check(test));
 }
 
+TEST_CASE("statistics by pixel are right on both sides of what the registers hold") {
+  NEEDS_DEVICE();
+  const auto [element, most] =
+      GENERATE(table<dtype, int64_t>({{dtype::f16, 4096}, {dtype::f16, 9216}, {dtype::f32, 6144}}));
+  norm_case test = in_either_layout(group_norm_case({1, most + GENERATE(0, 4), 5}, 1, element));
+  test.sample_axes = 1;
+  CHECK_CLEAN(check(test));
+}
+
 TEST_CASE("a pixel keeps its variance beside an offset or an outlier") {
   NEEDS_DEVICE();
   norm_case test = in_either_layout(group_norm_case({2, 96, 64}, 1));

@@ -6,8 +6,8 @@ import pytest
 import torch
 from comparing import FORMATS, assert_same_step, randomised, sample
 from normshift_torch import fusion_report
-from normshift_torch.compiler import rewrite
-from rewriting import check
+from normshift_torch.compiler import backend, rewrite
+from rewriting import Layers, check, inputs_for
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
@@ -148,3 +148,24 @@ def test_forks_through_inductor(device):
     ours = copy.deepcopy(stock)
     assert_same_step(ours, stock, [sample(device)], torch.compile(ours, backend="normshift"), 2e-3)
     assert fusion_report()[2].fused == ("residual", "relu", "second gradient")
+
+
+@pytest.mark.parametrize(
+    ("body", "together"),
+    [
+        (lambda m, x, r, e: m.batch(x) * m.other(r), 1),
+        (lambda m, x, r, e: m.batch(x) * m.other(r) * m.other(x), 0),
+        (lambda m, x, r, e: m.batch(x) * m.batch.num_batches_tracked * m.other(r), 0),
+    ],
+)
+def test_batches_are_counted_in_one_call_unless_the_graph_reads_a_count(device, body, together):
+    stock, calls = randomised(Layers(body)).to(device), []
+
+    def spying_backend(module, inputs):
+        compiled = backend(module, inputs)
+        calls.extend(module.graph.find_nodes(op="call_function", target=torch._foreach_add_))
+        return compiled
+
+    ours = copy.deepcopy(stock)
+    assert_same_step(ours, stock, inputs_for(device), torch.compile(ours, backend=spying_backend), 2e-3)
+    assert len(calls) == together

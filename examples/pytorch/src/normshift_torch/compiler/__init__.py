@@ -7,6 +7,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from ..report import COMPILED, NormReport
+from .counters import count_together
 from .forking import fork_outputs
 from .layouts import LayoutKeeper
 from .matching import Fusion
@@ -39,6 +40,7 @@ def rewrite(module: GraphModule) -> list[NormReport]:
         report = reports[outputs[y]]
         reports[outputs[y]] = report._replace(fused=(*report.fused, "second gradient"))
     layouts.finish()
+    count_together(graph)
     module.graph.lint()
     module.recompile()
     return reports

@@ -28,7 +28,7 @@ struct border_parameters {
   bool moves_packs = false; ///< Of channels. Otherwise a *piece* is one element.
   border_axis axes[max_border_axes];
   border_slab slabs[max_border_axes];
-  /// Neighbouring threads take the pieces of a pixel if those lie together. Otherwise that is 1, and they take pixels.
+  /// Neighbouring threads take some pieces of a pixel if those lie together. Otherwise that is 1, and they take pixels.
   divisor<uint64_t> pieces;
   divisor<uint64_t> plane_threads; ///< Pieces times pixels.
   /// What is left of the samples and the channels counts as planes. A thread repeats its move in a few of them.
