@@ -127,15 +127,22 @@ T* in_cluster_block(T* shared, int rank) {
   return reinterpret_cast<T*>(emulator::cluster_shared(rank) + (reinterpret_cast<char*>(shared) - shared_memory()));
 }
 
-inline void expect_bytes(uint64_t* mbarrier, int bytes) { *mbarrier = static_cast<uint64_t>(bytes); }
+/// An mbarrier is the bytes that are still due, whether they have been announced, and the parity of its phase.
+inline void count_bytes(uint64_t* mbarrier, int bytes, bool announces) {
+  const auto due = static_cast<uint32_t>(*mbarrier) + static_cast<uint32_t>(bytes);
+  const uint64_t flags = (*mbarrier >> 32) + (announces ? 1 : 0);
+  *mbarrier = (flags + (due == 0 ? flags & 1 : 0)) << 32 | due;
+  emulator::note_remote_store();
+}
+inline void init_mbarrier(uint64_t* mbarrier) { *mbarrier = 0; }
+inline void expect_bytes(uint64_t* mbarrier, int bytes) { count_bytes(mbarrier, bytes, true); }
 inline void store_to_cluster(uint64_t* mbarrier, int rank, uint64_t* place, uint64_t low, uint64_t high) {
   in_cluster_block(place, rank)[0] = low;
   in_cluster_block(place, rank)[1] = high;
-  *in_cluster_block(mbarrier, rank) -= pack_bytes;
-  emulator::note_remote_store();
+  count_bytes(in_cluster_block(mbarrier, rank), -pack_bytes, false);
 }
-inline void wait_for_bytes(const uint64_t* mbarrier) {
-  while (*mbarrier != 0) emulator::wait_for_remote_store();
+inline void wait_for_bytes(const uint64_t* mbarrier, int phase) {
+  while (((*mbarrier >> 33 ^ static_cast<uint64_t>(phase)) & 1) == 0) emulator::wait_for_remote_store();
 }
 
 inline uint32_t grid_arrive() {

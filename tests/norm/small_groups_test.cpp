@@ -52,6 +52,25 @@ TEST_CASE("small groups are held in registers, with any plane and in any layout"
   run_in_registers(test);
 }
 
+TEST_CASE("a cluster holds a group of tiny planes that is too large for a block", "[schedules]") {
+  NEEDS_DEVICE();
+  if (!harness::device_has_clusters()) SKIP("no clusters");
+  const auto [sizes, groups, element] = GENERATE(table<shape, int64_t, dtype>({
+      {{harness::device_is_emulated() ? 19 : 400, 8208}, 1, dtype::f16},
+      {{3, 20480}, 1, dtype::bf16},
+      {{5, 8200}, 1, dtype::f16},
+      {{3, 2560, 2, 2}, 2, dtype::f32},
+      {{9, 2048}, 1, dtype::f64},
+  }));
+  norm_case test = group_norm_case(sizes, groups, element).place_all(channels_last(sizes));
+  test.activation = activation::silu;
+  if (element == dtype::bf16)
+    test.make_x = [](int64_t index, double normal) { return (index % 20480 < 256 ? 1e4 : 0) + normal; };
+  const norm_trial trial = run_in_registers(test);
+  CHECK(trial.forward_plan.schedule == ns::schedule::cluster);
+  CHECK(trial.backward_plan.schedule == ns::schedule::cluster);
+}
+
 TEST_CASE("a small group keeps its variance beside an offset or an outlier") {
   NEEDS_DEVICE();
   norm_case test = with_each_size_of_group();

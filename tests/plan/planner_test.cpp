@@ -240,9 +240,11 @@ TEST_CASE("small groups get a plan that holds every limit") {
     ++planned;
     const bool launches =
         plan->threads <= most_group_threads(request.backward, request.element_bytes, plan->group.takes_packs) &&
-        plan->blocks() <= int32_limit && plan->shared_bytes <= 48 * 1024;
+        plan->blocks() <= int32_limit && plan->shared_bytes <= 48 * 1024 &&
+        group->blocks <= limits.kernel.max_cluster_blocks;
     const bool covers = plan->steps * plan->step_samples() >= desc.sizes[0] &&
-                        plan->group_tiles * plan->tile_groups >= request.groups && plan->steps <= chunk_steps;
+                        plan->group_tiles * plan->tile_groups >= request.groups * group->blocks &&
+                        plan->steps <= chunk_steps;
     const int64_t shares =
         request.backward ? plan->splits * desc.sizes[1] * 2 * statistic_bytes(request.element_bytes) : 0;
     faults += launches && covers && shares < static_cast<int64_t>(workspace_bound(request)) ? 0 : 1;

@@ -43,6 +43,15 @@ constexpr int resident_blocks(const device_limits& device, const kernel_limits& 
                      device.shared_bytes_per_sm / allocated(shared_bytes + device.reserved_shared_bytes)});
 }
 
+/// The same for the whole device. A cluster stays within a GPC of 16 or so SMs, and on most chips one GPC is short of
+/// some, so this is an estimate.
+constexpr int resident_clusters(const device_limits& device, int resident_blocks, int cluster_blocks) {
+  if (cluster_blocks <= 2) return (std::max)(1, device.sms * resident_blocks / cluster_blocks);
+  constexpr int gpc = 16;
+  const auto clusters_in = [&](int sms) { return sms < cluster_blocks ? 0 : sms * resident_blocks / cluster_blocks; };
+  return (std::max)(1, ((std::max)(1, device.sms / gpc) - 1) * clusters_in(gpc) + clusters_in(gpc - 6));
+}
+
 /// The most shared memory a block can have while `blocks` of them share an SM.
 constexpr int shared_budget(const device_limits& device, int blocks) {
   const int share = device.shared_bytes_per_sm / blocks / 256 * 256 - device.reserved_shared_bytes;

@@ -85,7 +85,9 @@ status run_on_best_kernel(const norm_request& request, const Activation& activat
         if (planned_call call; plan_tiles(part, call).ok())
           report->variants = thread_plan_cache().count_for(question_for(call));
       }
-      return status_of(launch_small_groups<T, Backward>(request, *plan, limits, activation, scratch, stream));
+      const runtime_result result =
+          launch_small_groups<T, Backward>(request, *plan, limits, activation, scratch, stream);
+      if (!result.too_large || plan->group.blocks == 1) return status_of(result);
     }
   }
   if (at_once == samples) return run_valid<Layout, T, Backward>(request, activation, scratch, stream);

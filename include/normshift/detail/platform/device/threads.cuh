@@ -57,7 +57,7 @@ NORMSHIFT_DEVICE Real warp_sum(Real value) {
   return cub::WarpReduce<Real>(unused).Sum(value);
 }
 
-/// The two halves of a cluster's barrier. It orders nothing but `expect_bytes` before `store_to_cluster`.
+/// The two halves of a cluster's barrier. It orders nothing but `init_mbarrier` before `store_to_cluster`.
 NORMSHIFT_DEVICE void cluster_arrive() {
 #if __CUDA_ARCH__ >= 900
   __cluster_barrier_arrive_relaxed();
@@ -72,13 +72,19 @@ NORMSHIFT_DEVICE void cluster_wait() {
 
 /// Sets up an mbarrier to count the bytes that the blocks of a cluster will store to this one. CUDA 12.4 has neither
 /// the initialisation nor its fence in cuda::ptx.
+NORMSHIFT_DEVICE void init_mbarrier([[maybe_unused]] uint64_t* mbarrier) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(mbarrier)) : "memory");
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+#endif
+}
+
+/// Once in each phase, by one thread. Some of the bytes may have come already.
 NORMSHIFT_DEVICE void expect_bytes([[maybe_unused]] uint64_t* mbarrier, [[maybe_unused]] int bytes) {
 #if __CUDA_ARCH__ >= 900
   namespace ptx = cuda::ptx;
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(mbarrier)) : "memory");
   ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, mbarrier,
                                  static_cast<uint32_t>(bytes));
-  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 #endif
 }
 
@@ -110,16 +116,16 @@ NORMSHIFT_DEVICE void store_to_cluster([[maybe_unused]] uint64_t* mbarrier, [[ma
 #define NORMSHIFT_MBARRIER_FENCE ""
 #endif
 
-/// Returns once all the bytes have come.
-NORMSHIFT_DEVICE void wait_for_bytes([[maybe_unused]] uint64_t* mbarrier) {
+/// Returns once all the bytes of a phase have come. Phases count from 0, and only their parity matters.
+NORMSHIFT_DEVICE void wait_for_bytes([[maybe_unused]] uint64_t* mbarrier, [[maybe_unused]] int phase) {
 #if __CUDA_ARCH__ >= 900
   uint32_t full = 0;
   while (full == 0) {
     asm volatile("{ .reg .pred full;\n"
-                 "mbarrier.try_wait.parity." NORMSHIFT_MBARRIER_ORDER ".cluster.shared::cta.b64 full, [%1], 0;\n"
+                 "mbarrier.try_wait.parity." NORMSHIFT_MBARRIER_ORDER ".cluster.shared::cta.b64 full, [%1], %2;\n"
                  "selp.u32 %0, 1, 0, full; }"
                  : "=r"(full)
-                 : "r"(shared_address(mbarrier))
+                 : "r"(shared_address(mbarrier)), "r"(phase & 1)
                  : "memory");
   }
   asm volatile(NORMSHIFT_MBARRIER_FENCE ::: "memory");

@@ -20,6 +20,7 @@ public:
     // As a loop, this stays behind a branch. Racecheck takes a predicated initialisation for one by every thread.
     NORMSHIFT_NO_UNROLL
     for (int thread = tile.role.thread; thread < 1; thread += tile.tiling.threads) {
+      init_mbarrier(this->messages().mbarrier());
       expect_bytes(this->messages().mbarrier(), this->messages().bytes_for(tile.domains));
     }
     cluster_arrive();
@@ -37,7 +38,7 @@ public:
     broadcast(tile, own, this->messages().warp_slot(tile));
   }
 
-  NORMSHIFT_DEVICE void wait() const { wait_for_bytes(this->messages().mbarrier()); }
+  NORMSHIFT_DEVICE void wait() const { wait_for_bytes(this->messages().mbarrier(), 0); }
 
 private:
   NORMSHIFT_DEVICE void broadcast(const block_tile<Walker>& tile, const Partial& own, uint64_t* slot) const {

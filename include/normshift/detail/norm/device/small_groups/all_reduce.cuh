@@ -2,7 +2,7 @@
 // between warps. All members get the same bits.
 #pragma once
 
-#include "../partials.cuh"
+#include "../exchange/message.cuh"
 #include "member.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
@@ -48,9 +48,43 @@ NORMSHIFT_DEVICE Partial load_warp_partial(uint32_t address) {
   return partial;
 }
 
+/// Counts the bytes of a step's partials. Odd and even steps have one each, like their places.
+NORMSHIFT_DEVICE uint64_t* step_mbarrier(const small_group_parameters& parameters, int step) {
+  return reinterpret_cast<uint64_t*>(shared_memory() + parameters.mbarriers) + (step & 1);
+}
+
+/// Before the first step. No block may send until all are ready to count.
+NORMSHIFT_DEVICE void open_cluster(const small_group_parameters& parameters) {
+  NORMSHIFT_NO_UNROLL
+  for (int step = thread_index(); step < 2; step += block_threads()) init_mbarrier(step_mbarrier(parameters, step));
+  cluster_arrive();
+  cluster_wait();
+}
+
+/// Each warp stores its partial into every block, and waits for all those of its own block. It sends the next only
+/// after it has read these, so no block can get two steps ahead, and overwrite them.
+template <class Member, class Partial>
+NORMSHIFT_DEVICE void share_in_cluster(const small_group_parameters& parameters, const Member& member, int step,
+                                       const Partial& own) {
+  uint64_t* const mbarrier = step_mbarrier(parameters, step);
+  if (thread_index() == 0) expect_bytes(mbarrier, parameters.members.all_warps * Member::partial_bytes);
+  if (member.lane == 0) {
+    const team_message<statistic_t<typename Member::element>, Partial> sealed(own);
+    char* const slot = shared_memory() + (step & 1) * parameters.partials_bytes + member.warp * Member::partial_bytes;
+    NORMSHIFT_NO_UNROLL
+    for (int rank = 0; rank < static_cast<int>(parameters.members.blocks.value); ++rank)
+      sealed.send(mbarrier, rank, reinterpret_cast<uint64_t*>(slot));
+  }
+  wait_for_bytes(mbarrier, step >> 1);
+}
+
 /// Hands in the partial that the first lane has. The whole block must call.
 template <class Member, class Partial>
-NORMSHIFT_DEVICE void share_between_warps(const Member& member, int step, const Partial& own) {
+NORMSHIFT_DEVICE void share_between_warps(const small_group_parameters& parameters, const Member& member, int step,
+                                          const Partial& own) {
+  if constexpr (Member::takes_packs) {
+    if (member.is_in_cluster()) return share_in_cluster(parameters, member, step, own);
+  }
   if (member.lane == 0) store_warp_partial(member.partials(step) + member.warp * Member::partial_bytes, own);
   sync_block();
 }
@@ -61,7 +95,7 @@ NORMSHIFT_DEVICE auto sum_over_warps(const group_members& members, const Member&
   using real = statistic_t<typename Member::element>;
   const uint32_t partials = member.partials(step);
   const auto partial_of = [&](int warp) { return load_warp_partial<Partial>(partials + warp * Member::partial_bytes); };
-  const auto warps = static_cast<int>(members.warps.value);
+  const int warps = members.all_warps;
   real_pair<real> sums = {};
   if (members.merging_levels == 0) {
     sums = terms(partial_of(0));
@@ -74,6 +108,10 @@ NORMSHIFT_DEVICE auto sum_over_warps(const group_members& members, const Member&
   }
   const int warp = thread_index() & ((1 << members.merging_levels) - 1);
   if (warp < warps) sums = terms(partial_of(warp));
+  if constexpr (Member::takes_packs) {
+    NORMSHIFT_NO_UNROLL
+    for (int other = warp + warp_size; other < warps; other += warp_size) sums = merge(sums, terms(partial_of(other)));
+  }
   NORMSHIFT_UNROLL
   for (int level = 0; level < warp_size_log2; ++level) {
     if (level > 1 && level == members.merging_levels) break;

@@ -2,7 +2,6 @@
 // dbeta stay in registers over all of the thread's samples.
 #pragma once
 
-#include "../exchange/message.cuh"
 #include "forward.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
@@ -69,10 +68,10 @@ public:
 
     const group_members& members = parameters_.members;
     sums = sum_over_lanes(members, member_, sums);
-    if (members.warps.value == 1) {
+    if (members.all_warps == 1) {
       sums = {from_first_lane(member_, sums.first), from_first_lane(member_, sums.second)};
     } else {
-      share_between_warps(member_, step, sums);
+      share_between_warps(parameters_, member_, step, sums);
       sums = sum_over_warps<real_pair<real>>(members, member_, step, [](const real_pair<real>& part) { return part; });
     }
     const real_pair<real> correction = correction_for<real>({term.rstd, 1}, {sums.first, sums.second},

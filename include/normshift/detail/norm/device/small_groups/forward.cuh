@@ -1,8 +1,8 @@
 // Forward for one member of a small group.
 //
 // Moments merge as two plain sums around the mean of the first part: the first line's within a warp, and the first
-// warp's between warps. That part is one of 32 at most, so the difference that gives m2 loses only a few bits. Elements
-// of more than 16 bits would show those, and get a second round, around the mean that the first gave.
+// warp's between warps. That part is one of 256 at most, so the difference that gives m2 loses no more than 8 bits.
+// Elements of more than 16 bits would show those, and get a second round, around the mean that the first gave.
 #pragma once
 
 #include "../../../../activations.cuh"
@@ -51,8 +51,8 @@ public:
 
   NORMSHIFT_DEVICE group_forward(const small_group_parameters& parameters, const launch_features& features,
                                  const Member& member, const Activation& activation)
-      : members_(parameters.members), constants_(parameters.constants), saved_(parameters.saved), features_(features),
-        member_(member), activation_(activation),
+      : parameters_(parameters), members_(parameters.members), constants_(parameters.constants),
+        saved_(parameters.saved), features_(features), member_(member), activation_(activation),
         gamma_(load_line_parameter(parameters.sources.gamma, features, member, real{1})),
         beta_(load_line_parameter(parameters.sources.beta, features, member, real{0})),
         own_count_(static_cast<real>(count_bits(member.valid))),
@@ -97,10 +97,10 @@ private:
       const real pivot = from_first_lane(member_, total.mean);
       total = from_sums(sum_over_lanes(members_, member_, around(own, pivot)), pivot, count_, weight_);
     });
-    if (members_.warps.value == 1) {
+    if (members_.all_warps == 1) {
       total = {0, from_first_lane(member_, total.mean), from_first_lane(member_, total.m2)};
     } else {
-      share_between_warps(member_, step, total);
+      share_between_warps(parameters_, member_, step, total);
       total = load_warp_partial<moments<real>>(member_.partials(step));
       unrolled<rounds>([&](int /*round*/) {
         const real pivot = total.mean;
@@ -112,6 +112,7 @@ private:
     return mean_and_rstd<element>(total, constants_, features_);
   }
 
+  const small_group_parameters& parameters_;
   const group_members& members_;
   const domain_constants& constants_;
   const saved_statistics& saved_;

@@ -31,6 +31,7 @@ NORMSHIFT_DEVICE void normalise_small_groups(const small_group_parameters& param
   prefetch_step(1);
   // NOLINTNEXTLINE(misc-const-correctness): backward keeps its sums in it.
   pass_type pass(parameters, features, member, activation);
+  if (member.is_in_cluster()) open_cluster(parameters);
   NORMSHIFT_NO_UNROLL
   for (int step = 0; step < tiling.steps; ++step) {
     const auto current = next.get();

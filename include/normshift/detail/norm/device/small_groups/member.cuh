@@ -50,17 +50,18 @@ public:
     const bool has_slot = warp_group < members.warp_groups;
     split = own_split;
     first_group = group_tile * static_cast<int>(tiling.tile_groups.value);
-    warp = own_warp;
+    const int rank = Packs ? divide(group_tile, members.blocks).remainder : 0;
+    warp = rank * static_cast<int>(members.warps.value) + own_warp;
     lane = has_slot ? own_lane : warp_size;
     slot = band * members.warp_groups + (has_slot ? warp_group : 0);
-    partials_ += slot * static_cast<int>(members.warps.value) * partial_bytes;
-    int number = warp * static_cast<int>(members.lanes.value) + own_lane;
+    partials_ += slot * members.all_warps * partial_bytes;
+    int number = own_warp * static_cast<int>(members.lanes.value) + own_lane;
     const auto [tile_sample, tile_group] = divide(slot, tiling.tile_groups);
     const bool has_line = has_slot && tile_sample < tiling.tile_samples && first_group + tile_group < tiling.groups &&
                           number < members.count;
     group = has_line ? first_group + tile_group : 0;
     const int64_t sample = int64_t{split} * tiling.tile_samples + tile_sample;
-    statistic_ = sample * tiling.groups + group;
+    statistic_ = sample * tiling.sample_statistics + (Packs ? quotient(group, members.blocks) : group);
     steps_left_ = has_line ? tiling.steps - (sample < tiling.last_samples ? 0 : 1) : 0;
 
     unrolled<group_operands>([&](int which) {
@@ -97,6 +98,8 @@ public:
     // Hidden, or each address that follows from it would get a register of its own.
     return static_cast<uint32_t>(hidden_from_optimiser(partials_) + (step & 1) * parameters_.partials_bytes);
   }
+
+  NORMSHIFT_DEVICE bool is_in_cluster() const { return Packs && parameters_.members.blocks.value > 1; }
 
   // The rest is about the sample that the thread will have `ahead` steps from now.
 

@@ -3,6 +3,9 @@
 // A group is a box of up to four axes: its channels and the spatial ones, merged where the strides allow. It is cut
 // into lines along one of those, and has a thread for each: a *member*. The members lie in neighbouring lanes of one
 // warp, or in the same lanes of several. A block takes a few groups of a few samples, and then those of other samples.
+//
+// A group that is too large for a block is split into equal runs of channels, one for each block of a cluster. Each run
+// then counts as a group, except in its statistics.
 #pragma once
 
 #include "../parameters.hpp"
@@ -32,6 +35,9 @@ constexpr int most_group_threads(bool backward, int element_bytes, bool packs) {
 /// A thread adds up the partials of this many warps itself. More are shared out among the lanes of a whole warp.
 inline constexpr int most_warps_in_turn = 7;
 
+/// The most blocks that every device with clusters allows in one.
+inline constexpr int most_group_blocks = 8;
+
 /// Strides count bytes.
 struct group_operand {
   line_layout lines;
@@ -46,7 +52,8 @@ struct group_members {
   int warp_groups = 0;    ///< The groups that a warp has members of.
   int levels = 0;         ///< Of shuffles, to sum over the lanes.
   int merging_levels = 0; ///< Likewise over the warps. With none, each thread adds up all their partials itself.
-  divisor<uint32_t> lanes, warps;
+  int all_warps = 0;      ///< In all the blocks.
+  divisor<uint32_t> lanes, warps, blocks;
   divisor<uint32_t> sizes[max_group_axes]; ///< In lines, innermost first.
   int axes = 0;
   int line_axis = 0;
@@ -64,6 +71,7 @@ struct group_tiling {
   divisor<uint32_t> tile_groups, group_tiles;
   int tile_samples = 0;
   int groups = 0;
+  int sample_statistics = 0;
   int steps = 0;
   int64_t last_samples = 0; ///< Those that are left for the last step.
   int64_t step_statistics = 0;
@@ -80,6 +88,7 @@ struct small_group_parameters {
   domain_constants constants;
   int staging = 0;        ///< Where in shared memory. The warps' partials are at 0.
   int partials_bytes = 0; ///< For one step.
+  int mbarriers = 0;      ///< Where a cluster's two are.
   int channel_subwarp_log2 = 0;
   uint64_t* pairs = nullptr; ///< The blocks' shares of dgamma and dbeta.
 };

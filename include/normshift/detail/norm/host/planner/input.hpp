@@ -54,11 +54,8 @@ inline tile_spread spread_tiles(const planner_input& input, const norm_plan& pla
   int sms = input.device.sms;
   int places = sms * resident;
   if (plan.schedule == schedule::cluster && plan.team_size() > 2) {
-    // A cluster stays within a GPC of 16 or so SMs, and on most chips one GPC is short of some.
-    constexpr int gpc = 16;
     const auto team = static_cast<int>(plan.team_size());
-    const auto clusters_in = [&](int gpc_sms) { return gpc_sms < team ? 0 : gpc_sms * resident / team; };
-    places = (std::max)(1, ((std::max)(1, sms / gpc) - 1) * clusters_in(gpc) + clusters_in(gpc - 6)) * team;
+    places = resident_clusters(input.device, resident, team) * team;
     sms = (std::min)(sms, places / resident + 1);
   }
   const auto together = static_cast<int>(std::min<int64_t>(places, plan.blocks()));

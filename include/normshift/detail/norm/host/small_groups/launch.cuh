@@ -27,9 +27,10 @@ runtime_result launch_small_groups(const norm_request& request, const small_grou
                                    const launch_limits& limits, const Activation& activation, const workspace& scratch,
                                    cudaStream_t stream) {
   small_group_arguments<Activation> arguments = {make_parameters(request, plan, scratch), activation};
-  const runtime_result result = launch(plan.group.takes_packs ? small_group_kernel<T, Backward, Activation, true>
-                                                              : small_group_kernel<T, Backward, Activation, false>,
-                                       {plan.blocks(), plan.threads, plan.shared_bytes}, stream, arguments);
+  const runtime_result result =
+      launch(plan.group.takes_packs ? small_group_kernel<T, Backward, Activation, true>
+                                    : small_group_kernel<T, Backward, Activation, false>,
+             {plan.blocks(), plan.threads, plan.shared_bytes, plan.group.blocks}, stream, arguments);
   if constexpr (Backward) {
     if (result.error == nullptr && plan.final_sums.workers > 0)
       return launch_final_sums<T>(request, plan.final_sums, arguments.parameters.pairs,

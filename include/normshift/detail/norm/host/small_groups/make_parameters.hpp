@@ -12,7 +12,8 @@ inline group_tiling make_group_tiling(const norm_request& request, const small_g
   tiling.tile_groups = make_divisor<uint32_t>(plan.tile_groups);
   tiling.group_tiles = make_divisor<uint32_t>(plan.group_tiles);
   tiling.tile_samples = plan.tile_samples;
-  tiling.groups = static_cast<int>(request.groups);
+  tiling.sample_statistics = static_cast<int>(request.groups);
+  tiling.groups = tiling.sample_statistics * plan.group.blocks;
   tiling.steps = plan.steps;
   tiling.last_samples = request.x().sizes[0] - (plan.steps - 1) * plan.step_samples();
   tiling.step_statistics = plan.step_samples() * request.groups;
@@ -25,6 +26,8 @@ inline void describe_members(const group_shape& group, int line_elements, small_
   members.warp_groups = group.warp_groups();
   members.levels = ceil_log2(group.lanes);
   members.merging_levels = group.merging_levels();
+  members.all_warps = group.all_warps();
+  members.blocks = make_divisor<uint32_t>(group.blocks);
   members.lanes = make_divisor<uint32_t>(group.lanes);
   members.warps = make_divisor<uint32_t>(group.warps);
   members.axes = group.axis_count;
@@ -58,9 +61,10 @@ inline small_group_parameters make_parameters(const norm_request& request, const
   }
   parameters.sources = make_column_sources(request);
   parameters.saved = {request.statistics.mean, request.statistics.rstd};
-  parameters.constants = make_domain_constants(request, group.elements);
+  parameters.constants = make_domain_constants(request, group.elements * group.blocks);
   parameters.staging = plan.staging;
   parameters.partials_bytes = plan.staging / 2;
+  parameters.mbarriers = plan.mbarriers;
   parameters.channel_subwarp_log2 = subwarp_job(plan.threads, plan.tile_groups * group.channels,
                                                 plan.tile_samples * group.elements / group.channels, 2)
                                         .subwarp_log2;
@@ -69,14 +73,15 @@ inline small_group_parameters make_parameters(const norm_request& request, const
 }
 
 inline void report_plan(const small_group_plan& plan, plan_report& report) {
-  report.schedule = schedule::block;
+  const bool has_cluster = plan.group.blocks > 1;
+  report.schedule = has_cluster ? schedule::cluster : schedule::block;
   report.tuned = true;
   report.workspace_bytes = static_cast<std::size_t>(plan.workspace_bytes);
   std::snprintf(
       report.text, sizeof report.text,
-      "block small_groups members=%lld warps=%d line_axis=%d tile=%dx%d threads=%d blocks=%lld steps=%d shared=%d",
-      printable(plan.group.members), plan.group.warps, plan.group.line_axis, plan.tile_samples, plan.tile_groups,
-      plan.threads, printable(plan.blocks()), plan.steps, plan.shared_bytes);
+      "%s small_groups members=%lld warps=%d line_axis=%d tile=%dx%d threads=%d blocks=%lld steps=%d shared=%d",
+      has_cluster ? "cluster" : "block", printable(plan.group.members), plan.group.all_warps(), plan.group.line_axis,
+      plan.tile_samples, plan.tile_groups, plan.threads, printable(plan.blocks()), plan.steps, plan.shared_bytes);
 }
 
 } // namespace detail

@@ -18,6 +18,7 @@ struct small_group_plan {
   int64_t splits = 1; ///< Of the batch.
   int steps = 1;
   int staging = 0;
+  int mbarriers = 0;
   int shared_bytes = 0;
   final_sum_layout final_sums;
   int64_t workspace_bytes = 0;
@@ -61,7 +62,11 @@ inline std::optional<group_shape> find_small_group(const norm_request& request, 
       (chosen.schedule != schedule::automatic && chosen.schedule != schedule::block) ||
       !small_group_build(request.backward).serves(needs_of_request(request) | needs_of_gradients(request)))
     return {};
-  const std::optional<group_shape> group = shape_small_group(request);
+  std::optional<group_shape> group = shape_small_group(request, 1);
+  // Beyond planes of 16 elements tiles are as fast. Whether there are packs depends on where the batch lies.
+  const bool has_tiny_planes = element_count(request.x()) / 16 <= request.x().sizes[0] * request.x().sizes[1];
+  if (!group && has_tiny_planes && chosen.schedule == schedule::automatic && !chosen.batch_invariant)
+    group = shape_for_cluster(request);
   if (!group) return {};
   const norm_request judged = chosen.batch_invariant ? one_aligned_sample(request) : request;
   const double on_tiles = floors_on_tiles(judged, *group, make_geometry(judged, compiled).problem);
@@ -71,10 +76,11 @@ inline std::optional<group_shape> find_small_group(const norm_request& request, 
 inline void lay_out_small_group_memory(const norm_request& request, small_group_plan& plan) {
   const int pair_bytes = 2 * statistic_bytes(request.element_bytes);
   const bool sums = (plan.needs & feature::sums_affine) != 0;
-  if (plan.group.warps > 1)
-    plan.staging = 2 * (plan.threads / warp_size * plan.group.warp_groups()) * message_bytes(request.element_bytes);
+  const int partials = plan.threads / warp_size * plan.group.warp_groups() * plan.group.blocks;
+  if (plan.group.all_warps() > 1) plan.staging = 2 * partials * message_bytes(request.element_bytes);
   const int64_t shares = sums ? int64_t{plan.tile_groups} * plan.tile_samples * plan.group.elements * pair_bytes : 0;
-  plan.shared_bytes = (std::max)(plan.staging + plan.threads * line_staging_bytes, static_cast<int>(shares));
+  plan.mbarriers = (std::max)(plan.staging + plan.threads * line_staging_bytes, static_cast<int>(shares));
+  plan.shared_bytes = plan.mbarriers + (plan.group.blocks > 1 ? 2 * static_cast<int>(sizeof(uint64_t)) : 0);
   plan.final_sums = lay_out_final_sums(1, request.x().sizes[1], plan.splits, {sums, false, false});
   plan.workspace_bytes = sums ? plan.final_sums.pairs * pair_bytes + workspace_alignment : 0;
 }
@@ -82,6 +88,7 @@ inline void lay_out_small_group_memory(const norm_request& request, small_group_
 /// Empty if the device or the workspace is too small.
 inline std::optional<small_group_plan> plan_small_groups(const norm_request& request, const group_shape& group,
                                                          const launch_limits& limits) {
+  if (group.blocks > limits.kernel.max_cluster_blocks) return {};
   small_group_plan plan;
   plan.group = group;
   plan.needs = needs_of_request(request) | needs_of_gradients(request);
@@ -89,14 +96,15 @@ inline std::optional<small_group_plan> plan_small_groups(const norm_request& req
   const int64_t warp_groups = group.warp_groups();
   // Each block of a backward leaves a share of dgamma for each of its channels, so there they should be few.
   const int block_warps = request.backward && group.warps > 1 && group.elements == group.channels ? 16 : 8;
-  const int64_t slots = warp_groups * std::max<int64_t>(1, block_warps / group.warps);
-  plan.group_tiles = ceil_div(request.groups, slots);
-  plan.tile_groups = static_cast<int>(ceil_div(request.groups, plan.group_tiles));
+  const int64_t slots = group.blocks > 1 ? 1 : warp_groups * std::max<int64_t>(1, block_warps / group.warps);
+  plan.group_tiles = ceil_div(request.groups * group.blocks, slots);
+  plan.tile_groups = static_cast<int>(ceil_div(request.groups * group.blocks, plan.group_tiles));
   plan.tile_samples = static_cast<int>((std::min)(samples, slots / plan.tile_groups));
   plan.threads =
       static_cast<int>(ceil_div(int64_t{plan.tile_groups} * plan.tile_samples, warp_groups) * group.warps * warp_size);
 
-  const int64_t resident = int64_t{limits.device.sms} * resident_blocks(limits.device, limits.kernel, plan.threads, 0);
+  const int on_each_sm = resident_blocks(limits.device, limits.kernel, plan.threads, 0);
+  const int64_t resident = int64_t{resident_clusters(limits.device, on_each_sm, group.blocks)} * group.blocks;
   const int64_t rounds = ceil_div(samples, plan.tile_samples);
   int64_t splits = std::max<int64_t>(1, resident / plan.group_tiles);
   if (request.backward) {

@@ -22,6 +22,8 @@ struct group_shape {
   int64_t channel_period = 1;
   bool channels_last = false; ///< In some operand, so that a pixel goes on in the next group.
 
+  int blocks = 1; ///< That share the group. All the rest describes the part of one.
+
   // The cut.
   bool joins_halves = false; ///< A line is half a pack from each of two pixels.
   int line_axis = 0;
@@ -33,7 +35,10 @@ struct group_shape {
   double instructions = 0; ///< For a pack's worth of elements, roughly.
 
   [[nodiscard]] int warp_groups() const { return warp_size / lanes; }
-  [[nodiscard]] int merging_levels() const { return warps > most_warps_in_turn ? ceil_log2(warps) : 0; }
+  [[nodiscard]] int all_warps() const { return warps * blocks; }
+  [[nodiscard]] int merging_levels() const {
+    return all_warps() > most_warps_in_turn ? ceil_log2((std::min)(all_warps(), +warp_size)) : 0;
+  }
 };
 
 /// Axes are in the order of x, except that the channels come first if they do in any operand.
@@ -143,10 +148,12 @@ inline group_operand make_group_operand(const norm_request& request, const group
 }
 
 /// Tries each axis for the lines, and each way to deal the members to warps. Empty if no block can hold the group.
-inline std::optional<group_shape> shape_small_group(const norm_request& request) {
+inline std::optional<group_shape> shape_small_group(norm_request request, int blocks) {
+  request.groups *= blocks;
   const int element_bytes = request.element_bytes;
   const int most_warps = most_group_threads(request.backward, element_bytes, true) / warp_size;
   group_shape cut = find_group_axes(request);
+  cut.blocks = blocks;
   if (cut.elements > int64_t{most_warps} * warp_size * pack_bytes / element_bytes) return {};
   const int line_axes = join_halves(request, cut) ? 1 : cut.axis_count;
   std::optional<group_shape> best;
@@ -176,6 +183,16 @@ inline std::optional<group_shape> shape_small_group(const norm_request& request)
                                                            best->takes_packs && !request.options.batch_invariant))
     return {};
   return best;
+}
+
+/// In the smallest cluster that can hold the group in whole packs.
+inline std::optional<group_shape> shape_for_cluster(const norm_request& request) {
+  for (int blocks = 2; blocks <= most_group_blocks; ++blocks) {
+    if (request.x().sizes[1] / request.groups % blocks != 0) continue;
+    const std::optional<group_shape> group = shape_small_group(request, blocks);
+    if (group && group->takes_packs && group->merging_levels() > 0) return group;
+  }
+  return {};
 }
 
 } // namespace detail
