@@ -1,0 +1,1 @@
+"""The peers that time_torch.py times."""

@@ -1,0 +1,101 @@
+"""Each workload as a PyTorch user would write it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch._functorch.config
+from torch import Tensor
+from torch.nn import functional
+
+from .workload import Workload
+
+Function = Callable[..., Tensor]
+ACTIVATIONS: dict[str, Function] = {
+    "identity": lambda z: z,
+    "gelu_tanh": lambda z: functional.gelu(z, approximate="tanh"),
+}
+BATCH_NORMS = ("batch_norm", "batch_norm_inference", "batch_norm_dy2")
+OPS = (*BATCH_NORMS, "group_norm", "group_norm_skip", "group_norm_frame", "group_norm_pixel", "rms_norm_pixel", "shift")
+
+
+def make_shift(job: Workload) -> tuple[Function, list[Tensor]]:
+    """As a depthwise convolution whose kernels each have a single 1."""
+    channels, size, dilation = job.channels, int(job.row["kernel_size"]), int(job.row["dilation"])
+    moved = channels - channels % size**2
+    taps = [c % size**2 if c < moved else size // 2 * (size + 1) for c in range(channels)]
+    kernels = torch.eye(size**2, device="cuda", dtype=job.dtype)[taps].view(channels, 1, size, size)
+    return lambda x: functional.conv2d(x, kernels, padding=size // 2 * dilation, dilation=dilation, groups=channels), []
+
+
+def make_norm(job: Workload) -> tuple[Function, list[Tensor]]:
+    dtype = torch.float32 if job.op in BATCH_NORMS and job.dtype != torch.float64 else job.dtype
+    gamma, beta, mean, variance = (torch.rand(job.channels, device="cuda", dtype=dtype) for _ in range(4))
+    groups = int(job.row["groups"] or 0)
+
+    def by_groups(x: Tensor) -> Tensor:
+        return functional.group_norm(x, groups, gamma, beta)
+
+    def by_frame(x: Tensor) -> Tensor:
+        frames = x.transpose(1, 2)
+        return by_groups(frames.flatten(0, 1)).reshape(frames.shape).transpose(1, 2)
+
+    def by_pixel(x: Tensor) -> Tensor:
+        rows = x.movedim(1, -1)
+        if job.op == "rms_norm_pixel":
+            return functional.rms_norm(rows, [job.channels], gamma).movedim(-1, 1)
+        return functional.layer_norm(rows, [job.channels], gamma, beta).movedim(-1, 1)
+
+    def by_batch(x: Tensor) -> Tensor:
+        return functional.batch_norm(x, mean, variance, gamma, beta, job.trains)
+
+    norms = {"group_norm_frame": by_frame, "group_norm_pixel": by_pixel, "rms_norm_pixel": by_pixel}
+    parameters = [gamma] if job.op == "rms_norm_pixel" else [gamma, beta]
+    return norms.get(job.op, by_batch if job.op in BATCH_NORMS else by_groups), [p.requires_grad_() for p in parameters]
+
+
+def make_layer(job: Workload) -> tuple[Callable[..., tuple[Tensor, ...]], list[Tensor]]:
+    """Returns a function of x and of the skip or the residual, with one result for each dy, and its parameters."""
+    operator, parameters = make_shift(job) if job.op == "shift" else make_norm(job)
+    activation: Function = ACTIVATIONS.get(job.activation) or getattr(functional, job.activation)
+    bias = torch.randn(job.channels, *(1 for _ in job.sizes[2:]), device="cuda", dtype=job.dtype)
+    # In eager PyTorch these return the other layout, which is the caller's to restore.
+    sets_layout = job.is_mixed or job.op.endswith(("_frame", "_pixel"))
+
+    def layer(x: Tensor, second: Tensor | None = None) -> tuple[Tensor, ...]:
+        if job.op == "group_norm_skip" and second is not None:
+            total = x + second + bias
+            return activation(operator(total)), total
+        y = activation(operator(x) if second is None else operator(x) + second)
+        if sets_layout:
+            y = y.movedim(1, -1).contiguous().movedim(-1, 1) if job.y_is_last else y.contiguous()
+        if job.layout.startswith("padded"):
+            y = functional.pad(y, [1] * 2 * (y.dim() - 2))
+        return (y, y) if job.op == "batch_norm_dy2" else (y,)
+
+    return layer, parameters
+
+
+def time_passes(job: Workload, compiled: bool) -> dict[str, float]:
+    torch._functorch.config.donated_buffer = False  # Backward runs many times on one forward.
+    # With cuDNN on, a misaligned pointer ends in a CUDA error, so there PyTorch gets its own kernels.
+    torch.backends.cudnn.enabled = not job.layout.startswith("strided")
+    torch.compiler.reset()
+    layer, parameters = make_layer(job)
+    if compiled:
+        layer = torch.compile(layer, dynamic=False)
+    has_second = job.has_residual or job.op == "group_norm_skip"
+    inputs = [[job.x(), job.dense(job.y_is_last)] if has_second else [job.x()] for _ in range(job.sets)]
+    with torch.set_grad_enabled(job.trains):
+        inputs = [[tensor.requires_grad_(job.trains) for tensor in one] for one in inputs]
+        times = {"forward": job.microseconds(lambda index: layer(*inputs[index]))}
+    if job.trains:
+        outputs = [layer(*one) for one in inputs]
+        gradients = [[job.dy() for _ in one] for one in outputs]
+
+        def backward(index: int) -> Any:
+            leaves = [*inputs[index], *parameters]
+            return torch.autograd.grad(outputs[index], leaves, gradients[index], retain_graph=True)
+
+        times["backward"] = job.microseconds(backward)
+    return times

@@ -1,0 +1,57 @@
+"""A row of a workloads file, its tensors, and the way that normshift_bench times a call."""
+
+import math
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
+REPLAYS = 15
+
+
+class Workload:
+    def __init__(self, row: dict[str, str]) -> None:
+        self.row, self.op, self.layout, self.activation = row, row["op"], row["layout"], row["activation"]
+        self.dtype = DTYPES[row["dtype"]]
+        self.sizes = [int(row["n"]), int(row["c"]), *map(int, row["spatial"].split("x"))]
+        self.channels = self.sizes[1]
+        self.has_residual = bool(int(row["residual"] or 0))
+        self.trains = self.op != "batch_norm_inference"
+        self.is_mixed = "_to_" in self.layout
+        self.y_is_last = self.layout.endswith("last")
+        # Enough buffers that each call finds L2 cold.
+        self.sets = min(max(math.ceil(2**27 / (math.prod(self.sizes) * self.dtype.itemsize)), 2), 256)
+
+    def dense(self, last: bool, border: int = 0, offset: int = 0) -> Tensor:
+        samples, channels, *plane = *self.sizes[:2], *(size + 2 * border for size in self.sizes[2:])
+        flat = torch.randn(offset + samples * channels * math.prod(plane), device="cuda", dtype=self.dtype)[offset:]
+        return flat.view(samples, *plane, channels).movedim(-1, 1) if last else flat.view(samples, channels, *plane)
+
+    def x(self) -> Tensor:
+        last = self.y_is_last != self.is_mixed
+        if self.layout.startswith("crop"):
+            return self.dense(last, border=1)[(slice(None),) * 2 + (slice(1, -1),) * (len(self.sizes) - 2)]
+        return self.dense(last, offset=int(self.layout.startswith("strided")))
+
+    def dy(self) -> Tensor:
+        if self.layout.startswith("broadcast"):
+            return torch.randn((), device="cuda", dtype=self.dtype).expand(self.sizes)
+        return self.dense(self.y_is_last, border=int(self.layout.startswith("padded")))
+
+    def microseconds(self, call: Callable[[int], Any]) -> float:
+        """The median replay of a graph with one call for each set of buffers."""
+        call(0)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+            results = [call(index) for index in range(self.sets)]
+        marks = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]
+        for mark in marks:
+            graph.replay()
+            mark.record()
+        torch.cuda.synchronize()
+        del results
+        replays = (a.elapsed_time(b) for a, b in zip(marks, marks[1:], strict=False))
+        return float(statistics.median(replays)) * 1000 / self.sets
