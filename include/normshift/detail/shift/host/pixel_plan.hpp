@@ -29,16 +29,29 @@ inline bool tile_axis(int64_t size, int64_t reach, int64_t most, pixel_axis& axi
   return true;
 }
 
-/// Cuts the planes into tiles for channels that move this far. False if they are better read from global memory.
-inline bool tile_planes(shift_pixel_plan& plan, int64_t rows, int64_t columns, int64_t row_reach, int64_t column_reach,
-                        const device_limits& device) {
-  plan.stages = row_reach + column_reach > 0;
-  // Narrow chunks leave more room for rows, and so less of the tile is halo. 64 bytes still read at full speed.
-  const int64_t chunks = ceil_div(plan.pixel_packs, plan.stages ? 4 : 8);
+struct pixel_reach {
+  int64_t rows = 0, columns = 0;
+};
+
+/// The most that a block takes of each pixel, in packs, and of each row, in threads.
+struct tile_limits {
+  int chunk_packs, row_threads;
+};
+
+/// Whole lines of 128 bytes move up to 15% faster than halves. Those leave more room for a halo, and make more blocks.
+inline constexpr tile_limits whole_lines = {8, max_pixel_threads / 2};
+inline constexpr tile_limits half_lines = {4, max_pixel_threads};
+inline constexpr tile_limits unstaged = {8, max_pixel_threads};
+
+/// Cuts the planes into tiles for channels that move this far. False if the halo leaves no room for one.
+inline bool tile_planes(shift_pixel_plan& plan, int64_t rows, int64_t columns, const pixel_reach& reach,
+                        const tile_limits& limits, const device_limits& device) {
+  plan.stages = reach.rows + reach.columns > 0;
+  const int64_t chunks = ceil_div(plan.pixel_packs, limits.chunk_packs);
   plan.chunks = make_divisor<uint32_t>(chunks);
   plan.chunk_packs = static_cast<int>(ceil_div(plan.pixel_packs, chunks));
   plan.pixel_threads_log2 = ceil_log2(plan.chunk_packs);
-  if (!tile_axis(columns, column_reach, max_pixel_threads >> plan.pixel_threads_log2, plan.columns)) return false;
+  if (!tile_axis(columns, reach.columns, limits.row_threads >> plan.pixel_threads_log2, plan.columns)) return false;
 
   const int row_threads = (plan.columns.tile + 2 * plan.columns.halo) << plan.pixel_threads_log2;
   // Small blocks, so that an SM has some loading while others store: 128 threads gain up to 9% on 256.
@@ -47,11 +60,12 @@ inline bool tile_planes(shift_pixel_plan& plan, int64_t rows, int64_t columns, i
   const auto rows_that_fit = [&](int blocks_per_sm) {
     return (shared_budget(device, blocks_per_sm) - 1024) / (row_threads * pack_bytes);
   };
-  const int64_t wanted_rows = int64_t{steps} * most_threads_down + 8 * row_reach;
-  if (!tile_axis(rows, row_reach, std::min<int64_t>(wanted_rows, rows_that_fit(4)), plan.rows) &&
-      !tile_axis(rows, row_reach, std::min<int64_t>(wanted_rows, rows_that_fit(1)), plan.rows)) {
+  const int64_t wanted_rows = int64_t{steps} * most_threads_down + 8 * reach.rows;
+  // An SM takes as many blocks as it can without half of their rows being halo.
+  int blocks_per_sm = 4;
+  while (blocks_per_sm > 1 && rows_that_fit(blocks_per_sm) < (std::min)(rows, 4 * reach.rows)) blocks_per_sm /= 2;
+  if (!tile_axis(rows, reach.rows, std::min<int64_t>(wanted_rows, rows_that_fit(blocks_per_sm)), plan.rows))
     return false;
-  }
 
   // A small tensor is all latency, so there threads take fewer steps, and planes get a block each. Each
   // thread also has to get ready, so 256 of them gain 5 to 14% on 512.
@@ -92,9 +106,13 @@ inline shift_pixel_plan plan_pixel_shift(const shift_request& request, const shi
 
   const int64_t rows = geometry.sizes[row_axis];
   const int64_t columns = geometry.sizes[column_axis];
-  if (!tile_planes(plan, rows, columns, reach_along(geometry, hint, row_axis), reach_along(geometry, hint, column_axis),
-                   device))
-    tile_planes(plan, rows, columns, 0, 0, device);
+  const pixel_reach reach = {reach_along(geometry, hint, row_axis), reach_along(geometry, hint, column_axis)};
+  const auto tile = [&](const tile_limits& limits) {
+    return reach.rows + reach.columns > 0 && tile_planes(plan, rows, columns, reach, limits, device);
+  };
+  const bool has_whole_lines = tile(whole_lines) && plan.blocks >= device.sms &&
+                               plan.columns.tile >= 2 * plan.columns.halo && plan.rows.tile >= 2 * plan.rows.halo;
+  if (!has_whole_lines && !tile(half_lines)) tile_planes(plan, rows, columns, {}, unstaged, device);
   plan.shared_bytes = plan.moves_offset + plan.chunk_packs * pack * static_cast<int>(sizeof(channel_move));
   return plan;
 }

@@ -55,8 +55,9 @@ NORMSHIFT_DEVICE uint64_t* step_mbarrier(const small_group_parameters& parameter
 
 /// Before the first step. No block may send until all are ready to count.
 NORMSHIFT_DEVICE void open_cluster(const small_group_parameters& parameters) {
-  NORMSHIFT_NO_UNROLL
-  for (int step = thread_index(); step < 2; step += block_threads()) init_mbarrier(step_mbarrier(parameters, step));
+  NORMSHIFT_NO_UNROLL // As in cluster_protocol.cuh, for racecheck.
+  for (int thread = thread_index(); thread < 1; thread += block_threads())
+    unrolled<2>([&](int step) { init_mbarrier(step_mbarrier(parameters, step)); });
   cluster_arrive();
   cluster_wait();
 }
