@@ -13,7 +13,7 @@ from torch.nn import functional
 from .workload import Workload
 
 Buffers = dict[str, Tensor]
-MOST_PLANS = 16
+MOST_PLANS = 16  # Each takes cuDNN about a second to compile.
 EPSILON = 1e-5
 
 
@@ -40,7 +40,9 @@ class Graph:
 
     def write(self, **tensors: Any) -> None:
         for name, tensor in tensors.items():
-            self.names[tensor.set_output(True).set_data_type(self.sets[0][name].dtype)] = name
+            like = self.sets[0][name]
+            tensor.set_output(True).set_data_type(like.dtype).set_dim(like.shape).set_stride(like.stride())
+            self.names[tensor] = name
 
     def plans(self) -> list[Callable[[int], None]]:
         """A call on a set of buffers, for each plan that cuDNN can build."""

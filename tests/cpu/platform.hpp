@@ -57,6 +57,11 @@ template <class Real>
 Real exponential(Real factor, Real value) {
   return std::exp(factor * value);
 }
+inline constexpr bool has_quick_tanh = true;
+/// With an error like the GPU's, so that a use too near -1 shows.
+inline float quick_tanh(float value) {
+  return std::abs(value) > 10 ? std::tanh(value) : std::tanh(value) * (1 - 0x1p-23F);
+}
 template <class Real>
 Real multiply_add(Real a, Real b, Real c) {
   return a * b + c;

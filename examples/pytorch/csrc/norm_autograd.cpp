@@ -207,7 +207,7 @@ void differentiable_norm(const c10::OperatorHandle& op, Stack* stack) {
 
 /// A view of y whose gradient goes to the norm by an edge of its own, where autograd would add it to that of y first.
 Tensor fork_output(const Tensor& y) {
-  const auto node = y.grad_fn();
+  const auto& node = y.grad_fn();
   const bool can_fork = at::GradMode::is_enabled() && dynamic_cast<norm_backward*>(node.get()) != nullptr &&
                         y.output_nr() == y_output && node->num_inputs() == forked_output && !y._fw_grad(0).defined();
   if (!can_fork) return y.alias();

@@ -25,7 +25,7 @@ NORMSHIFT_DEVICE border_move find_border_move(const border_parameters& parameter
     pixel = split.quotient;
     int64_t inside = split.remainder - (axis < own ? 0 : before); // Counted from the interior's start.
     if (axis == own && inside >= 0) inside += size;
-    const int64_t edge = clamped<int64_t>(inside, 0, size - 1);
+    const auto edge = clamped<int64_t>(inside, 0, size - 1);
     move.target += (before + inside) * stride;
     move.source += (before + (parameters.mode == padding_mode::reflect ? 2 * edge - inside : edge)) * stride;
   }

@@ -46,15 +46,16 @@ inline constexpr build_kind general_build<fusing_builds<Layout>> = build_kind::f
 
 /// No plan asks for a build that supports nothing or that the tag leaves out, so another takes its place in the table.
 template <class Layout, class Walker, bool Backward, build_kind Kind>
-inline constexpr build_kind compiled_build =
-    is_fusing(Kind) == is_fusing(general_build<Layout>) && build_of(Walker::kind, Backward, Kind).supported != 0
-        ? Kind
-        : general_build<Layout>;
+constexpr build_kind compiled_build() {
+  const bool is_compiled =
+      is_fusing(Kind) == is_fusing(general_build<Layout>) && build_of(Walker::kind, Backward, Kind).supported != 0;
+  return is_compiled ? Kind : general_build<Layout>;
+}
 
 template <class Layout, class Walker, bool Backward, class Activation, int... Kinds>
 walker_kernels<Activation> kernels_of(std::integer_sequence<int, Kinds...>) {
   return walker_kernels<Activation>::template of<norm_kernel<
-      Walker, Backward, Activation, compiled_build<Layout, Walker, Backward, static_cast<build_kind>(Kinds)>>...>();
+      Walker, Backward, Activation, compiled_build<Layout, Walker, Backward, static_cast<build_kind>(Kinds)>()>...>();
 }
 
 template <class Layout, class T, bool Backward, class Activation>

@@ -62,6 +62,17 @@ NORMSHIFT_DEVICE float exponential(float factor, float value) {
 }
 NORMSHIFT_DEVICE double exponential(double factor, double value) { return ::exp(factor * value); }
 
+/// PTX promises only 11 bits of this tanh. Hopper's has far more near -1, so no other architecture's code uses it.
+#if __CUDA_ARCH__ == 900
+inline constexpr bool has_quick_tanh = true;
+#else
+inline constexpr bool has_quick_tanh = false;
+#endif
+NORMSHIFT_DEVICE float quick_tanh(float value) {
+  if constexpr (has_quick_tanh) asm("tanh.approx.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 /// a * b + c, for where the compiler would rather keep a product that is used twice.
 NORMSHIFT_DEVICE float multiply_add(float a, float b, float c) { return ::fmaf(a, b, c); }
 NORMSHIFT_DEVICE double multiply_add(double a, double b, double c) { return ::fma(a, b, c); }

@@ -49,7 +49,8 @@ inline bool tile_planes(shift_pixel_plan& plan, int64_t rows, int64_t columns, c
   plan.stages = reach.rows + reach.columns > 0;
   const int64_t chunks = ceil_div(plan.pixel_packs, limits.chunk_packs);
   plan.chunks = make_divisor<uint32_t>(chunks);
-  plan.chunk_packs = static_cast<int>(ceil_div(plan.pixel_packs, chunks));
+  // Chunks that split a sector between them are up to a quarter slower.
+  plan.chunk_packs = chunks == 1 ? plan.pixel_packs : static_cast<int>(round_up(ceil_div(plan.pixel_packs, chunks), 2));
   plan.pixel_threads_log2 = ceil_log2(plan.chunk_packs);
   if (!tile_axis(columns, reach.columns, limits.row_threads >> plan.pixel_threads_log2, plan.columns)) return false;
 

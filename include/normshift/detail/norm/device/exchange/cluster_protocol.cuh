@@ -17,12 +17,10 @@ public:
   using cluster_protocol::protocol::protocol;
 
   NORMSHIFT_DEVICE void begin_tile(const block_tile<Walker>& tile) const {
-    // As a loop, this stays behind a branch. Racecheck takes a predicated initialisation for one by every thread.
-    NORMSHIFT_NO_UNROLL
-    for (int thread = tile.role.thread; thread < 1; thread += tile.tiling.threads) {
+    in_first_thread([&] {
       init_mbarrier(this->messages().mbarrier());
       expect_bytes(this->messages().mbarrier(), this->messages().bytes_for(tile.domains));
-    }
+    });
     cluster_arrive();
   }
 

@@ -9,6 +9,13 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
+/// As a loop, this stays behind a branch. Racecheck takes a predicated use of an mbarrier for one by every thread.
+template <class Work>
+NORMSHIFT_DEVICE void in_first_thread(Work work) {
+  NORMSHIFT_NO_UNROLL
+  for (int thread = thread_index(); thread < 1; thread += block_threads()) work();
+}
+
 /// `Fields` is the message's size in `Real`s, of which `Partial` may use fewer.
 template <class Real, class Partial, int Fields>
 class message {

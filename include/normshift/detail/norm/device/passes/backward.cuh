@@ -5,8 +5,8 @@
 //   dx = scale * dz - rstd^2 Q / M * (x - mean) - P / M
 #pragma once
 
-#include "../../../../activations.cuh"
 #include "../long_sums.cuh"
+#include "activation.cuh"
 #include "column_gradients.cuh"
 #include "statistics.cuh"
 
@@ -121,7 +121,7 @@ public:
     const thread_coefficients coefficients = memory_.coefficients_of(tile_.own_place());
     registers<real_pair<real>, columns> corrections;
     unrolled<columns>([&](int i) { corrections[i] = memory_.results()[coefficients[i].result]; });
-    [[maybe_unused]] registers<long_sum<real>, columns> dsums;
+    [[maybe_unused]] registers<long_sum<real>, columns> dsums; // NOLINT(misc-const-correctness): some builds add to it.
     storage.second_walk([&](const auto& step) {
       const terms term = recompute(step, coefficients, tile_.has(feature::adds) && !tile_.has(feature::reduces));
       if (step.has(dresidual_operand))
@@ -201,7 +201,7 @@ private:
       unrolled<elements>(
           [&](int i) { z[i] = term.centred[i] * coefficients[i % columns].scale + coefficients[i % columns].shift; });
       if (step.has(residual_operand)) add_to(z, step.load(residual_operand));
-      unrolled<elements>([&](int i) { term.dz[i] = gradient_through(activation_, z[i], term.dz[i]); });
+      pass_gradients<element>(activation_, z, term.dz);
     }
     if constexpr (Step::fuses) {
       if (adds && keeps_dz) term.dz = step.keep_sum(term.dz);

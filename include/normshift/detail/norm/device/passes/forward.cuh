@@ -1,8 +1,8 @@
 // The maths of forward: y = act((x - mean) * rstd * gamma + beta).
 #pragma once
 
-#include "../../../../activations.cuh"
 #include "../long_sums.cuh"
+#include "activation.cuh"
 #include "moment_accumulators.cuh"
 #include "statistics.cuh"
 
@@ -45,7 +45,7 @@ public:
   /// The first walk: a partial for each of the thread's columns.
   template <class Storage>
   NORMSHIFT_DEVICE accumulator reduce(Storage& storage) const {
-    thread_coefficients coefficients;
+    thread_coefficients coefficients; // NOLINT(misc-const-correctness): some builds set it.
     if constexpr (Storage::fuses) coefficients = memory_.coefficients_of(tile_.own_place());
     const auto add = [&](accumulator& gathered, const auto& step) {
       auto values = step.load(x_operand);
@@ -118,7 +118,7 @@ public:
         unrolled<elements>([&](int i) { positive |= values[i] > 0 ? 1U << i : 0U; });
         step.store_mask(positive);
       }
-      unrolled<elements>([&](int i) { values[i] = static_cast<real>(activation_.value(values[i])); });
+      activate<element>(activation_, values);
       if (step.has(residual_operand) && adds_last) add_to(values, step.load(residual_operand));
       if (step.has(result_operand)) step.store(result_operand, values);
     });

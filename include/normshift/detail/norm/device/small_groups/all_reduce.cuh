@@ -55,9 +55,7 @@ NORMSHIFT_DEVICE uint64_t* step_mbarrier(const small_group_parameters& parameter
 
 /// Before the first step. No block may send until all are ready to count.
 NORMSHIFT_DEVICE void open_cluster(const small_group_parameters& parameters) {
-  NORMSHIFT_NO_UNROLL // As in cluster_protocol.cuh, for racecheck.
-  for (int thread = thread_index(); thread < 1; thread += block_threads())
-    unrolled<2>([&](int step) { init_mbarrier(step_mbarrier(parameters, step)); });
+  in_first_thread([&] { unrolled<2>([&](int step) { init_mbarrier(step_mbarrier(parameters, step)); }); });
   cluster_arrive();
   cluster_wait();
 }
@@ -68,7 +66,7 @@ template <class Member, class Partial>
 NORMSHIFT_DEVICE void share_in_cluster(const small_group_parameters& parameters, const Member& member, int step,
                                        const Partial& own) {
   uint64_t* const mbarrier = step_mbarrier(parameters, step);
-  if (thread_index() == 0) expect_bytes(mbarrier, parameters.members.all_warps * Member::partial_bytes);
+  in_first_thread([&] { expect_bytes(mbarrier, parameters.members.all_warps * Member::partial_bytes); });
   if (member.lane == 0) {
     const team_message<statistic_t<typename Member::element>, Partial> sealed(own);
     char* const slot = shared_memory() + (step & 1) * parameters.partials_bytes + member.warp * Member::partial_bytes;

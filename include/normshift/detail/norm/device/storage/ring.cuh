@@ -81,7 +81,10 @@ public:
     NORMSHIFT_DEVICE void copy(operand which, uint32_t slot, cache_policy policy, bool wanted) const {
       if (Walker::kind == walker_kind::planes && storage_.has(feature::skewed_planes)) {
         const tensor_end& end = rarely_read(storage_.skew_).ends[which];
-        if (this->address(which) == end.pack) return copy_part(slot, end.pack, end.bytes);
+        if (this->address(which) == end.pack) {
+          copy_part(slot, end.pack, end.bytes);
+          return;
+        }
       }
       copy_pack_async(slot, this->address(which), policy, wanted);
     }

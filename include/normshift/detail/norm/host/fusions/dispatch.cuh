@@ -106,8 +106,8 @@ private:
   status try_planning(const norm_request& request) const {
     const norm_request part = part_of_batch(with_sums_for_tiles(request), 0, samples_at_once(request));
     planned_call call;
-    return (part.needs_fusing_build() ? plan_on_device<fusing, T, Backward, Activation>
-                                      : plan_on_device<Layout, T, Backward, Activation>)(part, stream_, true, call);
+    if (part.needs_fusing_build()) return plan_on_device<fusing, T, Backward, Activation>(part, stream_, true, call);
+    return plan_on_device<Layout, T, Backward, Activation>(part, stream_, true, call);
   }
 
   /// All the runs in one launch. Empty, with nothing launched, unless they are planes that can be taken in whole packs.

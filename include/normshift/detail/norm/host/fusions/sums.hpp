@@ -20,7 +20,7 @@ inline void take_skip_by_column(norm_request& request) {
 
 /// What of a sum does not stay on chip waits in an output for the second walk. Best is one that it goes to anyway.
 inline void find_room_for_sum(norm_request& request) {
-  const bool walks_twice = request.reduces() && request.applies() && !(request.moving && !request.frozen);
+  const bool walks_twice = request.reduces() && request.applies() && (!request.moving || request.frozen);
   if (!request.summed || !walks_twice || request.touches(sum_operand)) return;
   untyped_view* const operands = request.operands;
   request.keeps_sum = request.touches(dresidual_operand) &&
