@@ -4,6 +4,7 @@
 #include "../../status.hpp"
 #include "overlap.hpp"
 
+#include <cstdarg>
 #include <cstdio>
 #include <initializer_list>
 
@@ -25,15 +26,15 @@ struct named_view {
 /// The type that "%lld" prints.
 constexpr long long printable(int64_t value) { return value; }
 
-template <class... Values>
-status failure(status_code code, const char* format, Values... values) {
-  if constexpr (sizeof...(values) == 0) {
-    return {code, format};
-  } else {
-    char message[status::max_message_bytes];
-    std::snprintf(message, sizeof message, format, values...);
-    return {code, message};
-  }
+/// Like printf. A template would be compiled again for each check, and inlined into it.
+// NOLINTNEXTLINE(modernize-avoid-variadic-functions)
+inline status failure(status_code code, const char* format, ...) {
+  char message[status::max_message_bytes];
+  va_list values;
+  va_start(values, format);
+  std::vsnprintf(message, sizeof message, format, values);
+  va_end(values);
+  return {code, message};
 }
 
 /// Keeps the first failure. After one, later checks do nothing, so each may rely on those before it.

@@ -1,7 +1,7 @@
 // The activation and its gradient, for a pack at a time.
 //
 // Special functions have an eighth of the rate of other arithmetic, and the two in a sigmoid are what limits SiLU. A
-// tanh is only one, and is exact enough for a 16-bit result down to z = -7. That gains 2 to 3% on group norm.
+// tanh is only one, and is exact enough for a 16-bit result down to z = -7.
 #pragma once
 
 #include "../../../../activations.cuh"

@@ -12,10 +12,15 @@ inline constexpr int largest_team = 12;
 
 enum class search_scope { shortlist, everything };
 
-template <class Visitor>
 class candidate_generator {
 public:
-  candidate_generator(const planner_input& input, search_scope scope, Visitor& visit)
+  /// A function and its state, so that the generator is compiled only once.
+  struct visitor {
+    void (*function)(void* state, const norm_plan&, const workspace_layout&);
+    void* state;
+  };
+
+  candidate_generator(const planner_input& input, search_scope scope, visitor visit)
       : input_(input), problem_(input.problem), lists_all_(scope == search_scope::everything), visit_(visit) {
     for (int kind = 0; kind < build_kinds; ++kind)
       builds_[kind] = build_of(problem_.walker, problem_.backward, static_cast<build_kind>(kind));
@@ -217,7 +222,7 @@ private:
     // The first test keeps the products in the workspace's layout from overflowing.
     if ((plan.row_splits > 1 && !product_fits(problem_.columns, plan.row_splits)) || plan.steps > max_steps) return;
     const workspace_layout workspace = lay_out_workspace(problem_, plan);
-    if (workspace.bytes <= problem_.workspace_bytes) visit_(plan, workspace);
+    if (workspace.bytes <= problem_.workspace_bytes) visit_.function(visit_.state, plan, workspace);
   }
 
   [[nodiscard]] int64_t most_row_splits(const norm_plan& plan) const {
@@ -229,14 +234,17 @@ private:
   const planner_input& input_;
   const norm_problem& problem_;
   bool lists_all_;
-  Visitor& visit_;
+  visitor visit_;
   build builds_[build_kinds];
 };
 
 /// Calls `visit(plan, workspace_layout)`. The problem must have at least one column.
 template <class Visitor>
 void for_each_candidate(const planner_input& input, search_scope scope, Visitor visit) {
-  candidate_generator<Visitor>(input, scope, visit).run();
+  const auto call = [](void* state, const norm_plan& plan, const workspace_layout& workspace) {
+    (*static_cast<Visitor*>(state))(plan, workspace);
+  };
+  candidate_generator(input, scope, {call, &visit}).run();
 }
 
 } // namespace detail
