@@ -151,12 +151,12 @@ TEST_CASE("NaN or Inf spoils its own statistic only, and ReLU passes it on") {
   }
 }
 
-TEST_CASE("a 16-bit SiLU keeps its accuracy where all of z is far below 0") {
+TEST_CASE("a 16-bit SiLU keeps its accuracy where all of z is far from 0") {
   NEEDS_DEVICE();
   norm_case test = in_either_layout(group_norm_case({2, 32, 24, 24}, 2, dtype::f16));
   test.activation = activation::silu;
   test.float_parameters = true;
-  const double centre = GENERATE(-2.0, -4.5, -6.5, -7.0, -8.5, -10.0);
+  const double centre = GENERATE(-2.0, -4.5, -6.5, -7.0, -8.5, -10.0, 6.0, 15.0, 3e4);
   test.make_gamma = [](int64_t, double) { return 0.2; };
   test.make_beta = [=](int64_t, double) { return centre; };
   test.make_dy = [](int64_t, double normal) { return 1000 * normal; };
