@@ -1,5 +1,6 @@
 // Values that have broken other libraries, and results that are known exactly.
 #include "../support/known_values.hpp"
+#include "../support/variants.hpp"
 
 using namespace support;
 
