@@ -32,7 +32,7 @@ NORMSHIFT_DEVICE registers<float, Size> through_tanh(const registers<float, Size
 template <class T, class Activation>
 NORMSHIFT_DEVICE void activate(const Activation& activation, pack_values<T>& z) {
   if constexpr (takes_quick_silu<T, Activation>) {
-    const auto value = [](float half, float tanh) { return half + half * tanh; };
+    const auto value = [](float half_z, float t) { return half_z + half_z * t; };
     z = through_tanh(z, value, [&](float one) { return activation.value(one); });
   } else {
     unrolled<pack_elements<T>>([&](int i) { z[i] = static_cast<statistic_t<T>>(activation.value(z[i])); });
@@ -43,9 +43,9 @@ NORMSHIFT_DEVICE void activate(const Activation& activation, pack_values<T>& z) 
 template <class T, class Activation>
 NORMSHIFT_DEVICE void pass_gradients(const Activation& activation, const pack_values<T>& z, pack_values<T>& dy) {
   if constexpr (takes_quick_silu<T, Activation>) {
-    const auto slope = [](float half, float tanh) {
-      const float sigmoid = 0.5F + 0.5F * tanh;
-      return sigmoid + sigmoid * (half - half * tanh);
+    const auto slope = [](float half_z, float t) {
+      const float sigmoid = 0.5F + 0.5F * t;
+      return sigmoid + sigmoid * (half_z - half_z * t);
     };
     const pack_values<T> slopes = through_tanh(z, slope, [&](float one) { return activation.derivative(one); });
     unrolled<pack_elements<T>>([&](int i) { dy[i] *= slopes[i]; });
