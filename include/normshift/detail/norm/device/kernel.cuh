@@ -55,16 +55,16 @@ struct norm_kernel_arguments {
 
 /// The threads that should fit an SM, which sets the registers of each: 64, 80 or 128, the fewest without spills.
 /// A thread keeps up to six values for each of its columns.
-template <class Walker, bool Backward, build_kind Kind>
-constexpr int count_resident_threads() {
+template <class Walker>
+constexpr int count_resident_threads(bool backward, build_kind kind) {
   if (sizeof(typename Walker::element) == 8) return 512;
   const bool heavy = Walker::kind == walker_kind::strided || Walker::columns == 8;
-  if (Backward || is_fusing(Kind)) return heavy ? 512 : 768;
+  if (backward || is_fusing(kind)) return heavy ? 512 : 768;
   return heavy ? 768 : 1024;
 }
 
 template <class Walker, bool Backward, build_kind Kind>
-inline constexpr int resident_threads = count_resident_threads<Walker, Backward, Kind>();
+inline constexpr int resident_threads = count_resident_threads<Walker>(Backward, Kind);
 
 NORMSHIFT_BEGIN_LAUNCHERS
 

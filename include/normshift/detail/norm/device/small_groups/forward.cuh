@@ -1,8 +1,9 @@
 // Forward for one member of a small group.
 //
 // Moments merge as two plain sums around the mean of the first part: the first line's within a warp, and the first
-// warp's between warps. That part is one of 256 at most, so the difference that gives m2 loses no more than 8 bits.
-// Elements of more than 16 bits would show those, and get a second round, around the mean that the first gave.
+// warp's between warps. In a block that part is one of 32 at most, so the difference that gives m2 loses only a few
+// bits. Elements of more than 16 bits would show those, and a cluster has more parts. Both get a second round, around
+// the mean that the first gave.
 #pragma once
 
 #include "../../../../activations.cuh"
@@ -102,12 +103,14 @@ private:
     } else {
       share_between_warps(parameters_, member_, step, total);
       total = load_warp_partial<moments<real>>(member_.partials(step));
-      unrolled<rounds>([&](int /*round*/) {
+      const auto merge_warps = [&] {
         const real pivot = total.mean;
         const auto terms = [&](const moments<real>& part) { return around(part, pivot); };
         total = from_sums(sum_over_warps<moments<real>>(members_, member_, step, terms), pivot, 0,
                           value_of<real>(constants_.mean_weight));
-      });
+      };
+      merge_warps();
+      if (rounds > 1 || member_.is_in_cluster()) merge_warps();
     }
     return mean_and_rstd<element>(total, constants_, features_);
   }

@@ -31,7 +31,8 @@ public:
     const int64_t own = problem_.thread_columns;
     if (problem_.joined_pixels > 1) {
       const int64_t domains = problem_.sample_columns / (problem_.domain_columns * problem_.joined_pixels);
-      return with_width(domains, problem_.sample_columns / own, 1, true);
+      with_width(domains, problem_.sample_columns / own, 1, true);
+      return;
     }
     const int64_t fewest_domains = own / std::gcd(problem_.domain_columns, own);
     const int64_t narrowest = fewest_domains * problem_.domain_columns / own;
@@ -71,7 +72,10 @@ private:
   }
 
   void with_tile(const norm_plan& tile) {
-    if (!problem_.has(feature::reduces)) return streaming(tile, schedule::block);
+    if (!problem_.has(feature::reduces)) {
+      streaming(tile, schedule::block);
+      return;
+    }
     if (allows(schedule::block) && tile.column_splits == 1) on_chip(tile, schedule::block, 1);
     if (allows(schedule::cluster)) clusters(tile);
     if (allows(schedule::grid)) cooperative(tile);
