@@ -34,3 +34,13 @@ if(NORMSHIFT_WERROR)
   target_compile_options(normshift_warnings INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Werror>
                                                       $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
 endif()
+
+# Where no kernel will run, this more than halves the time to compile one. A target whose machine code is checked sets
+# NEEDS_SASS, and takes `real_architectures`.
+option(NORMSHIFT_DRAFT "Leave most kernels as unoptimised PTX. Needs CUDA 13" OFF)
+set(real_architectures ${CMAKE_CUDA_ARCHITECTURES})
+if(NORMSHIFT_DRAFT)
+  list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^([0-9]+[a-z]?).*" "\\1-virtual")
+  target_compile_options(normshift_warnings INTERFACE
+                         $<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<NOT:$<BOOL:$<TARGET_PROPERTY:NEEDS_SASS>>>>:-Ofc=max>)
+endif()

@@ -155,7 +155,8 @@ def test_forks_through_inductor(device):
     [
         (lambda m, x, r, e: m.batch(x) * m.other(r), 1),
         (lambda m, x, r, e: m.batch(x) * m.other(r) * m.other(x), 0),
-        (lambda m, x, r, e: m.batch(x) * m.batch.num_batches_tracked * m.other(r), 0),
+        # As a factor, the count would give twice the gradient in PyTorch 2.11's own back end too.
+        (lambda m, x, r, e: m.batch(x) * m.other(r) + m.batch.num_batches_tracked, 0),
     ],
 )
 def test_batches_are_counted_in_one_call_unless_the_graph_reads_a_count(device, body, together):
