@@ -7,6 +7,7 @@ import importlib.util
 import os
 import shutil
 import site
+import sys
 import sysconfig
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ ACTIVATIONS = ("identity", "relu", "leaky_relu", "relu6", "silu", "gelu", "gelu_
 
 class BuildWithCtypes(build_py):
     def run(self) -> None:
+        if not self.distribution.ext_modules:
+            raise ModuleNotFoundError(f"The operators are built against PyTorch, and {sys.executable} has none")
         super().run()
         self.mkpath(self.build_lib)
         shutil.copy(ROOT / CTYPES, self.build_lib)
