@@ -53,6 +53,7 @@ std::string name_of(const ns::detail::norm_plan& plan) {
   const bool is_grid = plan.schedule == ns::schedule::grid;
   std::string name = schedules.at(static_cast<std::size_t>(plan.schedule)) + std::to_string(plan.threads_across);
   for (const int choice : {plan.threads_down, plan.row_splits, plan.depth}) name += '/' + std::to_string(choice);
+  if (plan.stash > 0) name += '+' + std::to_string(plan.stash);
   return is_grid ? name + '/' + std::to_string(plan.teams) : name;
 }
 

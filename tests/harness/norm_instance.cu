@@ -87,8 +87,15 @@ ns::status plan_here(const norm_call& call, call_plan& found) {
     request.channels.float_parameters |= call.float_parameters;
     ns::detail::note_activation<activation>(request);
     ns::detail::planned_call planned;
-    const ns::status result =
-        ns::detail::plan_on_device<tag, element, backward, activation>(request, call.stream, true, planned);
+    const auto plan_with = [&](auto builds) {
+      return ns::detail::plan_on_device<decltype(builds), element, backward, activation>(request, call.stream, true, planned);
+    };
+#ifdef INSTANCE_FUSIONS
+    request = ns::detail::with_sums_for_tiles(request);
+    const ns::status result = request.needs_fusing_build() ? plan_with(ns::detail::fusing_builds<tag>{}) : plan_with(tag{});
+#else
+    const ns::status result = plan_with(tag{});
+#endif
     found = {planned.input, planned.plan};
     return result;
   };

@@ -42,6 +42,7 @@ norm_request random_request(chooser& choose, const ns::tensor_desc& desc) {
   norm_request request = choose.among({lower(forward), lower(backward), lower(inference),
                                        lower(fake_forward<ns::batch_norm_forward_args<T>>(desc)),
                                        lower(fake_backward<ns::batch_norm_backward_args<T>>(desc))});
+  request.identity = choose.one_in(2);
   if (choose.one_in(4)) {
     request.operands[residual_operand] = {fake_pointer<T>(8), desc};
     request.residual_mode = ns::residual_mode::before_activation;
@@ -86,6 +87,10 @@ const char* broken_limit(const planned_call& call) {
         per_sm * (shared + input.device.reserved_shared_bytes) > input.device.shared_bytes_per_sm) {
       return "a grid that is not resident";
     }
+    if (plan.stash > 0 && (per_sm > 1 || plan.threads() > stashing_threads)) return "a stash that has no registers";
+    if (plan.stash > (std::min)(most_stashed_steps(problem.backward, problem.element_bytes),
+                                (std::max)(0, plan.depth - lookahead_of(problem.backward, plan.build))))
+      return "a stash that is too large";
   }
   return nullptr;
 }

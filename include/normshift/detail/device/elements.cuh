@@ -1,6 +1,7 @@
 // Elements in memory and the numbers that kernels compute with.
 #pragma once
 
+#include "../core/input_head.hpp"
 #include "../../norm_types.hpp"
 #include "../platform/platform.cuh"
 
@@ -34,8 +35,14 @@ NORMSHIFT_DEVICE void for_each_in_grid(int64_t count, Body body) {
     body(index);
 }
 
+NORMSHIFT_DEVICE void prefetch_head(const input_head& head) {
+  const auto sector = static_cast<uint64_t>(block_index()) * static_cast<uint32_t>(block_threads()) + thread_index();
+  if (sector < head.sectors) prefetch(head.base + sector * sector_bytes);
+}
+
+/// By value: through a reference, the cast would load a byte at a time.
 template <class T>
-NORMSHIFT_DEVICE statistic_t<T> widen(const T& element) {
+NORMSHIFT_DEVICE statistic_t<T> widen(T element) {
   if constexpr (sizeof(T) == 2) {
     return widen_half<T>(bit_cast<std::uint16_t>(element), false);
   } else {

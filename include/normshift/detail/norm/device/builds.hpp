@@ -17,15 +17,17 @@ enum class build_kind : int {
   general,
   local,    ///< A block or a cluster for each slice.
   grid,     ///< The `grid` schedule.
+  stashing, ///< A grid whose tiles outgrow shared memory. Each block has all the registers of an SM.
   applying, ///< A forward whose statistics are given.
 
-  // The first three once more, which only the tag `with_fusions` compiles.
-  fusing, ///< With all the fusions. The other two have only a skip sum.
+  // The first four once more, which only the tag `with_fusions` compiles.
+  fusing, ///< With all the fusions. The next two have only a skip sum, and the last only a second dy.
   fusing_local,
   fusing_grid,
+  fusing_stashing,
 };
 
-inline constexpr int build_kinds = 7;
+inline constexpr int build_kinds = 9;
 inline constexpr int first_fusing_build = static_cast<int>(build_kind::fusing);
 
 constexpr bool is_fusing(build_kind kind) { return kind >= build_kind::fusing; }
@@ -35,6 +37,10 @@ constexpr build_kind plain_kind(build_kind kind) {
 
 /// Whether it has every schedule, and takes any walk.
 constexpr bool is_general(build_kind kind) { return plain_kind(kind) == build_kind::general; }
+
+constexpr bool is_stashing(build_kind kind) { return plain_kind(kind) == build_kind::stashing; }
+/// Whether it sums a long walk in chunks.
+constexpr bool has_chunks(build_kind kind) { return is_general(kind) || is_stashing(kind); }
 
 /// A build has no code for a feature that it does not support, and no test for one that it requires.
 struct build {
@@ -81,6 +87,13 @@ constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
                 whole_call | extras | of_walker | of_local | of_grid | grid | two_launches | starts_next_launch);
   }
   if (walker == walker_kind::strided) return {};
+  if (is_stashing(kind)) {
+    if (!columns || (fusing && !backward)) return {};
+    const feature_set residual =
+        feature_of(backward ? dresidual_operand : residual_operand) | relu_mask | residual_after_activation;
+    return with(whole_call | grid | stashes | only_if(fusing, fused | feature_of(addend_operand) | summed | adds),
+                of_grid | residual | long_walk | only_if(fusing, feature_of(sum_operand) | keeps_sum));
+  }
   const feature_set sum = backward ? feature_of(dsum_operand) : feature_of(sum_operand) | summed | adds;
   const feature_set required = whole_call | only_if(fusing, fused | sum);
   const feature_set skip = only_if(fusing && !backward, feature_of(addend_operand) | keeps_sum);
@@ -96,8 +109,19 @@ inline constexpr int short_lookahead = 4;
 inline constexpr int long_lookahead = 8;
 
 constexpr int lookahead_of(bool backward, build_kind kind) {
+  if (kind == build_kind::stashing) return backward ? 6 : long_lookahead; // It has half the threads.
   if (backward || is_general(kind) || is_fusing(kind)) return short_lookahead;
   return kind == build_kind::applying ? long_lookahead : 6;
+}
+
+/// Few threads with the most registers each leave the most room for a stash: all but the 80 or 128 that a pass needs.
+/// Eight warps cannot hide the latency of an activation such as SiLU, so only ReLU and the identity get these builds.
+inline constexpr int stashing_threads = 256;
+inline constexpr int stashing_registers = stashing_threads * 256;
+
+constexpr int most_stashed_steps(bool backward, int element_bytes) {
+  if (backward) return element_bytes == 4 ? 18 : 13;
+  return element_bytes == 8 ? 28 : 40;
 }
 
 /// A thread sums this many steps in a row, and this many such chunks. More of either would cost accuracy.

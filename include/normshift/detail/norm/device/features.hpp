@@ -92,6 +92,7 @@ enum : feature_set {
   skewed_planes = bit(43),
   broadcast_dy = bit(45), ///< All of a thread's pack has the same dy.
 
+  stashes = bit(53),    ///< Some steps wait in registers between the walks.
   folds_sums = bit(44), ///< A launch of its own folds the shares of dgamma and dbeta before their final sum.
 
   // The fusions.

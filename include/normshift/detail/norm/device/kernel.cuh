@@ -21,7 +21,7 @@ namespace detail {
 
 template <class Walker, bool Backward, class Activation, build_kind Kind>
 struct norm_policy {
-  static constexpr build_kind kind = plain_kind(Kind);
+  static constexpr bool is_grid = plain_kind(Kind) == build_kind::grid || is_stashing(Kind);
   static constexpr bool is_general = detail::is_general(Kind);
   static constexpr bool fuses = is_fusing(Kind);
   static constexpr bool is_strided = Walker::kind == walker_kind::strided;
@@ -31,8 +31,7 @@ struct norm_policy {
   using walker = Walker;
   using activation = Activation;
   using pass = std::conditional_t<Backward, backward_pass<Walker, Activation>, forward_pass<Walker, Activation>>;
-  using storage = std::conditional_t<is_strided, line_storage<Walker, Backward, fuses>,
-                                     ring_storage<Walker, Backward, is_general, fuses, lookahead_of(Backward, Kind)>>;
+  using storage = std::conditional_t<is_strided, line_storage<Walker, Backward, fuses>, ring_storage<Walker, Backward, Kind>>;
   /// A forward that reduces needs its coefficients last, but the strided walker has no registers for them to wait in,
   /// and a sum needs its bias first.
   using setup = column_setup<pass, Walker, Backward || Kind == build_kind::applying || is_strided || fuses, is_general>;
@@ -44,7 +43,7 @@ struct norm_policy {
       either<feature::grid, grid_protocol<Walker, partial, long_total<partial>>, two_launch_protocol<Walker, partial>>;
   using any = either<feature::grid | feature::two_launches, global, local>;
   using exchange =
-      team_exchange<std::conditional_t<is_general, any, std::conditional_t<kind == build_kind::grid, grid, local>>>;
+      team_exchange<std::conditional_t<is_general, any, std::conditional_t<is_grid, grid, local>>>;
 };
 
 template <class Activation>
@@ -55,18 +54,19 @@ struct norm_kernel_arguments {
 
 /// The threads that should fit an SM, which sets the registers of each: 64, 80 or 128, the fewest without spills.
 /// A thread keeps up to six values for each of its columns.
-template <class Walker, bool HasTwoInputs>
+template <class Walker, bool Backward, build_kind Kind>
 inline constexpr int resident_threads = [] {
+  if (is_stashing(Kind)) return stashing_threads;
   if (sizeof(typename Walker::element) == 8) return 512;
   const bool heavy = Walker::kind == walker_kind::strided || Walker::columns == 8;
-  if (HasTwoInputs) return heavy ? 512 : 768;
+  if (Backward || is_fusing(Kind)) return heavy ? 512 : 768;
   return heavy ? 768 : 1024;
 }();
 
 NORMSHIFT_BEGIN_LAUNCHERS
 
 template <class Walker, bool Backward, class Activation, build_kind Kind>
-NORMSHIFT_KERNEL((resident_threads<Walker, Backward || is_fusing(Kind)>))
+NORMSHIFT_KERNEL((resident_threads<Walker, Backward, Kind>))
 void norm_kernel(const NORMSHIFT_GRID_CONSTANT norm_kernel_arguments<Activation> arguments) {
   if constexpr (NORMSHIFT_HAS_KERNELS) {
     using policy = norm_policy<Walker, Backward, Activation, Kind>;

@@ -260,6 +260,8 @@ struct norm_parameters {
   final_sum_work final_sums;
   row_gap_layout row_gaps;
   plane_skew skew;
+  int stash = 0;
+  int next_tile_steps = 0; ///< Those that a block of a grid prefetches while it waits for its team.
   strided_layout strided;
 };
 

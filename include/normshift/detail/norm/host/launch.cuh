@@ -16,13 +16,11 @@ struct walker_kernels {
   using arguments = norm_kernel_arguments<Activation>;
   using kernel = void (*)(arguments);
 
-  runtime_result (*query)(cudaStream_t, launch_limits&);
-  kernel by_build[build_kinds];
+  using limits_query = runtime_result (*)(cudaStream_t, launch_limits&);
 
-  template <kernel... Kernels>
-  static walker_kernels of() {
-    return {query_limits<arguments, Kernels...>, {Kernels...}};
-  }
+  limits_query query;
+  limits_query prepare_stashing; ///< Apart, because its registers say nothing of how many other blocks fit an SM.
+  kernel by_build[build_kinds];
 };
 
 /// What `channels_first` means to group norm. Unlike batch norm it never walks planes as columns, so it spares the
@@ -44,30 +42,41 @@ inline constexpr build_kind general_build = build_kind::general;
 template <class Layout>
 inline constexpr build_kind general_build<fusing_builds<Layout>> = build_kind::fusing;
 
-/// No plan asks for a build that supports nothing or that the tag leaves out, so another takes its place in the table.
-template <class Layout, class Walker, bool Backward, build_kind Kind>
-constexpr build_kind compiled_build() {
-  const bool is_compiled =
-      is_fusing(Kind) == is_fusing(general_build<Layout>) && build_of(Walker::kind, Backward, Kind).supported != 0;
-  return is_compiled ? Kind : general_build<Layout>;
-}
+template <class Layout, class Walker, bool Backward, class Activation>
+class compiled_builds {
+public:
+  template <int... Kinds>
+  static walker_kernels<Activation> kernels(std::integer_sequence<int, Kinds...>) {
+    using arguments = norm_kernel_arguments<Activation>;
+    return {query_limits<arguments, norm_kernel<Walker, Backward, Activation, compiled(Kinds == stashing ? general : Kinds)>...>,
+            query_limits<arguments, norm_kernel<Walker, Backward, Activation, compiled(stashing)>>,
+            {norm_kernel<Walker, Backward, Activation, compiled(Kinds)>...}};
+  }
 
-template <class Layout, class Walker, bool Backward, class Activation, int... Kinds>
-walker_kernels<Activation> kernels_of(std::integer_sequence<int, Kinds...>) {
-  return walker_kernels<Activation>::template of<norm_kernel<
-      Walker, Backward, Activation, compiled_build<Layout, Walker, Backward, static_cast<build_kind>(Kinds)>()>...>();
-}
+private:
+  static constexpr int general = static_cast<int>(general_build<Layout>);
+  static constexpr int stashing = general + static_cast<int>(build_kind::stashing);
+
+  /// No plan asks for a build that supports nothing or that the call leaves out, so another takes its place.
+  static constexpr build_kind compiled(int number) {
+    const auto kind = static_cast<build_kind>(number);
+    const bool is_cheap = std::is_same_v<Activation, relu> || std::is_same_v<Activation, identity>;
+    const bool exists = is_fusing(kind) == is_fusing(general_build<Layout>) &&
+                        build_of(Walker::kind, Backward, kind).supported != 0 && (is_cheap || !is_stashing(kind));
+    return exists ? kind : general_build<Layout>;
+  }
+};
 
 template <class Layout, class T, bool Backward, class Activation>
 walker_kernels<Activation> kernels_for(walker_kind walker) {
   constexpr std::make_integer_sequence<int, build_kinds> kinds;
   if constexpr (walkers_of<Layout>.columns) {
-    if (walker == walker_kind::columns) return kernels_of<Layout, columns_walker<T>, Backward, Activation>(kinds);
+    if (walker == walker_kind::columns) return compiled_builds<Layout, columns_walker<T>, Backward, Activation>::kernels(kinds);
   }
   if constexpr (walkers_of<Layout>.planes) {
-    if (walker == walker_kind::planes) return kernels_of<Layout, planes_walker<T>, Backward, Activation>(kinds);
+    if (walker == walker_kind::planes) return compiled_builds<Layout, planes_walker<T>, Backward, Activation>::kernels(kinds);
   }
-  return kernels_of<Layout, strided_walker<T>, Backward, Activation>(kinds);
+  return compiled_builds<Layout, strided_walker<T>, Backward, Activation>::kernels(kinds);
 }
 
 /// With `dependent`, the kernel that writes the pairs lets this one start early.
@@ -116,6 +125,7 @@ runtime_result launch_all(const walker_kernels<Activation>& kernels, const plann
   const launch_list& list = call.launches;
   norm_kernel_arguments<Activation> arguments = {make_parameters(call, scratch), activation};
   runtime_result result;
+  if (launch_limits unused; call.plan.stash > 0) result = kernels.prepare_stashing(stream, unused);
   for (int i = 0; i < list.tile_launches && result.error == nullptr; ++i) {
     arguments.parameters.needs = list.tiles[i].needs;
     result = launch(kernels.by_build[static_cast<int>(call.plan.build)], list.tiles[i].shape, stream, arguments);

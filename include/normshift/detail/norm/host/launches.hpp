@@ -19,6 +19,7 @@ struct launch_list {
   bool launches_final_sums = false; ///< Unless there are none, or a grid takes them.
   int first_final_sum_block = 0;
   int first_evicted_step = 0;
+  int next_tile_steps = 0;
 };
 
 inline launch_shape final_sums_shape(int64_t workers, bool dependent) {
@@ -37,7 +38,7 @@ inline feature_set cache_policies(const planner_input& input, const norm_plan& p
   if (!keeps_on_chip(problem, plan) ||
       bytes_awaiting_second_read(problem, plan, spread_tiles(input, plan)) >= 5 * l2_bytes)
     return 0;
-  return feature::evicts_inputs | only_if(plan.depth == plan.steps, feature::evicts_from_start) |
+  return feature::evicts_inputs | only_if(plan.kept_steps() == plan.steps, feature::evicts_from_start) |
          only_if(tensor_bytes(problem) * problem.kept_inputs > 0.6 * l2_bytes, feature::evicts_outputs);
 }
 
@@ -50,7 +51,9 @@ inline launch_list list_launches(const planner_input& input, const norm_plan& pl
                       needs_of(problem, plan) | cache_policies(input, plan)};
   last.shape.cooperative = plan.schedule == schedule::grid;
   if (plan.schedule == schedule::cluster) last.shape.cluster_blocks = static_cast<int>(plan.team_size());
-  list.first_evicted_step = static_cast<int>(plan.steps) - ((last.needs & evicts_inputs) != 0 ? plan.depth : 0);
+  list.first_evicted_step = static_cast<int>(plan.steps) - ((last.needs & evicts_inputs) != 0 ? plan.kept_steps() : 0);
+  // A fifth of L2 is about what DRAM delivers during an exchange. Measured on Hopper, it gains up to 6%.
+  list.next_tile_steps = static_cast<int>(input.device.l2_bytes / 5 / plan.blocks() / ring_step_bytes(problem, plan));
 
   if (plan.schedule == schedule::two_kernels) {
     // dbias needs a column's sums and its domain's total in one block, so then the second launch sums the columns, and

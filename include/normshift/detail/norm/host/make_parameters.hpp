@@ -235,6 +235,8 @@ inline norm_parameters make_parameters(const planned_call& call, const workspace
   parameters.tiling = make_tiling(problem, plan);
   parameters.run_columns = make_divisor<uint32_t>(run_columns(problem, plan));
   parameters.depth = plan.depth;
+  parameters.stash = plan.stash;
+  parameters.next_tile_steps = call.launches.next_tile_steps;
   parameters.first_evicted_step = call.launches.first_evicted_step;
   parameters.shared = lay_out_shared(problem, plan);
   if (problem.walker == walker_kind::strided) {

@@ -18,7 +18,8 @@ struct norm_plan {
   int threads_across = 1;
   int threads_down = 1;
   int teams = 1; ///< Fewer teams than slices take them in turns.
-  int depth = 0; ///< Packs of each input that a thread keeps in shared memory.
+  int depth = 0; ///< Packs of each input that a thread keeps in shared memory,
+  int stash = 0; ///< and in registers.
 
   // What follows from them.
   int64_t slices = 0;
@@ -32,6 +33,7 @@ struct norm_plan {
   [[nodiscard]] int64_t team_size() const { return int64_t{column_splits} * row_splits; }
   [[nodiscard]] int64_t row_step() const { return int64_t{threads_down} * row_splits; }
   [[nodiscard]] int64_t blocks() const { return teams * team_size(); }
+  [[nodiscard]] int kept_steps() const { return depth + stash; }
 };
 
 inline constexpr int64_t max_steps = int64_t{chunk_steps} * chunk_steps;
@@ -75,7 +77,7 @@ inline feature_set needs_of(const norm_problem& problem, const norm_plan& plan) 
   const int longest_walk = problem.walker == walker_kind::columns ? 2 * chunk_steps : chunk_steps;
   return problem.needs | only_if(problem.has(reduces) && plan.steps > longest_walk, long_walk) |
          only_if(tile_columns(problem, plan) > plan.threads(), wide_tiles) |
-         only_if(plan.row_splits == 1, unsplit_rows) | only_if(plan.teams < plan.slices, several_slices) |
+         only_if(plan.stash > 0, stashes) | only_if(plan.row_splits == 1, unsplit_rows) | only_if(plan.teams < plan.slices, several_slices) |
          only_if(plan.schedule == schedule::cluster, cluster) | only_if(plan.schedule == schedule::grid, grid) |
          only_if(plan.schedule == schedule::two_kernels, two_launches) |
          only_if(uses_global_messages(plan), through_workspace) | only_if(scatters_reduction(plan), reduce_scatter) |

@@ -20,7 +20,7 @@ inline int ring_step_bytes(const norm_problem& problem, const norm_plan& plan) {
 
 /// Lines are not queued in shared memory.
 inline int queue_bytes(const norm_problem& problem, const norm_plan& plan, int depth) {
-  return problem.walker == walker_kind::strided ? 0 : (std::min)(depth, +short_lookahead) * plan.threads() * pack_bytes;
+  return problem.walker == walker_kind::strided ? 0 : (std::min)(depth, lookahead_of(problem.backward, plan.build)) * plan.threads() * pack_bytes;
 }
 
 /// For `store_line`, after the rings.
@@ -82,7 +82,7 @@ inline shared_layout lay_out_arrays(const norm_problem& problem, const norm_plan
   }
   // Last, as `sum_in_chunks` expects: three sums for each of a thread's columns, or two and a count.
   const int64_t thread_sums = problem.backward ? 3 * problem.thread_columns : 2 * problem.thread_columns + 1;
-  if (plan.steps > chunk_steps && is_general(plan.build)) take(plan.threads() * thread_sums * real);
+  if (plan.steps > chunk_steps && has_chunks(plan.build)) take(plan.threads() * thread_sums * real);
   return layout;
 }
 

@@ -44,6 +44,10 @@ NORMSHIFT_DEVICE Bits load_shared(uint32_t address) {
   return bits;
 }
 
+NORMSHIFT_DEVICE void store_shared(uint32_t address, uint32_t bits) {
+  asm volatile("st.shared.u32 [%0], %1;" ::"r"(address), "r"(bits) : "memory");
+}
+
 NORMSHIFT_DEVICE void store_shared(uint32_t address, uint64_t bits) {
   asm volatile("st.shared.u64 [%0], %1;" ::"r"(address), "l"(bits) : "memory");
 }

@@ -163,6 +163,7 @@ NORMSHIFT_DEVICE void write_box(const Operation& operation, const shift_box_plan
 
 template <class Operation>
 NORMSHIFT_DEVICE void shift_boxes(const Operation& operation, const shift_box_plan& plan) {
+  prefetch_head(plan.head);
   auto* const moves = reinterpret_cast<box_move*>(shared_memory() + plan.moves_offset);
   NORMSHIFT_NO_UNROLL
   for (int64_t index = block_index(); index < plan.boxes; index += grid_blocks()) {

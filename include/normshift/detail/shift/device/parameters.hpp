@@ -1,6 +1,7 @@
 // What the host tells the shift kernels: the tensors, and a plan for each kernel.
 #pragma once
 
+#include "../../core/input_head.hpp"
 #include "../../../shift_args.hpp"
 #include "../../core/integer.hpp"
 
@@ -55,6 +56,7 @@ struct shift_box_plan {
   static constexpr int threads = 256;
   static constexpr int longest_side = 1 << 15;
 
+  input_head head;
   int64_t boxes = 0;
   int64_t blocks = 0;
   int shared_bytes = 0;

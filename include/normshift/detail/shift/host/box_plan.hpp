@@ -167,7 +167,10 @@ private:
 
 inline shift_box_plan plan_box_shift(const shift_request& request, const shift_geometry& geometry,
                                      const shift_hint& hint, const device_limits& device) {
-  return box_planner(request, geometry, device).plan(hint);
+  shift_box_plan plan = box_planner(request, geometry, device).plan(hint);
+  plan.head = make_input_head(geometry.source.base, plan.source_bytes,
+                              element_count(request.source.desc) * request.element_bytes);
+  return plan;
 }
 
 } // namespace detail

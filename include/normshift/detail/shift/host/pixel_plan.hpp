@@ -40,6 +40,8 @@ struct tile_limits {
 
 /// Whole lines of 128 bytes move up to 15% faster than halves. Those leave more room for a halo, and make more blocks.
 inline constexpr tile_limits whole_lines = {8, max_pixel_threads / 2};
+/// Where every other pixel starts inside a sector, two lines split half as many of those.
+inline constexpr tile_limits double_lines = {16, max_pixel_threads / 2};
 inline constexpr tile_limits half_lines = {4, max_pixel_threads};
 inline constexpr tile_limits unstaged = {8, max_pixel_threads};
 
@@ -49,8 +51,8 @@ inline bool tile_planes(shift_pixel_plan& plan, int64_t rows, int64_t columns, c
   plan.stages = reach.rows + reach.columns > 0;
   const int64_t chunks = ceil_div(plan.pixel_packs, limits.chunk_packs);
   plan.chunks = make_divisor<uint32_t>(chunks);
-  // Chunks that split a sector between them are up to a quarter slower.
-  plan.chunk_packs = chunks == 1 ? plan.pixel_packs : static_cast<int>(round_up(ceil_div(plan.pixel_packs, chunks), 2));
+  // Chunks that split a sector between them are up to a quarter slower. With an odd number of packs they have to.
+  plan.chunk_packs = static_cast<int>(round_up(ceil_div(plan.pixel_packs, chunks), plan.pixel_packs % 2 == 0 ? 2 : 1));
   plan.pixel_threads_log2 = ceil_log2(plan.chunk_packs);
   if (!tile_axis(columns, reach.columns, limits.row_threads >> plan.pixel_threads_log2, plan.columns)) return false;
 
@@ -111,9 +113,12 @@ inline shift_pixel_plan plan_pixel_shift(const shift_request& request, const shi
   const auto tile = [&](const tile_limits& limits) {
     return reach.rows + reach.columns > 0 && tile_planes(plan, rows, columns, reach, limits, device);
   };
-  const bool has_whole_lines = tile(whole_lines) && plan.blocks >= device.sms &&
-                               plan.columns.tile >= 2 * plan.columns.halo && plan.rows.tile >= 2 * plan.rows.halo;
-  if (!has_whole_lines && !tile(half_lines)) tile_planes(plan, rows, columns, {}, unstaged, device);
+  const auto tile_well = [&](const tile_limits& limits, int halos) {
+    return tile(limits) && plan.blocks >= device.sms && plan.columns.tile >= halos * plan.columns.halo &&
+           plan.rows.tile >= 2 * plan.rows.halo;
+  };
+  const bool is_tiled = (plan.pixel_packs % 2 != 0 && tile_well(double_lines, 8)) || tile_well(whole_lines, 2);
+  if (!is_tiled && !tile(half_lines)) tile_planes(plan, rows, columns, {}, unstaged, device);
   plan.shared_bytes = plan.moves_offset + plan.chunk_packs * pack * static_cast<int>(sizeof(channel_move));
   return plan;
 }

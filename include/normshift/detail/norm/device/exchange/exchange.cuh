@@ -28,9 +28,10 @@ public:
     sync_block();
   }
 
-  /// Every block merges the same partials in the same order, so all get the same bits.
-  template <class Tile, class Pass>
-  NORMSHIFT_DEVICE void all_reduce(const Tile& tile, const Pass& pass, bool is_first_tile) const {
+  /// Every block merges the same partials in the same order, so all get the same bits. `meanwhile()` is called
+  /// while the messages are on their way.
+  template <class Tile, class Pass, class Meanwhile>
+  NORMSHIFT_DEVICE void all_reduce(const Tile& tile, const Pass& pass, bool is_first_tile, Meanwhile meanwhile) const {
     using partial = typename Pass::partial;
     const auto finalize = [&](int domain, const partial& total) { pass.finalize(domain, total); };
     if (tile.has(feature::block_reduces) && !tile.has(feature::warps_send)) {
@@ -38,7 +39,8 @@ public:
                                       [&](int domain, const partial& own) { this->send(tile, domain, own, finalize); });
     }
     if (is_first_tile) this->after_first_send();
-    pass.reduce_column_sums(); // While the messages are on their way.
+    meanwhile();
+    pass.reduce_column_sums();
     if (!tile.has(feature::finalizes)) return;
     this->wait();
     this->receive(tile, finalize);

@@ -6,7 +6,7 @@
 // the mean that the first gave.
 #pragma once
 
-#include "../../../../activations.cuh"
+#include "../passes/activation.cuh"
 #include "../passes/moment_accumulators.cuh"
 #include "../passes/statistics.cuh"
 #include "all_reduce.cuh"
@@ -69,8 +69,9 @@ public:
       write_if_wanted(saved_.rstd, member_.statistic(), rstd);
     }
     unrolled<Member::elements>([&, mean = mean, rstd = rstd](int i) {
-      x[i] = static_cast<real>(activation_.value((x[i] - mean) * (gamma_[i] * rstd) + beta_[i]));
+      x[i] = (x[i] - mean) * (gamma_[i] * rstd) + beta_[i];
     });
+    activate<element>(activation_, x);
     member_.store(x);
   }
 

@@ -18,6 +18,8 @@ NORMSHIFT_DEVICE void normalise_small_groups(const small_group_parameters& param
                                              const Activation& activation) {
   using pass_type = std::conditional_t<Backward, group_backward<Member, Activation>, group_forward<Member, Activation>>;
   const group_tiling& tiling = parameters.tiling;
+  prefetch_head(parameters.x_head);
+  if (Backward) prefetch_head(parameters.dy_head);
   if (Backward) let_next_kernel_start();
   Member member(parameters);
   const auto prefetch_step = [&](int ahead) {

@@ -8,6 +8,7 @@
 // then counts as a group, except in its statistics.
 #pragma once
 
+#include "../../../core/input_head.hpp"
 #include "../parameters.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
@@ -78,6 +79,7 @@ struct group_tiling {
 };
 
 struct small_group_parameters {
+  input_head x_head, dy_head;
   feature_set needs = 0;
   group_tiling tiling;
   group_members members;

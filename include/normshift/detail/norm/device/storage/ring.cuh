@@ -5,24 +5,30 @@
 // refills each slot it frees with a pack that is as recent, and so as likely to be in L2, as can be.
 #pragma once
 
+#include "stash.cuh"
 #include "step.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// Only a `General` build masks packs and sums in chunks. The others unroll their first loads instead.
-template <class Walker, bool Backward, bool General, bool Fuses, int Lookahead>
+template <class Walker, bool Backward, build_kind Kind>
 class ring_storage {
+  /// Only a general build masks packs. The others unroll their first loads instead.
+  static constexpr bool masks = is_general(Kind);
+  static constexpr int lookahead = lookahead_of(Backward, Kind);
+  static constexpr bool stashes = is_stashing(Kind);
+  static constexpr bool chunks = has_chunks(Kind);
+
 public:
   using element = typename Walker::element;
-  static constexpr bool fuses = Fuses;
+  static constexpr bool fuses = is_fusing(Kind);
 
-  class step : public step_output<Walker, General> {
+  class step : public step_output<Walker, masks> {
   public:
-    static constexpr bool fuses = Fuses;
+    static constexpr bool fuses = ring_storage::fuses;
 
     NORMSHIFT_DEVICE step(const ring_storage& storage, int index, uint32_t slot)
-        : step_output<Walker, General>(storage.walk_, index), storage_(storage), index_(index), slot_(slot) {}
+        : step_output<Walker, masks>(storage.walk_, index), storage_(storage), index_(index), slot_(slot) {}
 
     NORMSHIFT_DEVICE pack_values<element> load(operand which) const {
       if (!is_broadcast(which)) return widen_pack<element>(load_shared_pack(pack_slot(which)));
@@ -38,7 +44,7 @@ public:
       const pack_bits pack = narrow_pack<element>(sum);
       store_shared(pack_slot(augend), pack);
       if (this->has(sum_operand) &&
-          (storage_.has(feature::keeps_sum) || index_ < storage_.walk_.steps - storage_.depth_))
+          (storage_.has(feature::keeps_sum) || index_ < storage_.first_past_stash() - storage_.depth_))
         this->store(sum_operand, pack, storage_.has(feature::evicts_outputs) && index_ >= storage_.first_evicted_step_);
       return widen_pack<element>(pack);
     }
@@ -47,7 +53,7 @@ public:
     NORMSHIFT_DEVICE void fetch_kept(cache_policy policy, bool wanted = true, bool is_second_walk = false) const {
       // A short plane's last pack may lie past the tensor's end.
       if (this->valid() == 0) return;
-      if constexpr (Fuses) {
+      if constexpr (fuses) {
         fetch<kept_operands & ~augend_only>(policy, wanted);
         if (storage_.walk_.reads_sum(is_second_walk)) {
           copy(sum_operand, pack_slot(augend), policy, wanted);
@@ -91,15 +97,12 @@ public:
 
     NORMSHIFT_DEVICE uint32_t pack_slot(operand which) const {
       if (which == x_operand) return slot_;
-      if (which == dy_operand) return slot_ + storage_.shared_.dy_ring;
-      const uint32_t queued = storage_.first_slot_ + (index_ & (short_lookahead - 1)) * storage_.slot_bytes();
+      if (which == dy_operand) return storage_.slots_.dy_of(slot_);
+      const uint32_t queued = storage_.slots_.first() + static_cast<uint32_t>(index_) % lookahead * storage_.slots_.bytes();
       return ((kept_operands >> which & 1U) != 0 ? slot_ : queued) + storage_.walk_.operands.rare(which).ring;
     }
 
-    NORMSHIFT_DEVICE uint32_t mask_slot() const {
-      const uint32_t ring = storage_.first_slot_ - thread_index() * pack_bytes;
-      return ring + storage_.shared_.mask_ring + (slot_ - ring) / 4;
-    }
+    NORMSHIFT_DEVICE uint32_t mask_slot() const { return storage_.slots_.mask_of(slot_); }
 
     const ring_storage& storage_;
     int index_;
@@ -107,15 +110,15 @@ public:
   };
 
   NORMSHIFT_DEVICE ring_storage(const norm_parameters& parameters, const block_tile<Walker>& tile)
-      : walk_(parameters, tile), shared_(tile.shared), skew_(parameters.skew), threads_(tile.tiling.threads),
-        depth_(parameters.depth), first_evicted_step_(parameters.first_evicted_step),
-        first_slot_(shared_base_address() + tile.role.thread * pack_bytes), slot_(first_slot_) {}
+      : walk_(parameters, tile), skew_(parameters.skew), depth_(parameters.depth),
+        first_evicted_step_(parameters.first_evicted_step), slots_(parameters, tile.role.thread), slot_(slots_.first()),
+        stash_(parameters, tile.features, walk_.steps) {}
 
-  /// Brings two packs as far as L2.
-  NORMSHIFT_DEVICE void prefetch_first() const {
+  /// Brings this many steps as far as L2.
+  NORMSHIFT_DEVICE void prefetch_first(int steps) const {
     NORMSHIFT_NO_UNROLL
-    for (int index = 0; index < smaller(Backward ? 1 : 2, walk_.steps); ++index) {
-      const step early(*this, index, first_slot_);
+    for (int index = 0; index < smaller(steps, walk_.steps); ++index) {
+      const step early(*this, index, slots_.first());
       prefetch(early.address(x_operand));
       if (Backward) prefetch(early.address(dy_operand));
     }
@@ -128,36 +131,37 @@ public:
     const cache_policy policy = make_cache_policy(down ? has(feature::evicts_from_start) : has(feature::evicts_inputs));
     const int direction = down ? 1 : -1;
     int index = down ? 0 : walk_.steps - 1;
-    uint32_t slot = down ? first_slot_ : last_slot();
+    uint32_t slot = down ? slots_.first() : slots_.last();
     const int count = has(feature::reduces | feature::applies) ? walk_.steps : 0;
     const auto start_one = [&](int started) {
-      if (!General || started < count) {
+      if (!masks || started < count) {
         const step early(*this, index, slot);
         early.fetch_kept(policy, started < count);
         if (!down) early.fetch_queued();
       }
       commit_copies();
       index += direction;
-      slot += direction * slot_bytes();
+      slot += direction * slots_.bytes();
     };
-    if constexpr (General) {
+    if constexpr (masks) {
       NORMSHIFT_NO_UNROLL
-      for (int started = 0; started < Lookahead; ++started) start_one(started);
+      for (int started = 0; started < lookahead; ++started) start_one(started);
     } else {
-      unrolled<Lookahead>(start_one);
+      unrolled<lookahead>(start_one);
     }
   }
 
   /// `end_chunk` is as in `for_each_step`.
   template <class Visit, class EndChunk>
   NORMSHIFT_DEVICE void first_walk(Visit visit, EndChunk end_chunk) {
-    uint32_t ahead = next(first_slot_ + (Lookahead - 1) * slot_bytes());
-    for_each_step<General>(walk_.steps, end_chunk, [&](int index) {
-      wait_for_copies<Lookahead - 1>();
+    uint32_t ahead = slots_.next(slots_.first() + (lookahead - 1) * slots_.bytes());
+    for_each_step<chunks>(walk_.steps, end_chunk, [&](int index) {
+      wait_for_copies<lookahead - 1>();
       visit(step(*this, index, slot_));
-      fetch_ahead(index + Lookahead, ahead);
-      slot_ = next(slot_);
-      ahead = next(ahead);
+      if (stashes && index + lookahead == first_past_stash()) stash_.fill(slots_, ahead);
+      fetch_ahead(index + lookahead, ahead);
+      slot_ = slots_.next(slot_);
+      ahead = slots_.next(ahead);
     });
   }
 
@@ -165,7 +169,7 @@ public:
   NORMSHIFT_DEVICE void turn_round() const {
     if (!has(queued_operands) || !has(feature::applies)) return;
     NORMSHIFT_NO_UNROLL
-    for (int index = walk_.steps - 1; index >= walk_.steps - short_lookahead; --index) {
+    for (int index = walk_.steps - 1; index >= walk_.steps - lookahead; --index) {
       if (index >= 0) step(*this, index, slot_).fetch_queued();
       commit_copies();
     }
@@ -176,11 +180,13 @@ public:
     const int depth = depth_;
     NORMSHIFT_NO_UNROLL
     for (int index = walk_.steps - 1; index >= 0; --index) {
-      slot_ = previous(slot_);
-      wait_for_copies<Lookahead - 1>();
+      slot_ = slots_.previous(slot_);
+      wait_for_copies<lookahead - 1>();
       visit(step(*this, index, slot_));
-      if (index >= depth) step(*this, index - depth, slot_).fetch_kept(last_use(), true, true);
-      if (index >= Lookahead) step(*this, index - Lookahead, slot_).fetch_queued();
+      if (stashes && index == first_past_stash()) stash_.drain(slots_, slot_);
+      if (index >= depth && (!stashes || index < first_past_stash()))
+        step(*this, index - depth, slot_).fetch_kept(last_use(), true, true);
+      if (index >= lookahead) step(*this, index - lookahead, slot_).fetch_queued();
       commit_copies();
     }
   }
@@ -209,22 +215,15 @@ private:
     commit_copies();
   }
 
-  // A slot is an address in shared memory. A thread's slots lie a whole block's packs apart.
-  NORMSHIFT_DEVICE uint32_t slot_bytes() const { return threads_ * pack_bytes; }
-  NORMSHIFT_DEVICE uint32_t last_slot() const { return first_slot_ + (depth_ - 1) * slot_bytes(); }
-  NORMSHIFT_DEVICE uint32_t next(uint32_t slot) const {
-    return slot == last_slot() ? first_slot_ : slot + slot_bytes();
-  }
-  NORMSHIFT_DEVICE uint32_t previous(uint32_t slot) const {
-    return slot == first_slot_ ? last_slot() : slot - slot_bytes();
-  }
+  /// From here on, each step takes the slot of one that waits in the stash.
+  NORMSHIFT_DEVICE int first_past_stash() const { return walk_.steps - stash_.steps(); }
 
   walk_context<Walker> walk_;
-  const shared_layout& shared_;
   const plane_skew& skew_;
-  const int &threads_, &depth_, &first_evicted_step_;
-  uint32_t first_slot_;
+  const int &depth_, &first_evicted_step_;
+  ring_slots slots_;
   uint32_t slot_; // Where the next step down is, which is one past the next step up.
+  register_stash<Backward, stashes ? most_stashed_steps(Backward, sizeof(element)) : 0> stash_;
 };
 
 } // namespace detail

@@ -140,15 +140,27 @@ private:
       if (std::exchange(previous_teams, plan.teams) != 0 && plan.steps < short_lookahead) return;
       if (!lists_all_) {
         if (plan.row_splits > 1 && !rules::may_split_rows(problem_, plan)) return;
-        if (rules::needs_more_waves(problem_, plan, budget) ||
-            (plan.steps > rules::short_walk && !rules::has_good_walk(input_, plan)))
-          continue;
+        if (plan.steps > rules::short_walk && !rules::has_good_walk(input_, plan)) continue;
       }
+      if (blocks_per_sm == 1) with_stash(plan, budget);
+      if (!lists_all_ && rules::needs_more_waves(problem_, plan, budget)) continue;
       if (!fill_ring(plan, choose_build(plan), blocks_per_sm)) continue;
       offer(plan);
       // More waves would keep no more on chip.
       if (!lists_all_ && (plan.depth == plan.steps || plan.depth == 0)) return;
     }
+  }
+
+  /// The same grid with registers as more room, if its ring is too small and the build can run it.
+  void with_stash(norm_plan plan, int budget_bytes) {
+    if (!problem_.cheap_activation || plan.threads() > stashing_threads || input_.device.registers_per_sm < stashing_registers) return;
+    plan.stash = most_stashed_steps(problem_.backward, problem_.element_bytes);
+    const int arrays = choose_build(plan);
+    if (!is_stashing(plan.build) || !fill_ring(plan, arrays, 1)) return;
+    if (!lists_all_ && rules::needs_more_waves(problem_, plan, budget_bytes + plan.stash * ring_step_bytes(problem_, plan))) return;
+    // The stash is filled at once, from slots whose loads have landed.
+    plan.stash = static_cast<int>(std::min<int64_t>({plan.stash, plan.steps - plan.depth, plan.depth - least_depth(plan)}));
+    if (plan.stash > 0) offer(plan);
   }
 
   /// Nothing is kept on chip, so the only choice is how many rows a block takes.

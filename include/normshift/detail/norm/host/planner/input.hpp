@@ -50,7 +50,7 @@ struct tile_spread {
 };
 
 inline tile_spread spread_tiles(const planner_input& input, const norm_plan& plan) {
-  const int resident = (std::max)(1, resident_blocks(input.device, input.kernel, plan.threads(), plan.shared_bytes));
+  const int resident = plan.stash > 0 ? 1 : (std::max)(1, resident_blocks(input.device, input.kernel, plan.threads(), plan.shared_bytes));
   int sms = input.device.sms;
   int places = sms * resident;
   if (plan.schedule == schedule::cluster && plan.team_size() > 2) {
@@ -72,7 +72,7 @@ inline double tensor_bytes(const norm_problem& problem) {
 /// The share of the inputs that is read twice.
 inline double share_read_twice(const norm_problem& problem, const norm_plan& plan) {
   if (!problem.has(feature::reduces) || !problem.has(feature::applies)) return 0;
-  return keeps_on_chip(problem, plan) ? 1 - plan.depth / (std::max)(1.0, static_cast<double>(plan.steps)) : 1;
+  return keeps_on_chip(problem, plan) ? 1 - plan.kept_steps() / (std::max)(1.0, static_cast<double>(plan.steps)) : 1;
 }
 
 /// What L2 would have to hold for no second read to reach DRAM.

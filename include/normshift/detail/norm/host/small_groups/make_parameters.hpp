@@ -48,10 +48,18 @@ inline void describe_members(const group_shape& group, int line_elements, small_
   }
 }
 
+inline input_head head_of(const norm_request& request, operand which) {
+  if (!request.touches(which)) return {};
+  return make_input_head(base_of(request, which), span_bytes(request, which),
+                         element_count(request.x()) * request.element_bytes);
+}
+
 inline small_group_parameters make_parameters(const norm_request& request, const small_group_plan& plan,
                                               const workspace& scratch) {
   const group_shape& group = plan.group;
   small_group_parameters parameters;
+  parameters.x_head = head_of(request, x_operand);
+  parameters.dy_head = head_of(request, dy_operand);
   parameters.needs = plan.needs;
   parameters.tiling = make_group_tiling(request, plan);
   describe_members(group, pack_bytes / request.element_bytes, parameters);
