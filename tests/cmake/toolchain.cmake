@@ -35,12 +35,10 @@ if(NORMSHIFT_WERROR)
                                                       $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
 endif()
 
-# Where no kernel will run, this more than halves the time to compile one. A target whose machine code is checked sets
-# NEEDS_SASS, and takes `real_architectures`.
-option(NORMSHIFT_DRAFT "Leave most kernels as unoptimised PTX. Needs CUDA 13" OFF)
-set(real_architectures ${CMAKE_CUDA_ARCHITECTURES})
+# Where no kernel will run, a sample of them is enough to compile to the end. Its targets set NEEDS_SASS.
+option(NORMSHIFT_DRAFT "Only parse most kernels, so that no program can use a GPU. Needs CUDA 13" OFF)
 if(NORMSHIFT_DRAFT)
-  list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^([0-9]+[a-z]?).*" "\\1-virtual")
+  set(CMAKE_CUDA_FLAGS_RELEASE -DNDEBUG)
   target_compile_options(normshift_warnings INTERFACE
-                         $<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<NOT:$<BOOL:$<TARGET_PROPERTY:NEEDS_SASS>>>>:-Ofc=max>)
+    $<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<NOT:$<BOOL:$<TARGET_PROPERTY:NEEDS_SASS>>>>:-fdevice-syntax-only>)
 endif()

@@ -76,5 +76,7 @@ void fiber::suspend(bool for_good) {
 
 } // namespace emulator
 
-// Frames on the heap would cost megabytes for each of thousands of fibers.
-extern "C" const char* __asan_default_options() { return "detect_stack_use_after_return=0"; }
+// Frames on the heap would cost megabytes for each of thousands of fibers. The other two spare time on each allocation.
+extern "C" const char* __asan_default_options() {
+  return "detect_stack_use_after_return=0:malloc_context_size=0:quarantine_size_mb=16";
+}

@@ -9,13 +9,18 @@ target_link_libraries(harness_gpu PUBLIC harness CUDA::cudart_static)
 
 # Links instances into a program, and compiles each at most once for all programs. An instance is named
 # norm:<dtype>:<layout>:<activation>, with :fusions after it for that tag, or shift:<dtype>:<layout>:<any or patterns>.
-# `platform` is gpu, cpu, or compute_<number> for that PTX alone.
+# `platform` is gpu, cpu, or compute_<number> for that PTX alone. A draft has only a sample of those for a GPU.
 function(link_instances program platform)
   set(source_suffix cu)
   if(platform STREQUAL cpu)
     set(source_suffix cpp)
   endif()
-  foreach(instance ${ARGN} statistics:f32:any_layout:any)
+  set(instances ${ARGN})
+  set(draft_sass "^(norm:f16:any_layout:relu:fusions|shift:f16:any_layout:any)$")
+  if(NORMSHIFT_DRAFT AND NOT platform STREQUAL cpu)
+    list(FILTER instances INCLUDE REGEX "${draft_sass}|^norm:f64:any_layout:any$|^shift:bf16:.*:patterns$")
+  endif()
+  foreach(instance ${instances} statistics:f32:any_layout:any)
     string(REPLACE ":" "_" name "${instance}_${platform}")
     if(NOT TARGET ${name})
       string(REPLACE ":" ";" fields ${instance})
@@ -38,8 +43,8 @@ function(link_instances program platform)
         target_link_libraries(${name} PRIVATE emulated_platform)
       elseif(platform MATCHES "^compute_(.*)")
         set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES ${CMAKE_MATCH_1}-virtual)
-      elseif(operator STREQUAL shift OR NOT variant STREQUAL any)
-        set_target_properties(${name} PROPERTIES NEEDS_SASS ON CUDA_ARCHITECTURES "${real_architectures}")
+      elseif(instance MATCHES "${draft_sass}")
+        set_target_properties(${name} PROPERTIES NEEDS_SASS ON)
       endif()
       if(NORMSHIFT_WERROR AND platform STREQUAL gpu AND NOT variant STREQUAL any)
         # Kernels that choose their activation at run time make calls, which need a stack.

@@ -93,7 +93,8 @@ ns::detail::planned_call plan_on(const ns::detail::norm_request& request, const 
 
 call_plan plan_of(const norm_call& call) {
   call_plan planned;
-  const ns::status result = closest_instance(call, call.activation, std::nullopt, request_of(call).uses_fusions()).plan(call, planned);
+  const ns::status result =
+      closest_instance(call, call.activation, std::nullopt, request_of(call).uses_fusions()).plan(call, planned);
   if (!result.ok()) throw std::runtime_error(result.message());
   return planned;
 }

@@ -88,11 +88,13 @@ ns::status plan_here(const norm_call& call, call_plan& found) {
     ns::detail::note_activation<activation>(request);
     ns::detail::planned_call planned;
     const auto plan_with = [&](auto builds) {
-      return ns::detail::plan_on_device<decltype(builds), element, backward, activation>(request, call.stream, true, planned);
+      return ns::detail::plan_on_device<decltype(builds), element, backward, activation>(request, call.stream, true,
+                                                                                         planned);
     };
 #ifdef INSTANCE_FUSIONS
     request = ns::detail::with_sums_for_tiles(request);
-    const ns::status result = request.needs_fusing_build() ? plan_with(ns::detail::fusing_builds<tag>{}) : plan_with(tag{});
+    const ns::status result =
+        request.needs_fusing_build() ? plan_with(ns::detail::fusing_builds<tag>{}) : plan_with(tag{});
 #else
     const ns::status result = plan_with(tag{});
 #endif

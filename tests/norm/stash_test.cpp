@@ -30,7 +30,8 @@ void check_stashing_plan(norm_case test, bool backward, Wanted wanted) {
   REQUIRE(test.options.plan_variant > 0);
   norm_trial trial(test);
   REQUIRE(trial.launch().ok());
-  CHECK_THAT((backward ? trial.backward_plan : trial.forward_plan).text, !Catch::Matchers::ContainsSubstring("stash=0"));
+  CHECK_THAT((backward ? trial.backward_plan : trial.forward_plan).text,
+             !Catch::Matchers::ContainsSubstring("stash=0"));
   CHECK_CLEAN(trial.verify());
 }
 

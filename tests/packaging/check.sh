@@ -6,6 +6,9 @@ here=$root/tests/packaging
 nvcc=${CUDACXX:-nvcc}
 strict=(-I"$root/include" --Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror)
 skipped=77
+# With NORMSHIFT_DRAFT, what only has to parse gets no further, and what is never run is not optimised.
+parse=(-ptx ${DRAFT:+-fdevice-syntax-only})
+unoptimised=${DRAFT:+-Ofc=max}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
@@ -64,12 +67,12 @@ each_header_alone() {
     echo "#include <$header>" | tee unit.cu >unit.cpp
     case $header in
       *.hpp) c++ -std=c++17 -fsyntax-only -Wall -Wextra -Wpedantic -Werror -I"$root/include" unit.cpp ;;
-      normshift/detail/platform/*) "$nvcc" -std=c++17 -arch=sm_90 "${strict[@]}" -ptx unit.cu ;;
+      normshift/detail/platform/*) "$nvcc" -std=c++17 -arch=sm_90 "${strict[@]}" "${parse[@]}" unit.cu ;;
       normshift/detail/*)
         c++ -std=c++17 -fsyntax-only -Wall -Wextra -Werror -I"$root/include" -isystem "$cuda_include" \
           -DNORMSHIFT_PLATFORM_HEADER="\"$root/tests/cpu/platform.hpp\"" unit.cpp
         ;;
-      *) "$nvcc" -std=c++17 -arch=sm_90 "${strict[@]}" -ptx unit.cu ;;
+      *) "$nvcc" -std=c++17 -arch=sm_90 "${strict[@]}" "${parse[@]}" unit.cu ;;
     esac
   done
 }
@@ -109,10 +112,10 @@ compile_every_operator() { "$nvcc" "${strict[@]}" -c "$here/every_operator.cu" "
 torch_macros=(-D__CUDA_NO_HALF_{OPERATORS,CONVERSIONS}__ -D__CUDA_NO_HALF2_OPERATORS__ -D__CUDA_NO_BFLOAT16_CONVERSIONS__)
 
 flags_and_architectures() {
-  compile_every_operator -std=c++20 -arch=sm_75 "${torch_macros[@]}"
-  compile_every_operator -std=c++17 -arch=sm_80 -rdc=true
-  compile_every_operator -std=c++17 -arch=sm_100 --use_fast_math
-  compile_every_operator -std=c++17 -arch=sm_120
+  compile_every_operator $unoptimised -std=c++20 -arch=sm_75 "${torch_macros[@]}"
+  compile_every_operator $unoptimised -std=c++17 -arch=sm_80 -rdc=true
+  compile_every_operator $unoptimised -std=c++17 -arch=sm_100 --use_fast_math
+  compile_every_operator $unoptimised -std=c++17 -arch=sm_120
 }
 
 # Skips the check unless this variable names a program.
@@ -158,7 +161,7 @@ windows_macros() {
 #define far
 #define pascal
 END
-  compile_every_operator -std=c++17 -arch=sm_90 -include windows.h
+  compile_every_operator ${DRAFT:+-fdevice-syntax-only} -std=c++17 -arch=sm_90 -include windows.h
   cc -std=c11 -E -D_WIN32 -U__GNUC__ -nostdinc -I. -x c <(grep -v '#include' "$root/examples/c_api/normshift_c.h") >expanded
   grep -q normshift_shift_forward expanded
   ! grep __attribute__ expanded
@@ -194,7 +197,7 @@ async_copy_descriptors() {
 wrong_template_arguments() {
   refused() {
     printf '#include <normshift/normshift.cuh>\nusing namespace normshift;\nauto result = %s;\n' "$2" >unit.cu
-    if "$nvcc" -std=c++17 -arch=sm_80 -I"$root/include" -ptx unit.cu 2>errors; then exit 1; fi
+    if "$nvcc" -std=c++17 -arch=sm_80 -I"$root/include" "${parse[@]}" unit.cu 2>errors; then exit 1; fi
     cat errors
     grep -q "static assertion failed with \"$1" errors
     grep -q '^1 error detected' errors
@@ -210,7 +213,7 @@ documentation_snippets() {
   awk '/^```/ { inside = $0 == "```cpp"; if (inside) printf "#line %d \"%s\"\n", FNR + 1, FILENAME; next } inside' \
     "$root/README.md" "$root"/docs/*.md >snippets.cu
   grep -q group_norm_forward snippets.cu
-  "$nvcc" -std=c++17 -arch=sm_90 "${strict[@]}" -ptx snippets.cu
+  "$nvcc" -std=c++17 -arch=sm_90 "${strict[@]}" "${parse[@]}" snippets.cu
 }
 
 "$@"

@@ -1,8 +1,8 @@
 // Elements in memory and the numbers that kernels compute with.
 #pragma once
 
-#include "../core/input_head.hpp"
 #include "../../norm_types.hpp"
+#include "../core/input_head.hpp"
 #include "../platform/platform.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
@@ -35,8 +35,9 @@ NORMSHIFT_DEVICE void for_each_in_grid(int64_t count, Body body) {
     body(index);
 }
 
+/// In a vast grid the sector's number wraps around, which only asks for it again. 64 bits would cost a register.
 NORMSHIFT_DEVICE void prefetch_head(const input_head& head) {
-  const auto sector = static_cast<uint64_t>(block_index()) * static_cast<uint32_t>(block_threads()) + thread_index();
+  const auto sector = static_cast<uint32_t>(block_index()) * static_cast<uint32_t>(block_threads()) + thread_index();
   if (sector < head.sectors) prefetch(head.base + sector * sector_bytes);
 }
 

@@ -22,13 +22,15 @@ public:
     if constexpr (Policy::is_grid) {
       // Loads have to wait for the grid to arrive at its barrier. Prefetches need not.
       if (has_tiles && has(feature::through_workspace | feature::takes_final_sums))
-        storage_type(parameters_, tile_type(parameters_, features_, role_, role_.team)).prefetch_first(pass_type::backward ? 1 : 2);
+        storage_type(parameters_, tile_type(parameters_, features_, role_, role_.team))
+            .prefetch_first(pass_type::backward ? 1 : 2);
     }
     exchange_.begin_launch(has_tiles ? role_.team : slicing.slices);
     if (has_tiles) {
       NORMSHIFT_NO_UNROLL
       for (index slice = role_.team;; slice += slicing.teams) {
-        process(tile_type(parameters_, features_, role_for_tile(), slice), slice, !has(feature::several_slices) || slice < slicing.teams);
+        process(tile_type(parameters_, features_, role_for_tile(), slice), slice,
+                !has(feature::several_slices) || slice < slicing.teams);
         if (!has(feature::several_slices) || slice + slicing.teams >= slicing.slices) break;
       }
     } else {
@@ -64,7 +66,8 @@ private:
       setup.after_first_walk();
       exchange_.contribute(tile, pass, sums);
     }
-    if (has(feature::block_reduces | feature::finalizes)) exchange_.all_reduce(tile, pass, is_first, [&] { prefetch_tile_after(slice); });
+    if (has(feature::block_reduces | feature::finalizes))
+      exchange_.all_reduce(tile, pass, is_first, [&] { prefetch_tile_after(slice); });
     if (has(feature::applies)) pass.apply(storage);
   }
 
@@ -79,8 +82,7 @@ private:
   }
 
   NORMSHIFT_DEVICE void while_loads_fly(bool is_first) const {
-    constexpr int end =
-        pass_type::backward ? backward_end : (Policy::is_grid ? grid_forward_end : forward_end);
+    constexpr int end = pass_type::backward ? backward_end : (Policy::is_grid ? grid_forward_end : forward_end);
     // ptxas moves this ahead of the loop over tiles, and keeps its result in a register. This build has none to spare.
     constexpr bool warms = !Policy::is_general || pass_type::backward || walker::kind != walker_kind::planes;
     if (is_first) {
@@ -92,8 +94,7 @@ private:
 
   /// The builds that are short of registers work the block's role out anew for each tile.
   NORMSHIFT_DEVICE block_role role_for_tile() const {
-    constexpr bool is_short =
-        Policy::is_general || (Policy::is_grid && !pass_type::backward && walker::columns == 1);
+    constexpr bool is_short = Policy::is_general || (Policy::is_grid && !pass_type::backward && walker::columns == 1);
     return is_short ? find_block_role(parameters_.tiling, hidden_from_optimiser(block_index())) : role_;
   }
 

@@ -31,7 +31,8 @@ struct norm_policy {
   using walker = Walker;
   using activation = Activation;
   using pass = std::conditional_t<Backward, backward_pass<Walker, Activation>, forward_pass<Walker, Activation>>;
-  using storage = std::conditional_t<is_strided, line_storage<Walker, Backward, fuses>, ring_storage<Walker, Backward, Kind>>;
+  using storage =
+      std::conditional_t<is_strided, line_storage<Walker, Backward, fuses>, ring_storage<Walker, Backward, Kind>>;
   /// A forward that reduces needs its coefficients last, but the strided walker has no registers for them to wait in,
   /// and a sum needs its bias first.
   using setup = column_setup<pass, Walker, Backward || Kind == build_kind::applying || is_strided || fuses, is_general>;
@@ -42,8 +43,7 @@ struct norm_policy {
   using global =
       either<feature::grid, grid_protocol<Walker, partial, long_total<partial>>, two_launch_protocol<Walker, partial>>;
   using any = either<feature::grid | feature::two_launches, global, local>;
-  using exchange =
-      team_exchange<std::conditional_t<is_general, any, std::conditional_t<is_grid, grid, local>>>;
+  using exchange = team_exchange<std::conditional_t<is_general, any, std::conditional_t<is_grid, grid, local>>>;
 };
 
 template <class Activation>

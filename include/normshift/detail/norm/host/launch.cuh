@@ -48,7 +48,8 @@ public:
   template <int... Kinds>
   static walker_kernels<Activation> kernels(std::integer_sequence<int, Kinds...>) {
     using arguments = norm_kernel_arguments<Activation>;
-    return {query_limits<arguments, norm_kernel<Walker, Backward, Activation, compiled(Kinds == stashing ? general : Kinds)>...>,
+    return {query_limits<arguments,
+                         norm_kernel<Walker, Backward, Activation, compiled(Kinds == stashing ? general : Kinds)>...>,
             query_limits<arguments, norm_kernel<Walker, Backward, Activation, compiled(stashing)>>,
             {norm_kernel<Walker, Backward, Activation, compiled(Kinds)>...}};
   }
@@ -71,10 +72,12 @@ template <class Layout, class T, bool Backward, class Activation>
 walker_kernels<Activation> kernels_for(walker_kind walker) {
   constexpr std::make_integer_sequence<int, build_kinds> kinds;
   if constexpr (walkers_of<Layout>.columns) {
-    if (walker == walker_kind::columns) return compiled_builds<Layout, columns_walker<T>, Backward, Activation>::kernels(kinds);
+    if (walker == walker_kind::columns)
+      return compiled_builds<Layout, columns_walker<T>, Backward, Activation>::kernels(kinds);
   }
   if constexpr (walkers_of<Layout>.planes) {
-    if (walker == walker_kind::planes) return compiled_builds<Layout, planes_walker<T>, Backward, Activation>::kernels(kinds);
+    if (walker == walker_kind::planes)
+      return compiled_builds<Layout, planes_walker<T>, Backward, Activation>::kernels(kinds);
   }
   return compiled_builds<Layout, strided_walker<T>, Backward, Activation>::kernels(kinds);
 }

@@ -76,8 +76,8 @@ inline feature_set needs_of(const norm_problem& problem, const norm_plan& plan) 
   // their terms are never equal, and its plain sums stay within 1e-5.
   const int longest_walk = problem.walker == walker_kind::columns ? 2 * chunk_steps : chunk_steps;
   return problem.needs | only_if(problem.has(reduces) && plan.steps > longest_walk, long_walk) |
-         only_if(tile_columns(problem, plan) > plan.threads(), wide_tiles) |
-         only_if(plan.stash > 0, stashes) | only_if(plan.row_splits == 1, unsplit_rows) | only_if(plan.teams < plan.slices, several_slices) |
+         only_if(tile_columns(problem, plan) > plan.threads(), wide_tiles) | only_if(plan.stash > 0, stashes) |
+         only_if(plan.row_splits == 1, unsplit_rows) | only_if(plan.teams < plan.slices, several_slices) |
          only_if(plan.schedule == schedule::cluster, cluster) | only_if(plan.schedule == schedule::grid, grid) |
          only_if(plan.schedule == schedule::two_kernels, two_launches) |
          only_if(uses_global_messages(plan), through_workspace) | only_if(scatters_reduction(plan), reduce_scatter) |

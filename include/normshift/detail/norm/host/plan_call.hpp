@@ -77,13 +77,14 @@ inline void report_plan(const planned_call& call, plan_cache& cache, plan_report
   report.variants = cache.count_for(question_for(call));
   // Moving statistics take two plans.
   report.workspace_bytes = (std::max)(report.workspace_bytes, static_cast<std::size_t>(workspace.bytes));
-  std::snprintf(report.text, sizeof report.text,
-                "%s %s domains=%d splits=%dx%d threads=%dx%d teams=%d depth=%d stash=%d steps=%lld shared=%d registers=%d "
-                "predicted_us=%.2f",
-                schedules[static_cast<int>(plan.schedule)], walkers[static_cast<int>(problem.walker)],
-                plan.slice_domains, plan.column_splits, plan.row_splits, plan.threads_across, plan.threads_down,
-                plan.teams, plan.depth, plan.stash, printable(plan.steps), plan.shared_bytes, call.input.kernel.registers,
-                cost_model(call.input, hopper_tuning).nanoseconds(plan, workspace.final_sums) / 1000);
+  std::snprintf(
+      report.text, sizeof report.text,
+      "%s %s domains=%d splits=%dx%d threads=%dx%d teams=%d depth=%d stash=%d steps=%lld shared=%d registers=%d "
+      "predicted_us=%.2f",
+      schedules[static_cast<int>(plan.schedule)], walkers[static_cast<int>(problem.walker)], plan.slice_domains,
+      plan.column_splits, plan.row_splits, plan.threads_across, plan.threads_down, plan.teams, plan.depth, plan.stash,
+      printable(plan.steps), plan.shared_bytes, call.input.kernel.registers,
+      cost_model(call.input, hopper_tuning).nanoseconds(plan, workspace.final_sums) / 1000);
 }
 
 } // namespace detail

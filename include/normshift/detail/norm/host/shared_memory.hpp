@@ -20,7 +20,9 @@ inline int ring_step_bytes(const norm_problem& problem, const norm_plan& plan) {
 
 /// Lines are not queued in shared memory.
 inline int queue_bytes(const norm_problem& problem, const norm_plan& plan, int depth) {
-  return problem.walker == walker_kind::strided ? 0 : (std::min)(depth, lookahead_of(problem.backward, plan.build)) * plan.threads() * pack_bytes;
+  return problem.walker == walker_kind::strided
+             ? 0
+             : (std::min)(depth, lookahead_of(problem.backward, plan.build)) * plan.threads() * pack_bytes;
 }
 
 /// For `store_line`, after the rings.

@@ -1,8 +1,8 @@
 // What the host tells the shift kernels: the tensors, and a plan for each kernel.
 #pragma once
 
-#include "../../core/input_head.hpp"
 #include "../../../shift_args.hpp"
+#include "../../core/input_head.hpp"
 #include "../../core/integer.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE

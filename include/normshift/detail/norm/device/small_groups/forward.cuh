@@ -68,9 +68,8 @@ public:
       write_if_wanted(saved_.mean, member_.statistic(), mean);
       write_if_wanted(saved_.rstd, member_.statistic(), rstd);
     }
-    unrolled<Member::elements>([&, mean = mean, rstd = rstd](int i) {
-      x[i] = (x[i] - mean) * (gamma_[i] * rstd) + beta_[i];
-    });
+    unrolled<Member::elements>(
+        [&, mean = mean, rstd = rstd](int i) { x[i] = (x[i] - mean) * (gamma_[i] * rstd) + beta_[i]; });
     activate<element>(activation_, x);
     member_.store(x);
   }

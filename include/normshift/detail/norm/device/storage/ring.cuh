@@ -98,7 +98,8 @@ public:
     NORMSHIFT_DEVICE uint32_t pack_slot(operand which) const {
       if (which == x_operand) return slot_;
       if (which == dy_operand) return storage_.slots_.dy_of(slot_);
-      const uint32_t queued = storage_.slots_.first() + static_cast<uint32_t>(index_) % lookahead * storage_.slots_.bytes();
+      const uint32_t queued =
+          storage_.slots_.first() + static_cast<uint32_t>(index_) % lookahead * storage_.slots_.bytes();
       return ((kept_operands >> which & 1U) != 0 ? slot_ : queued) + storage_.walk_.operands.rare(which).ring;
     }
 

@@ -153,13 +153,18 @@ private:
 
   /// The same grid with registers as more room, if its ring is too small and the build can run it.
   void with_stash(norm_plan plan, int budget_bytes) {
-    if (!problem_.cheap_activation || plan.threads() > stashing_threads || input_.device.registers_per_sm < stashing_registers) return;
+    if (!problem_.cheap_activation || plan.threads() > stashing_threads ||
+        input_.device.registers_per_sm < stashing_registers)
+      return;
     plan.stash = most_stashed_steps(problem_.backward, problem_.element_bytes);
     const int arrays = choose_build(plan);
     if (!is_stashing(plan.build) || !fill_ring(plan, arrays, 1)) return;
-    if (!lists_all_ && rules::needs_more_waves(problem_, plan, budget_bytes + plan.stash * ring_step_bytes(problem_, plan))) return;
+    if (!lists_all_ &&
+        rules::needs_more_waves(problem_, plan, budget_bytes + plan.stash * ring_step_bytes(problem_, plan)))
+      return;
     // The stash is filled at once, from slots whose loads have landed.
-    plan.stash = static_cast<int>(std::min<int64_t>({plan.stash, plan.steps - plan.depth, plan.depth - least_depth(plan)}));
+    plan.stash =
+        static_cast<int>(std::min<int64_t>({plan.stash, plan.steps - plan.depth, plan.depth - least_depth(plan)}));
     if (plan.stash > 0) offer(plan);
   }
 

@@ -46,10 +46,13 @@ public:
     for (const double limit : {dram(plan, spread, run, twice), link, issue, chain}) cubes += limit * limit * limit;
 
     // All blocks stall together on their first tiles. After that the others on an SM hide a part.
-    const double overlap = plan.schedule == schedule::grid ? tuned_.grid_overlap : tuned_.overlap;
+    const bool is_grid = plan.schedule == schedule::grid;
+    const double overlap = is_grid ? tuned_.grid_overlap : tuned_.overlap;
+    const double later_waves = (waves - 1) * (is_grid ? tuned_.prefetched_stall_share : 1);
     const double stalls = (tuned_.tile_ns + block_reduce(plan) + exchange(plan, spread)) *
-                          (1 + (waves - 1) / (1 + overlap * (blocks_per_sm - 1)));
-    return std::cbrt(cubes) + stalls + tuned_.warp_launch_ns * std::ceil(blocks_per_sm) * warps +
+                          (1 + later_waves / (1 + overlap * (blocks_per_sm - 1)));
+    return std::cbrt(cubes) + stalls + last_steps(plan, step) +
+           tuned_.warp_launch_ns * std::ceil(blocks_per_sm) * warps + (is_grid ? tuned_.grid_launch_ns : 0) +
            further_work(plan, final_sums);
   }
 
@@ -67,7 +70,8 @@ private:
     const bool row_major = problem_.has(feature::row_major);
     const int64_t down = std::min<int64_t>(plan.threads_down, problem_.run_rows);
     const auto run = [&](int64_t bytes, double share) {
-      return memory_run{share / static_cast<double>(bytes), (bytes % 32 != 0 ? 1 : 0) + (bytes % 128 != 0 ? 0.5 : 0)};
+      return memory_run{share * (bytes % 64 == 0 ? tuned_.whole_burst_share : 1) / static_cast<double>(bytes),
+                        (bytes % 32 != 0 ? 1 : 0) + (bytes % 128 != 0 ? 0.5 : 0)};
     };
     const bool strided = problem_.walker == walker_kind::strided;
     if (!row_major && !strided && !problem_.has(feature::skewed_planes))
@@ -96,12 +100,15 @@ private:
     const double pressure =
         bytes_awaiting_second_read(problem_, plan, spread) / (input_.device.l2_bytes * tuned_.l2_share);
     const double misses = pressure * pressure / (1 + pressure + pressure * pressure);
+    const bool one_wave = spread.together >= spread.tiles;
     double tensors = tensors_moved(twice * (tuned_.l2_hit_share + (1 - tuned_.l2_hit_share) * misses)) *
-                     (1 + run.weight * (tuned_.dram_run_bytes + tuned_.split_sector_bytes * run.split_ends));
+                     (1 + run.weight * (one_wave ? tuned_.one_wave_run_share : 1) *
+                              (tuned_.dram_run_bytes + tuned_.split_sector_bytes * run.split_ends));
     if (problem_.has(feature::relu_mask) && problem_.has(feature::row_major) && !has_whole_rows(plan))
-      tensors += tuned_.mask_row_bytes / (plan.threads_across * pack_bytes * (problem_.backward ? 8 : 1));
+      tensors += (one_wave ? tuned_.mask_row_bytes : tuned_.late_mask_row_bytes) /
+                 (plan.threads_across * pack_bytes * (problem_.backward ? 8 : 1));
     if (problem_.walker == walker_kind::strided && problem_.has(feature::ragged) && !has_whole_rows(plan))
-      tensors += (spread.together < spread.tiles ? tuned_.late_sector_bytes : tuned_.split_sector_bytes) /
+      tensors += (one_wave ? tuned_.split_sector_bytes : tuned_.late_sector_bytes) /
                  (plan.threads_across * problem_.element_bytes);
     return bytes_ * tensors * (1 + drift(plan)) / input_.device.dram_bytes_per_ns;
   }
@@ -127,6 +134,13 @@ private:
     return (plan.schedule == schedule::two_kernels ? 2 : 1) * (tuned_.tile_instructions + columns) +
            (problem_.has(feature::straddling) ? tuned_.straddling_instructions : 0) +
            (problem_.has(feature::sums_columns) ? tuned_.column_sum_instructions * problem_.thread_columns : 0);
+  }
+
+  /// With nothing to reduce, a thread's last loads arrive together, and DRAM is idle while it works through them.
+  [[nodiscard]] double last_steps(const norm_plan& plan, double step) const {
+    if (problem_.has(feature::reduces)) return 0;
+    const int64_t in_flight = std::min<int64_t>(plan.steps, lookahead_of(problem_.backward, plan.build));
+    return static_cast<double>(in_flight) * step * tuned_.last_instruction_ns;
   }
 
   [[nodiscard]] double block_reduce(const norm_plan& plan) const {

@@ -9,13 +9,16 @@ namespace detail {
 
 // clang-format off
 inline constexpr tuning hopper_tuning = {
-    6.522,     // dram_run_bytes
+    11,        // dram_run_bytes
     32,        // split_sector_bytes
     160,       // late_sector_bytes
     0.8618,    // plane_run_share
     1.061,     // short_plane_share
     2.658,     // line_run_share
-    49.06,     // mask_row_bytes
+    0.6,       // whole_burst_share
+    0.6,       // one_wave_run_share
+    40,        // mask_row_bytes
+    85,        // late_mask_row_bytes
     50.12,     // sm_bytes_per_ns
     13.14,     // sm_run_bytes
     0.3614,    // l2_share
@@ -34,6 +37,7 @@ inline constexpr tuning hopper_tuning = {
     85.24,     // column_sum_instructions
     0.1259,    // issue_ns
     2.01,      // instruction_ns
+    1.5,       // last_instruction_ns
     822.9,     // load_ns
     439.2,     // line_load_ns
     560.7,     // tile_ns
@@ -45,11 +49,13 @@ inline constexpr tuning hopper_tuning = {
     0.002355,  // message_read_ns
     519.5,     // team_doubling_ns
     48.48,     // warp_launch_ns
+    120,       // grid_launch_ns
     1675,      // launch_ns
     733.8,     // grid_final_sum_ns
     0.005532,  // final_sum_pair_ns
     0.6941,    // overlap
     0.04097,   // grid_overlap
+    0.6,       // prefetched_stall_share
 };
 // clang-format on
 

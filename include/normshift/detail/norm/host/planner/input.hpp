@@ -50,7 +50,9 @@ struct tile_spread {
 };
 
 inline tile_spread spread_tiles(const planner_input& input, const norm_plan& plan) {
-  const int resident = plan.stash > 0 ? 1 : (std::max)(1, resident_blocks(input.device, input.kernel, plan.threads(), plan.shared_bytes));
+  const int resident =
+      plan.stash > 0 ? 1
+                     : (std::max)(1, resident_blocks(input.device, input.kernel, plan.threads(), plan.shared_bytes));
   int sms = input.device.sms;
   int places = sms * resident;
   if (plan.schedule == schedule::cluster && plan.team_size() > 2) {

@@ -9,17 +9,20 @@ namespace detail {
 
 struct tuning {
   // Memory. A run is bytes that follow each other in memory, and that one tile reads in one step.
-  double dram_run_bytes;     ///< What a run costs DRAM beyond its own bytes.
-  double split_sector_bytes; ///< More for one that shares a sector with another tile, and half that for a line.
-  double late_sector_bytes;  ///< For a sector that is written in part, and whose rest comes in another wave.
-  double plane_run_share;    ///< Of those costs, for a run down a plane: the next step goes on where it ended.
-  double short_plane_share;  ///< The same where a step takes whole planes that are not aligned.
-  double line_run_share;     ///< The same for single elements across the columns.
-  double mask_row_bytes;     ///< To write a row's few bytes of the ReLU mask. Reading them takes an eighth.
-  double sm_bytes_per_ns;    ///< Between L2 and one SM.
-  double sm_run_bytes;       ///< What a run costs there.
-  double l2_share;           ///< The part of L2 that keeps data for a second read.
-  double l2_hit_share;       ///< What such a read costs, against one from DRAM.
+  double dram_run_bytes;      ///< What a run costs DRAM beyond its own bytes.
+  double split_sector_bytes;  ///< More for one that shares a sector with another tile, and half that for a line.
+  double late_sector_bytes;   ///< For a sector that is written in part, and whose rest comes in another wave.
+  double plane_run_share;     ///< Of those costs, for a run down a plane: the next step goes on where it ended.
+  double short_plane_share;   ///< The same where a step takes whole planes that are not aligned.
+  double line_run_share;      ///< The same for single elements across the columns.
+  double whole_burst_share;   ///< The same for a multiple of the 64 bytes that DRAM moves at a time.
+  double one_wave_run_share;  ///< The same in DRAM if all tiles are under way at once, and so read their runs together.
+  double mask_row_bytes;      ///< To write a row's few bytes of the ReLU mask. Reading them takes an eighth.
+  double late_mask_row_bytes; ///< The same if the rest of the row comes in another wave.
+  double sm_bytes_per_ns;     ///< Between L2 and one SM.
+  double sm_run_bytes;        ///< What a run costs there.
+  double l2_share;            ///< The part of L2 that keeps data for a second read.
+  double l2_hit_share;        ///< What such a read costs, against one from DRAM.
 
   // DRAM time that is lost, as a share, when the SMs drift apart and no longer read neighbouring addresses.
   double long_walk_loss; ///< In a grid, or with long tiles.
@@ -38,26 +41,30 @@ struct tuning {
   double column_sum_instructions;   ///< To sum a column for dgamma and dbeta.
 
   // Nanoseconds.
-  double issue_ns;           ///< For an SM to issue a warp's instruction.
-  double instruction_ns;     ///< For a warp's next instruction to be ready.
-  double load_ns;            ///< For a load to come back.
-  double line_load_ns;       ///< For a line, which L2 has been asked for.
-  double tile_ns;            ///< From a tile's start to its first data, and from its last store to its end.
-  double barrier_warp_ns;    ///< For each warp of a block, at the barriers between its walks.
-  double batch_ns;           ///< To merge a batch of partials from shared memory.
-  double cluster_block_ns;   ///< For each block of a cluster.
-  double cluster_message_ns; ///< For each message that a block of a cluster sends.
-  double message_trip_ns;    ///< For a message to cross L2.
-  double message_read_ns;    ///< For each message that any block of the wave reads.
-  double team_doubling_ns;   ///< To wait for the slowest block, each time a team doubles.
-  double warp_launch_ns;     ///< To start a warp on an SM.
-  double launch_ns;          ///< For a second launch.
-  double grid_final_sum_ns;  ///< For final sums that wait until a grid's tiles are done.
-  double final_sum_pair_ns;  ///< For each pair that they read.
+  double issue_ns;            ///< For an SM to issue a warp's instruction.
+  double instruction_ns;      ///< For a warp's next instruction to be ready.
+  double last_instruction_ns; ///< For one that follows a thread's last load, with nothing to reduce.
+  double load_ns;             ///< For a load to come back.
+  double line_load_ns;        ///< For a line, which L2 has been asked for.
+  double tile_ns;             ///< From a tile's start to its first data, and from its last store to its end.
+  double barrier_warp_ns;     ///< For each warp of a block, at the barriers between its walks.
+  double batch_ns;            ///< To merge a batch of partials from shared memory.
+  double cluster_block_ns;    ///< For each block of a cluster.
+  double cluster_message_ns;  ///< For each message that a block of a cluster sends.
+  double message_trip_ns;     ///< For a message to cross L2.
+  double message_read_ns;     ///< For each message that any block of the wave reads.
+  double team_doubling_ns;    ///< To wait for the slowest block, each time a team doubles.
+  double warp_launch_ns;      ///< To start a warp on an SM.
+  double grid_launch_ns;      ///< More for a cooperative launch.
+  double launch_ns;           ///< For a second launch.
+  double grid_final_sum_ns;   ///< For final sums that wait until a grid's tiles are done.
+  double final_sum_pair_ns;   ///< For each pair that they read.
 
   // How much of a tile's stalls each further block on its SM hides.
   double overlap;      ///< Against one that runs all the while.
   double grid_overlap; ///< Less in a grid, whose blocks keep in step.
+
+  double prefetched_stall_share; ///< What is left of them in a grid, which asks L2 for its next tile meanwhile.
 };
 
 } // namespace detail
