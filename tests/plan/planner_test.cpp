@@ -300,3 +300,10 @@ TEST_CASE("an operand reaches only the builds that name it") {
   call.input.problem.needs |= feature_of(dresidual_operand);
   CHECK_FALSE(complete_plan(call, *std::make_unique<plan_cache>()));
 }
+
+TEST_CASE("planes with a broadcast dy get the build for that") {
+  auto args = fake_backward<ns::group_norm_backward_args<float>>(ns::make_desc<ns::channels_first>({32, 256, 32, 32}));
+  args.groups = 32;
+  std::fill_n(args.dy.desc.strides, 4, 0);
+  CHECK(plan_on(lower(args), {}).plan.build == build_kind::broadcasting);
+}

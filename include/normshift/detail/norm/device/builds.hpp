@@ -15,10 +15,11 @@ enum class walker_kind : int {
 
 enum class build_kind : int {
   general,
-  local,    ///< A block or a cluster for each slice.
-  grid,     ///< The `grid` schedule.
-  stashing, ///< A grid whose tiles outgrow shared memory. Each block has all the registers of an SM.
-  applying, ///< A forward whose statistics are given.
+  local,        ///< A block or a cluster for each slice.
+  grid,         ///< The `grid` schedule.
+  stashing,     ///< A grid whose tiles outgrow shared memory. Each block has all the registers of an SM.
+  applying,     ///< A forward whose statistics are given.
+  broadcasting, ///< `local` for planes whose dy is one value each.
 
   // The first four once more, which only the tag `with_fusions` compiles.
   fusing, ///< With all the fusions. The next two have only a skip sum, and the last only a second dy.
@@ -27,7 +28,7 @@ enum class build_kind : int {
   fusing_stashing,
 };
 
-inline constexpr int build_kinds = 9;
+inline constexpr int build_kinds = 10;
 inline constexpr int first_fusing_build = static_cast<int>(build_kind::fusing);
 
 constexpr bool is_fusing(build_kind kind) { return kind >= build_kind::fusing; }
@@ -87,6 +88,8 @@ constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
                 whole_call | extras | of_walker | of_local | of_grid | grid | two_launches | starts_next_launch);
   }
   if (walker == walker_kind::strided) return {};
+  if (kind == build_kind::broadcasting)
+    return planes && backward ? with(whole_call | broadcast_dy, of_local | starts_next_launch) : build{};
   if (is_stashing(kind)) {
     if (!columns || (fusing && !backward)) return {};
     const feature_set residual =
