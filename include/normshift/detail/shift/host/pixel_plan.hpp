@@ -60,8 +60,9 @@ inline bool tile_planes(shift_pixel_plan& plan, int64_t rows, int64_t columns, c
   // Small blocks, so that an SM has some loading while others store: 128 threads gain up to 9% on 256.
   const int most_threads_down = (std::max)(1, 128 / row_threads);
   constexpr int steps = 8; // Enough to spread the cost of starting a thread.
+  const int most_move_bytes = plan.chunk_packs * (pack_bytes / 2) * static_cast<int>(sizeof(channel_move));
   const auto rows_that_fit = [&](int blocks_per_sm) {
-    return (shared_budget(device, blocks_per_sm) - 1024) / (row_threads * pack_bytes);
+    return (shared_budget(device, blocks_per_sm) - most_move_bytes) / (row_threads * pack_bytes);
   };
   const int64_t wanted_rows = int64_t{steps} * most_threads_down + 8 * reach.rows;
   // An SM takes as many blocks as it can without half of their rows being halo.
