@@ -131,6 +131,12 @@ const char* fault_of(const planned_call& call) {
   return broken != nullptr ? broken : workspace_fault(call);
 }
 
+auto fields_of(const norm_plan& plan) {
+  return std::tuple(plan.schedule, plan.slice_domains, plan.column_splits, plan.row_splits, plan.threads_across,
+                    plan.threads_down, plan.teams, plan.depth, plan.stash, plan.slices, plan.steps, plan.build,
+                    plan.shared_bytes);
+}
+
 std::string describe(const ns::tensor_desc& desc) {
   return to_text({desc.sizes, desc.sizes + desc.rank}) + " strides " +
          to_text({desc.strides, desc.strides + desc.rank});
@@ -279,10 +285,8 @@ TEST_CASE("the cache returns the plan that a search would") {
   for (int i = 0; i < 1500; ++i) {
     planner_input input = inputs[static_cast<std::size_t>(choose.up_to(400) - 1)];
     input.variant = choose.among({0, 0, 5});
-    const norm_plan cached = cache->plan_for(input).value();
-    const norm_plan searched = choose_plan(input).value();
-    wrong +=
-        std::memcmp(&cached, &searched, sizeof cached) != 0 || cache->count_for(input) != count_plans(input) ? 1 : 0;
+    const bool is_same = fields_of(cache->plan_for(input).value()) == fields_of(choose_plan(input).value());
+    wrong += is_same && cache->count_for(input) == count_plans(input) ? 0 : 1;
   }
   CHECK(wrong == 0);
 }

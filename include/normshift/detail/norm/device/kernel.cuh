@@ -54,19 +54,19 @@ struct norm_kernel_arguments {
 
 /// The threads that should fit an SM, which sets the registers of each: 64, 80 or 128, the fewest without spills.
 /// A thread keeps up to six values for each of its columns.
-template <class Walker, bool Backward, build_kind Kind>
+template <class Walker, bool Backward, bool Fuses, bool Stashes>
 inline constexpr int resident_threads = [] {
-  if (is_stashing(Kind)) return stashing_threads;
+  if (Stashes) return stashing_threads;
   if (sizeof(typename Walker::element) == 8) return 512;
   const bool heavy = Walker::kind == walker_kind::strided || Walker::columns == 8;
-  if (Backward || is_fusing(Kind)) return heavy ? 512 : 768;
+  if (Backward || Fuses) return heavy ? 512 : 768;
   return heavy ? 768 : 1024;
 }();
 
 NORMSHIFT_BEGIN_LAUNCHERS
 
 template <class Walker, bool Backward, class Activation, build_kind Kind>
-NORMSHIFT_KERNEL((resident_threads<Walker, Backward, Kind>))
+NORMSHIFT_KERNEL((resident_threads<Walker, Backward, is_fusing(Kind), is_stashing(Kind)>))
 void norm_kernel(const NORMSHIFT_GRID_CONSTANT norm_kernel_arguments<Activation> arguments) {
   if constexpr (NORMSHIFT_HAS_KERNELS) {
     using policy = norm_policy<Walker, Backward, Activation, Kind>;

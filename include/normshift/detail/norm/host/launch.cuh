@@ -16,10 +16,9 @@ struct walker_kernels {
   using arguments = norm_kernel_arguments<Activation>;
   using kernel = void (*)(arguments);
 
-  using limits_query = runtime_result (*)(cudaStream_t, launch_limits&);
-
-  limits_query query;
-  limits_query prepare_stashing; ///< Apart, because its registers say nothing of how many other blocks fit an SM.
+  runtime_result (*query)(cudaStream_t, launch_limits&);
+  /// Apart from the query, because its registers say nothing of how many other blocks fit an SM.
+  runtime_result (*prepare_stashing)(cudaStream_t);
   kernel by_build[build_kinds];
 };
 
@@ -47,14 +46,14 @@ class compiled_builds {
 public:
   template <int... Kinds>
   static walker_kernels<Activation> kernels(std::integer_sequence<int, Kinds...>) {
-    using arguments = norm_kernel_arguments<Activation>;
     return {query_limits<arguments,
                          norm_kernel<Walker, Backward, Activation, compiled(Kinds == stashing ? general : Kinds)>...>,
-            query_limits<arguments, norm_kernel<Walker, Backward, Activation, compiled(stashing)>>,
+            prepare_stashing,
             {norm_kernel<Walker, Backward, Activation, compiled(Kinds)>...}};
   }
 
 private:
+  using arguments = norm_kernel_arguments<Activation>;
   static constexpr int general = static_cast<int>(general_build<Layout>);
   static constexpr int stashing = general + static_cast<int>(build_kind::stashing);
 
@@ -65,6 +64,11 @@ private:
     const bool exists = is_fusing(kind) == is_fusing(general_build<Layout>) &&
                         build_of(Walker::kind, Backward, kind).supported != 0 && (is_cheap || !is_stashing(kind));
     return exists ? kind : general_build<Layout>;
+  }
+
+  static runtime_result prepare_stashing(cudaStream_t stream) {
+    launch_limits unused;
+    return query_limits<arguments, norm_kernel<Walker, Backward, Activation, compiled(stashing)>>(stream, unused);
   }
 };
 
@@ -128,7 +132,7 @@ runtime_result launch_all(const walker_kernels<Activation>& kernels, const plann
   const launch_list& list = call.launches;
   norm_kernel_arguments<Activation> arguments = {make_parameters(call, scratch), activation};
   runtime_result result;
-  if (launch_limits unused; call.plan.stash > 0) result = kernels.prepare_stashing(stream, unused);
+  if (call.plan.stash > 0) result = kernels.prepare_stashing(stream);
   for (int i = 0; i < list.tile_launches && result.error == nullptr; ++i) {
     arguments.parameters.needs = list.tiles[i].needs;
     result = launch(kernels.by_build[static_cast<int>(call.plan.build)], list.tiles[i].shape, stream, arguments);
