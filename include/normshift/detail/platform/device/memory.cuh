@@ -86,7 +86,9 @@ NORMSHIFT_DEVICE void copy_pack_async(uint32_t address, const void* global, [[ma
                "l"(global), "l"(policy.bits), "r"(wanted ? 1U : 0U)
                : "memory");
 #else
-  if (wanted) *static_cast<uint4*>(__cvta_shared_to_generic(address)) = *static_cast<const uint4*>(global);
+  if (!wanted) return;
+  const uint4 bits = *static_cast<const uint4*>(global);
+  store_shared(address, pack_bits{{bits.x, bits.y, bits.z, bits.w}});
 #endif
 }
 
@@ -103,7 +105,7 @@ NORMSHIFT_DEVICE void copy_word_async(uint32_t address, const void* global) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(address), "l"(global) : "memory");
 #else
-  *static_cast<uint32_t*>(__cvta_shared_to_generic(address)) = *static_cast<const uint32_t*>(global);
+  store_shared(address, *static_cast<const uint32_t*>(global));
 #endif
 }
 
