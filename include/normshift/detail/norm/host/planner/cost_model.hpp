@@ -69,9 +69,11 @@ private:
   [[nodiscard]] memory_run run_of(const norm_plan& plan) const {
     const bool row_major = problem_.has(feature::row_major);
     const int64_t down = std::min<int64_t>(plan.threads_down, problem_.run_rows);
-    const auto run = [&](int64_t bytes, double share) {
-      return memory_run{share * (bytes % 64 == 0 ? tuned_.whole_burst_share : 1) / static_cast<double>(bytes),
-                        (bytes % 32 != 0 ? 1 : 0) + (bytes % 128 != 0 ? 0.5 : 0)};
+    // A part of a row is no better aligned than the rows, which start `pitch` bytes apart.
+    const auto run = [&](int64_t bytes, double share, int64_t pitch = 0) {
+      const int64_t ends = bytes | pitch;
+      return memory_run{share * (ends % 64 == 0 ? tuned_.whole_burst_share : 1) / static_cast<double>(bytes),
+                        (ends % 32 != 0 ? 1 : 0) + (ends % 128 != 0 ? 0.5 : 0)};
     };
     const bool strided = problem_.walker == walker_kind::strided;
     if (!row_major && !strided && !problem_.has(feature::skewed_planes))
@@ -86,7 +88,9 @@ private:
     const int64_t threads =
         plan.threads_across * (has_whole_rows(plan) ? down * (strided ? problem_.step_elements : 1) : 1);
     const memory_run across =
-        run(threads * (strided ? problem_.element_bytes : pack_bytes), strided ? tuned_.line_run_share : 1);
+        strided
+            ? run(threads * problem_.element_bytes, tuned_.line_run_share)
+            : run(threads * pack_bytes, 1, has_whole_rows(plan) ? 0 : problem_.sample_columns * problem_.element_bytes);
     if (!problem_.has(feature::crossed)) return across;
     return {(across.weight + downwards.weight) / 2, (across.split_ends + downwards.split_ends) / 2};
   }
