@@ -1,8 +1,9 @@
 foreach(name find_package cpack_archive add_subdirectory fetch_content bare_copy_renamed each_header_alone
-             flags_and_architectures nvcc_12 old_architectures clang_cuda windows_macros traditional_preprocessor
-             cuda_in_another_directory includes_point_one_way wrong_template_arguments documentation_snippets)
+             flags_and_architectures stash_without_async_copy nvcc_12 old_architectures clang_cuda windows_macros
+             traditional_preprocessor cuda_in_another_directory includes_point_one_way wrong_template_arguments
+             documentation_snippets)
   add_test(NAME packaging.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check.sh ${name})
-  set_tests_properties(packaging.${name} PROPERTIES SKIP_RETURN_CODE 77
+  set_tests_properties(packaging.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
                        ENVIRONMENT "CUDACXX=${CMAKE_CUDA_COMPILER};DRAFT=$<$<BOOL:${NORMSHIFT_DRAFT}>:yes>")
 endforeach()
 

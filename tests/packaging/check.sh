@@ -118,6 +118,16 @@ flags_and_architectures() {
   compile_every_operator $unoptimised -std=c++17 -arch=sm_120
 }
 
+# nvcc 13.0's optimiser never finishes this if the stand-in for `copy_pack_async` stores through a generic pointer.
+stash_without_async_copy() {
+  cat >unit.cu <<'END'
+#include <normshift/batch_norm.cuh>
+using namespace normshift;
+auto result = batch_norm_forward<channels_last>(batch_norm_forward_args<float>{}, relu{}, workspace{}, nullptr);
+END
+  "$nvcc" -std=c++17 -arch=sm_75 "${strict[@]}" -ptx unit.cu
+}
+
 # Skips the check unless this variable names a program.
 needs() { [[ -x ${!1:-} ]] || { echo "$1 does not name a program" && exit $skipped; }; }
 
