@@ -1,9 +1,9 @@
 add_library(workloads OBJECT csv.cpp survey.cpp sweep.cpp workload.cpp)
 target_link_libraries(workloads PUBLIC harness)
-set(recorded_sweep ${CMAKE_CURRENT_SOURCE_DIR}/results/sweep_h100.csv)
+set(results ${CMAKE_CURRENT_SOURCE_DIR}/results)
 if(NORMSHIFT_TESTS)
   add_executable(workload_tests sweep_test.cpp workload_test.cpp)
-  target_compile_definitions(workload_tests PRIVATE NORMSHIFT_RECORDED_SWEEP="${recorded_sweep}")
+  target_compile_definitions(workload_tests PRIVATE NORMSHIFT_RESULTS="${results}")
   target_link_libraries(workload_tests PRIVATE workloads harness Catch2::Catch2WithMain)
   add_catch_test(bench.workloads workload_tests)
 endif()
@@ -23,9 +23,12 @@ link_instances(normshift_bench gpu ${instances} shift:f16:any_layout:patterns sh
 
 add_executable(normshift_fit fit_tuning.cpp)
 target_link_libraries(normshift_fit PRIVATE workloads harness)
+set(NORMSHIFT_TUNED_CARD h100 CACHE STRING "The card that the target `tune` runs on: h100 or h200")
 add_custom_target(tune
-  COMMAND normshift_bench --workloads=${CMAKE_CURRENT_SOURCE_DIR}/tuning_workloads.csv --sweep=40 --csv=${recorded_sweep}
-  COMMAND normshift_fit ${recorded_sweep} ${PROJECT_SOURCE_DIR}/include/normshift/detail/norm/host/planner/hopper_tuning.hpp
+  COMMAND normshift_bench --workloads=${CMAKE_CURRENT_SOURCE_DIR}/tuning_workloads.csv --sweep=40
+          --csv=${results}/sweep_${NORMSHIFT_TUNED_CARD}.csv
+  COMMAND normshift_fit ${results}/sweep_h100.csv ${results}/sweep_h200.csv
+          ${PROJECT_SOURCE_DIR}/include/normshift/detail/norm/host/planner/hopper_tuning.hpp
   USES_TERMINAL)
 
 add_executable(normshift_host_overhead host_overhead.cu)

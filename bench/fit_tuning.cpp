@@ -1,10 +1,11 @@
-// normshift_fit SWEEP.csv [TUNING.hpp]
+// normshift_fit SWEEP.csv... [TUNING.hpp]
 //
-// Fits the cost model's numbers to a sweep, and says how far the planner's picks are from the best plans, before and
-// after. Given hopper_tuning.hpp, it writes the new numbers there.
+// Fits one set of the cost model's numbers to the sweeps of one or more cards, and says how far the planner's picks are
+// from the best plans, before and after. Given hopper_tuning.hpp, it writes the new numbers there.
 #include "sweep.hpp"
 
 #include <cstdio>
+#include <filesystem>
 #include <fstream>
 #include <iomanip>
 #include <iostream>
@@ -38,8 +39,7 @@ struct example {
   std::vector<timed_plan> shortlist;
 };
 
-std::vector<example> examples_of(const std::vector<swept_workload>& sweep) {
-  std::vector<example> examples;
+void add_examples(const std::vector<swept_workload>& sweep, std::vector<example>& examples) {
   for (const swept_workload& swept : sweep) {
     if (swept.is_held_out()) continue;
     // Layers of real models count for more than shapes that are there to cover the space.
@@ -52,7 +52,6 @@ std::vector<example> examples_of(const std::vector<swept_workload>& sweep) {
                        });
     if (!each.shortlist.empty()) examples.push_back(each);
   }
-  return examples;
 }
 
 /// What the pick loses if predictions are only good to within `blur`, which makes this smooth. The errors of the good
@@ -110,14 +109,14 @@ numbers fit(const std::vector<example>& examples, const numbers& start) {
   return point;
 }
 
-void judge(const char* title, const std::vector<swept_workload>& sweep, const tuning& tuned) {
+void judge(const std::string& title, const std::vector<swept_workload>& sweep, const tuning& tuned) {
   for (const bool held_out : {false, true}) {
     const std::vector<double> slowdowns = slowdowns_of_picks(sweep, tuned, held_out);
     if (slowdowns.empty()) continue;
     const double mean =
         std::accumulate(slowdowns.begin(), slowdowns.end(), 0.0) / static_cast<double>(slowdowns.size());
-    std::printf("%s, %zu passes %s: picks are %.1f%% slower than the best on average, and %.0f%% at worst\n", title,
-                slowdowns.size(), held_out ? "held out" : "fitted to", 100 * (mean - 1),
+    std::printf("%s, %zu passes %s: picks are %.1f%% slower than the best on average, and %.0f%% at worst\n",
+                title.c_str(), slowdowns.size(), held_out ? "held out" : "fitted to", 100 * (mean - 1),
                 100 * (*std::max_element(slowdowns.begin(), slowdowns.end()) - 1));
   }
 }
@@ -147,14 +146,19 @@ void write_numbers(const std::string& path, const numbers& values) {
 
 int main(int count, char** arguments) {
   try {
-    if (count < 2 || count > 3) throw std::runtime_error("usage: normshift_fit SWEEP.csv [TUNING.hpp]");
-    const auto sweep = bench::read_sweep(arguments[1]);
+    std::vector<std::string> paths(arguments + 1, arguments + count);
+    const bool writes = !paths.empty() && std::filesystem::path(paths.back()).extension() == ".hpp";
+    if (writes) paths.pop_back();
+    if (paths.empty()) throw std::runtime_error("usage: normshift_fit SWEEP.csv... [TUNING.hpp]");
+    std::map<std::string, std::vector<bench::swept_workload>> sweeps;
+    std::vector<bench::example> examples;
+    for (const std::string& path : paths) bench::add_examples(sweeps[path] = bench::read_sweep(path), examples);
     bench::numbers values;
     std::memcpy(values.data(), &ns::detail::hopper_tuning, sizeof values);
-    bench::judge("before", sweep, bench::tuning_of(values));
-    values = bench::fit(bench::examples_of(sweep), values);
-    bench::judge("after", sweep, bench::tuning_of(values));
-    if (count == 3) bench::write_numbers(arguments[2], values);
+    for (const auto& [path, sweep] : sweeps) bench::judge(path + " before", sweep, bench::tuning_of(values));
+    values = bench::fit(examples, values);
+    for (const auto& [path, sweep] : sweeps) bench::judge(path + " after", sweep, bench::tuning_of(values));
+    if (writes) bench::write_numbers(arguments[count - 1], values);
   } catch (const std::exception& error) {
     std::cerr << "normshift_fit: " << error.what() << '\n';
     return 2;

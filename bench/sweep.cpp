@@ -60,7 +60,7 @@ std::string name_of(const ns::detail::norm_plan& plan) {
 std::string to_row(const swept_workload& swept) {
   std::ostringstream row;
   row << swept.job.line << (swept.backward ? ",backward," : ",forward,") << swept.input.kernel.registers << ','
-      << std::setprecision(4);
+      << swept.input.device.l2_bytes << ',' << swept.input.device.dram_bytes_per_ns << ',' << std::setprecision(4);
   const char* separator = "";
   for (const auto& [plan, time] : swept.microseconds) row << std::exchange(separator, " ") << plan << '=' << time;
   return row.str();
@@ -74,7 +74,10 @@ std::vector<swept_workload> read_sweep(const std::string& path) {
     const csv_row& row = table.rows[i];
     swept_workload swept = {jobs[i], row.keyword("pass") == "backward", {}, {}};
     ns::detail::launch_limits limits;
-    limits.kernel.registers = static_cast<int>(row.whole_number("registers", row.keyword("registers")));
+    const auto number = [&](const char* name) { return static_cast<int>(row.whole_number(name, row.keyword(name))); };
+    limits.kernel.registers = number("registers");
+    limits.device.l2_bytes = number("l2_bytes");
+    limits.device.dram_bytes_per_ns = number("dram_bytes_per_ns");
     swept.input = plan_of(make_norm_call(swept.job, unused_buffers(swept.job), swept.backward), limits).input;
     std::istringstream times(row.keyword("microseconds"));
     for (std::string plan; std::getline(times >> std::ws, plan, '=');) {

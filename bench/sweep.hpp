@@ -1,6 +1,7 @@
 // A sweep: the times of many plans of each workload. The planner's numbers are fitted to one, and tested against it.
 //
-// A row of its file is a workload and a pass, the kernel's registers, and `plan=time` for each plan that was timed.
+// A row of its file is a workload and a pass, the kernel's registers, the device's L2 and bandwidth, and `plan=time`
+// for each plan that was timed.
 #pragma once
 
 #include "workload.hpp"
@@ -27,11 +28,11 @@ struct swept_workload {
 /// Tells the plans of one problem apart.
 std::string name_of(const ns::detail::norm_plan& plan);
 
-inline constexpr const char* sweep_columns = "pass,registers,microseconds";
+inline constexpr const char* sweep_columns = "pass,registers,l2_bytes,dram_bytes_per_ns,microseconds";
 
 std::string to_row(const swept_workload& swept);
 
-/// For a device with the default `device_limits`, which is an H100.
+/// All else about the device is as in the default `device_limits`: the SMs of an H100 or an H200.
 std::vector<swept_workload> read_sweep(const std::string& path);
 
 /// Of the plans that these numbers pick, against the best, for the passes that are held out or for the others.

@@ -60,7 +60,8 @@ TEST_CASE("a stash keeps the ReLU mask and the sum of two gradients", "[schedule
       {dtype::f16, 32, true, true},
       {dtype::f64, 8, true, true},
   }));
-  norm_case test = batch_norm_case({3, channels, backward ? 2001 : 4001}, element);
+  // Batch norm has builds of its own for this.
+  norm_case test = either_norm({1, channels, backward ? 6003 : 12003}, 1, element);
   test.activation = activation::relu;
   test.residual_mode = ns::residual_mode::before_activation;
   test.relu_mask = true;

@@ -311,3 +311,20 @@ TEST_CASE("planes with a broadcast dy get the build for that") {
   std::fill_n(args.dy.desc.strides, 4, 0);
   CHECK(plan_on(lower(args), {}).plan.build == build_kind::broadcasting);
 }
+
+TEST_CASE("only batch norm with the ReLU mask gets a residual build") {
+  const auto build_for = [](auto args, bool has_mask) {
+    args.residual = {fake_pointer<float>(8), args.x.desc};
+    args.residual_mode = ns::residual_mode::before_activation;
+    if (has_mask) args.relu_mask = fake_pointer<std::uint8_t>(9);
+    norm_request request = lower(args);
+    request.relu = true;
+    return plan_on(request, {}).plan.build;
+  };
+  const ns::tensor_desc x = ns::make_desc<ns::channels_first>({64, 256, 28, 28});
+  auto group = fake_forward<ns::group_norm_forward_args<float>>(x);
+  group.groups = 32;
+  CHECK(is_residual(build_for(fake_forward<ns::batch_norm_forward_args<float>>(x), true)));
+  CHECK_FALSE(is_residual(build_for(fake_forward<ns::batch_norm_forward_args<float>>(x), false)));
+  CHECK_FALSE(is_residual(build_for(group, true)));
+}

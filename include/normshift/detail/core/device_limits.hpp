@@ -32,7 +32,8 @@ struct kernel_limits {
 };
 
 /// The occupancy calculation. It must never overestimate: a cooperative grid is sized by it.
-constexpr int resident_blocks(const device_limits& device, const kernel_limits& kernel, int threads, int shared_bytes) {
+NORMSHIFT_OUT_OF_LINE constexpr int resident_blocks(const device_limits& device, const kernel_limits& kernel,
+                                                    int threads, int shared_bytes) {
   constexpr int register_files = 4;
   constexpr int allocation_unit = 256; // Both for a warp's registers and for a block's shared memory.
   if (shared_bytes > device.shared_bytes_per_block) return 0;

@@ -16,7 +16,7 @@ constexpr bool product_fits(int64_t a, int64_t b) {
 }
 
 /// The product of the sizes, or -1 if the descriptor is malformed or its non-zero sizes overflow.
-constexpr int64_t element_count(const tensor_desc& desc) {
+NORMSHIFT_OUT_OF_LINE constexpr int64_t element_count(const tensor_desc& desc) {
   if (desc.rank < 2 || desc.rank > max_rank) return -1;
   int64_t count = 1;
   bool empty = false;
@@ -30,7 +30,7 @@ constexpr int64_t element_count(const tensor_desc& desc) {
 }
 
 /// Elements from the first to one past the last, or -1 if the descriptor is malformed or that overflows.
-constexpr int64_t element_span(const tensor_desc& desc) {
+NORMSHIFT_OUT_OF_LINE constexpr int64_t element_span(const tensor_desc& desc) {
   if (const int64_t count = element_count(desc); count <= 0) return count;
   int64_t span = 1;
   for (int axis = 0; axis < desc.rank; ++axis) {

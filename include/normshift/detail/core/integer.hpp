@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../../version.hpp"
+#include "attributes.hpp"
 
 #include <cstdint>
 #include <limits>
@@ -40,7 +41,7 @@ struct divisor {
 };
 
 template <class Unsigned>
-constexpr divisor<Unsigned> make_divisor(int64_t value) {
+NORMSHIFT_OUT_OF_LINE constexpr divisor<Unsigned> make_divisor(int64_t value) {
   divisor<Unsigned> result;
   if (value <= 1) return result;
   result.value = static_cast<Unsigned>(value);

@@ -25,7 +25,8 @@ struct line_layout {
 };
 
 /// `bits` is the bitwise or of the strides from line to line and of the lines' lengths, all in bytes.
-inline line_layout make_line_layout(char* base, int64_t span_bytes, int64_t spacing, int element_bytes, int64_t bits) {
+NORMSHIFT_OUT_OF_LINE inline line_layout make_line_layout(char* base, int64_t span_bytes, int64_t spacing,
+                                                          int element_bytes, int64_t bits) {
   if (spacing != element_bytes) return {base, spacing};
   bits |= pack_lead(base);
   if (bits % pack_bytes == 0) return {base, spacing, 0, line_access::packs};

@@ -32,7 +32,8 @@ constexpr int64_t split_allowance(int64_t planes, int64_t group_channels) {
 }
 
 /// For tiles that take the whole batch at once.
-constexpr std::size_t group_norm_tile_bound(const tensor_desc& x, int64_t groups, int element_bytes, bool backward) {
+NORMSHIFT_OUT_OF_LINE constexpr std::size_t group_norm_tile_bound(const tensor_desc& x, int64_t groups,
+                                                                  int element_bytes, bool backward) {
   const int64_t elements = element_count(x);
   if (elements <= 0 || groups <= 0) return 0;
   const int64_t planes = x.sizes[0] * x.sizes[1];

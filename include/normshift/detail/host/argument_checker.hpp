@@ -26,15 +26,20 @@ struct named_view {
 /// The type that "%lld" prints.
 constexpr long long printable(int64_t value) { return value; }
 
+NORMSHIFT_COLD inline status formatted_failure(status_code code, const char* format, va_list values) {
+  char message[status::max_message_bytes];
+  std::vsnprintf(message, sizeof message, format, values);
+  return {code, message};
+}
+
 /// Like printf. A template would be compiled again for each check, and inlined into it.
 // NOLINTNEXTLINE(modernize-avoid-variadic-functions)
-inline status failure(status_code code, const char* format, ...) {
-  char message[status::max_message_bytes];
+NORMSHIFT_COLD inline status failure(status_code code, const char* format, ...) {
   va_list values;
   va_start(values, format);
-  std::vsnprintf(message, sizeof message, format, values);
+  const status result = formatted_failure(code, format, values);
   va_end(values);
-  return {code, message};
+  return result;
 }
 
 /// Keeps the first failure. After one, later checks do nothing, so each may rely on those before it.
@@ -45,7 +50,7 @@ public:
 
   template <class... Values>
   void require(bool condition, const char* format, Values... values) {
-    if (!condition && ok()) result_ = failure(status_code::invalid_argument, format, values...);
+    if (!condition) refuse(format, values...);
   }
 
   void finite(const char* name, double value) {
@@ -53,13 +58,13 @@ public:
     require(value >= -largest && value <= largest, "%s (%g) must be finite", name, value);
   }
 
-  void aligned(const char* name, const void* pointer, int bytes) {
+  NORMSHIFT_OUT_OF_LINE void aligned(const char* name, const void* pointer, int bytes) {
     require((reinterpret_cast<std::uintptr_t>(pointer) & static_cast<std::uintptr_t>(bytes - 1)) == 0,
             "%s (%p) must be aligned to %d bytes", name, pointer, bytes);
   }
 
   /// A tensor that must be there, unless it is empty, with the sizes of `model`.
-  void tensor(named_view checked, named_view model, int min_rank, int element_bytes) {
+  NORMSHIFT_OUT_OF_LINE void tensor(named_view checked, named_view model, int min_rank, int element_bytes) {
     const char* name = checked.name;
     const tensor_desc& desc = checked.view->desc;
     const tensor_desc& expected = model.view->desc;
@@ -95,7 +100,8 @@ public:
   }
 
   /// An output must stay clear of `others`, or with `in_place` be exactly one of them. Absent tensors pass.
-  void apart(named_view output, std::initializer_list<named_view> others, int element_bytes, bool in_place) {
+  NORMSHIFT_OUT_OF_LINE void apart(named_view output, std::initializer_list<named_view> others, int element_bytes,
+                                   bool in_place) {
     if (!ok() || !holds_data(output)) return;
     for (const named_view& other : others) {
       if (!holds_data(other) || (in_place && same_view(*output.view, *other.view))) continue;
@@ -105,6 +111,15 @@ public:
   }
 
 private:
+  // NOLINTNEXTLINE(modernize-avoid-variadic-functions)
+  NORMSHIFT_COLD void refuse(const char* format, ...) {
+    if (!ok()) return;
+    va_list values;
+    va_start(values, format);
+    result_ = formatted_failure(status_code::invalid_argument, format, values);
+    va_end(values);
+  }
+
   static bool holds_data(named_view tensor) {
     return tensor.view->data != nullptr && element_count(tensor.view->desc) > 0;
   }

@@ -12,13 +12,13 @@ enum class memory_use { read, write };
 class footprints {
 public:
   /// Tensors are not checked against each other here, since some may be the same view.
-  void tensor(const char* name, memory_use use, const untyped_view& view, int element_bytes) {
+  NORMSHIFT_OUT_OF_LINE void tensor(const char* name, memory_use use, const untyped_view& view, int element_bytes) {
     if (view.data != nullptr)
       add({name, use, view.data, element_span(view.desc) * element_bytes, &view.desc, 0, 0, element_bytes});
   }
 
-  void matrix(const char* name, memory_use use, const void* data, int64_t rows, int64_t row_stride, int64_t columns,
-              int element_bytes) {
+  NORMSHIFT_OUT_OF_LINE void matrix(const char* name, memory_use use, const void* data, int64_t rows,
+                                    int64_t row_stride, int64_t columns, int element_bytes) {
     if (data == nullptr || rows == 0 || columns == 0) return;
     add({name, use, data, ((rows - 1) * row_stride + columns) * element_bytes, nullptr, rows, row_stride,
          element_bytes});
@@ -76,7 +76,7 @@ private:
   }
 
   /// One may lie in the gaps of the other, as the halves of an [N, 2C] tensor do.
-  static bool share_a_byte(const footprint& a, const footprint& b) {
+  NORMSHIFT_COLD static bool share_a_byte(const footprint& a, const footprint& b) {
     stride_equation equation;
     a.add_offsets(equation, false);
     b.add_offsets(equation, true);

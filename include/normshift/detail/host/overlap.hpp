@@ -12,7 +12,7 @@ namespace detail {
 /// Decides whether sum(stride[i] * k[i]) = target has a solution with each k[i] in its own range.
 class stride_equation {
 public:
-  void add_term(int64_t stride, int64_t low, int64_t high) {
+  NORMSHIFT_COLD void add_term(int64_t stride, int64_t low, int64_t high) {
     if (stride == 0 || (low == 0 && high == 0)) return;
     int place = 0;
     while (place < count_ && terms_[place].stride > stride) ++place;
@@ -37,7 +37,7 @@ private:
   static int64_t floor_div(int64_t value, int64_t step) { return value / step - (value % step < 0 ? 1 : 0); }
 
   // NOLINTNEXTLINE(misc-no-recursion): one level a term, so ten at most.
-  bool search(int first, int64_t target) {
+  NORMSHIFT_COLD bool search(int first, int64_t target) {
     if (first == count_) return target == 0;
     int64_t rest_low = 0;
     int64_t rest_high = 0;
@@ -91,7 +91,8 @@ inline bool overlaps_itself(const tensor_desc& desc) {
 }
 
 /// Whether two well-formed, element-aligned views have an element in common.
-inline bool overlap(const tensor_view<const void>& a, const tensor_view<const void>& b, int element_bytes) {
+NORMSHIFT_OUT_OF_LINE inline bool overlap(const tensor_view<const void>& a, const tensor_view<const void>& b,
+                                          int element_bytes) {
   const auto distance_bytes =
       static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(b.data) - reinterpret_cast<std::uintptr_t>(a.data));
   const int64_t distance = distance_bytes / element_bytes;

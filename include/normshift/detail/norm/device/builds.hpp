@@ -26,14 +26,30 @@ enum class build_kind : int {
   fusing_local,
   fusing_grid,
   fusing_stashing,
+
+  // The end of a residual block: batch norm, the residual, and ReLU with its mask. A general build takes twice the
+  // instructions for that, and is bound by them. Only batch norm with ReLU compiles these.
+  residual_local,
+  residual_grid,
+  residual_stashing,
+  // Their backward with a second dy, since the block's output has two users.
+  fusing_residual_local,
+  fusing_residual_grid,
+  fusing_residual_stashing,
 };
 
-inline constexpr int build_kinds = 10;
-inline constexpr int first_fusing_build = static_cast<int>(build_kind::fusing);
+inline constexpr int build_kinds = 16;
 
-constexpr bool is_fusing(build_kind kind) { return kind >= build_kind::fusing; }
+constexpr bool is_residual(build_kind kind) { return kind >= build_kind::residual_local; }
+constexpr bool is_fusing(build_kind kind) {
+  return kind >= (is_residual(kind) ? build_kind::fusing_residual_local : build_kind::fusing);
+}
+
+/// The one of the first six that it is a variant of.
 constexpr build_kind plain_kind(build_kind kind) {
-  return static_cast<build_kind>(static_cast<int>(kind) % first_fusing_build);
+  const auto past = [kind](build_kind first) { return static_cast<int>(kind) - static_cast<int>(first); };
+  if (is_residual(kind)) return static_cast<build_kind>(1 + past(build_kind::residual_local) % 3);
+  return is_fusing(kind) ? static_cast<build_kind>(past(build_kind::fusing)) : kind;
 }
 
 /// Whether it has every schedule, and takes any walk.
@@ -62,12 +78,14 @@ constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
   const feature_set inputs = feature_of(x_operand) | only_if(backward, feature_of(dy_operand));
   const feature_set whole_call =
       inputs | feature_of(result_operand) | own_totals | reduces | block_reduces | finalizes | applies;
+  const feature_set of_group_norm =
+      only_if(!is_residual(kind), modulation | only_if(backward, sums_columns | folds_sums));
   const feature_set in_every_build =
-      batch_norm | modulation | float_parameters | writes_totals | given_rstd | shrinks_far | unsplit_rows | evicts |
-      only_if(backward, sums_columns | folds_sums) |
+      batch_norm | of_group_norm | float_parameters | writes_totals | given_rstd | shrinks_far | unsplit_rows | evicts |
       only_if(columns, joined_pixels | spread_channels | own_domains | straddling | wide_tiles);
   const feature_set of_local = cluster | warps_send;
-  const feature_set of_grid = through_workspace | reduce_scatter | several_slices | only_if(backward, takes_final_sums);
+  const feature_set of_grid =
+      through_workspace | reduce_scatter | several_slices | only_if(backward && !is_residual(kind), takes_final_sums);
   const auto with = [&](feature_set required, feature_set optional) {
     required |= only_if(columns, row_major);
     return build{required, required | optional | in_every_build};
@@ -77,7 +95,7 @@ constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
   if (is_general(kind)) {
     const feature_set fusions = feature_of(addend_operand) | feature_of(sum_operand) |
                                 only_if(backward, feature_of(dsum_operand)) | summed | adds | keeps_sum | no_mean |
-                                least_length | only_if(planes, sample_gaps);
+                                least_length | only_if(planes, feature::sample_gaps);
     const feature_set extras = feature_of(residual_operand) | only_if(backward, feature_of(dresidual_operand)) |
                                (fusing ? fusions : only_if(backward, broadcast_dy)) | relu_mask |
                                residual_after_activation | lone_elements | long_walk;
@@ -90,12 +108,20 @@ constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
   if (walker == walker_kind::strided) return {};
   if (kind == build_kind::broadcasting)
     return planes && backward ? with(whole_call | broadcast_dy, of_local | starts_next_launch) : build{};
+  if (is_stashing(kind) && !columns) return {};
+  if (fusing && !backward && (is_stashing(kind) || is_residual(kind))) return {};
+
+  const feature_set residual = feature_of(backward ? dresidual_operand : residual_operand);
+  const feature_set second_dy = fused | feature_of(addend_operand) | summed | adds;
+  const feature_set kept_sum = feature_of(sum_operand) | keeps_sum; // It stands in for dresidual.
+  if (is_residual(kind)) {
+    const feature_set required = whole_call | batch_norm | relu_mask | (fusing ? second_dy | kept_sum : residual);
+    if (plain_kind(kind) == build_kind::local) return with(required, of_local);
+    return with(required | grid | only_if(is_stashing(kind), stashes), of_grid | only_if(is_stashing(kind), long_walk));
+  }
   if (is_stashing(kind)) {
-    if (!columns || (fusing && !backward)) return {};
-    const feature_set residual =
-        feature_of(backward ? dresidual_operand : residual_operand) | relu_mask | residual_after_activation;
-    return with(whole_call | grid | stashes | only_if(fusing, fused | feature_of(addend_operand) | summed | adds),
-                of_grid | residual | long_walk | only_if(fusing, feature_of(sum_operand) | keeps_sum));
+    return with(whole_call | grid | stashes | only_if(fusing, second_dy),
+                of_grid | residual | relu_mask | residual_after_activation | long_walk | only_if(fusing, kept_sum));
   }
   const feature_set sum = backward ? feature_of(dsum_operand) : feature_of(sum_operand) | summed | adds;
   const feature_set required = whole_call | only_if(fusing, fused | sum);
@@ -112,7 +138,7 @@ inline constexpr int short_lookahead = 4;
 inline constexpr int long_lookahead = 8;
 
 constexpr int lookahead_of(bool backward, build_kind kind) {
-  if (kind == build_kind::stashing) return backward ? 6 : long_lookahead; // It has half the threads.
+  if (is_stashing(kind) && !is_fusing(kind)) return backward ? 6 : long_lookahead; // It has half the threads.
   if (backward || is_general(kind) || is_fusing(kind)) return short_lookahead;
   return kind == build_kind::applying ? long_lookahead : 6;
 }

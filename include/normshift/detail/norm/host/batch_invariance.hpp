@@ -12,7 +12,7 @@ inline bool is_batch_invariant(const norm_request& request) {
   return request.wants_batch_invariance() && element_count(request.x()) > 0;
 }
 
-inline walker_kind walker_for_one_sample(norm_request request, compiled_walkers compiled) {
+NORMSHIFT_COLD inline walker_kind walker_for_one_sample(norm_request request, compiled_walkers compiled) {
   for (untyped_view& view : request.operands) view.desc.sizes[0] = 1;
   norm_matrix matrix = canonicalise(request);
   return choose_walker(matrix, request, compiled);
@@ -29,7 +29,7 @@ inline norm_request one_aligned_sample(norm_request request) {
 
 /// The problem that is planned in place of the real one: a batch of the same samples that is just large enough to keep
 /// a GPU busy. The plan for a single sample would spread each one over the whole device.
-inline norm_problem with_nominal_batch(norm_problem problem, norm_request request) {
+NORMSHIFT_COLD inline norm_problem with_nominal_batch(norm_problem problem, norm_request request) {
   constexpr int64_t nominal_bytes = int64_t{8} << 20;
   int64_t& samples = request.operands[x_operand].desc.sizes[0];
   samples = ceil_div(nominal_bytes, element_count(request.x()) / samples * request.element_bytes);

@@ -39,7 +39,7 @@ inline void skip_samples(norm_request& request, int64_t first) {
 }
 
 /// `request` narrowed to these samples.
-inline norm_request part_of_batch(norm_request request, int64_t first, int64_t samples) {
+NORMSHIFT_COLD inline norm_request part_of_batch(norm_request request, int64_t first, int64_t samples) {
   const int64_t element = request.element_bytes;
   request.part.is_first &= first == 0;
   request.part.is_last &= first + samples == request.x().sizes[0];
@@ -70,7 +70,7 @@ status with_carry(norm_request& request, const workspace& scratch, Run run) {
 
 /// Calls `run(part, its_workspace)` for each, and stops at a status that is not ok. There must be several.
 template <class Run>
-status for_each_batch_part(norm_request request, const workspace& scratch, Run run) {
+NORMSHIFT_COLD status for_each_batch_part(norm_request request, const workspace& scratch, Run run) {
   const int64_t samples = request.x().sizes[0];
   const int64_t at_once = samples_at_once(request);
   return with_carry(request, scratch, [&](const workspace& rest) {

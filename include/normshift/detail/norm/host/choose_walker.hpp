@@ -12,7 +12,7 @@ inline constexpr int max_block_threads = 512;
 inline constexpr int64_t max_packed_count = int32_limit / 2; // Leaves room to step past the end.
 
 /// The packed walkers count in 32 bits: columns, rows, strides, and packs from a tensor's start.
-inline bool fits_packed_indices(const norm_matrix& matrix, const norm_request& request) {
+NORMSHIFT_OUT_OF_LINE inline bool fits_packed_indices(const norm_matrix& matrix, const norm_request& request) {
   for (int which = 0; which < operand_count; ++which) {
     const untyped_view* view = view_of(request, which);
     if (view != nullptr && !has_32_bit_pack_offsets(view->desc, request.element_bytes)) return false;
@@ -23,7 +23,7 @@ inline bool fits_packed_indices(const norm_matrix& matrix, const norm_request& r
   });
 }
 
-inline bool suits_columns_walker(const norm_matrix& matrix, int element_bytes) {
+NORMSHIFT_OUT_OF_LINE inline bool suits_columns_walker(const norm_matrix& matrix, int element_bytes) {
   const int64_t pack = pack_bytes / element_bytes;
   const int64_t common = std::gcd(matrix.domain_columns, pack);
   const bool tiles_hold_whole_domains = common == pack || matrix.domain_columns / common <= max_block_threads / 2;
@@ -68,7 +68,7 @@ inline int64_t packs_per_plane(const norm_matrix& matrix, int element_bytes) {
 }
 
 /// `feature::ragged` and `feature::skewed_planes`.
-inline feature_set needs_of_planes(const norm_matrix& matrix, const norm_request& request) {
+NORMSHIFT_OUT_OF_LINE inline feature_set needs_of_planes(const norm_matrix& matrix, const norm_request& request) {
   const operand_layout& x = matrix.operands[x_operand];
   bool skewed = (pack_lead(x.base) | x.row_strides[1]) % pack_bytes != 0;
   for (int which = 0; which < operand_count; ++which)

@@ -9,12 +9,12 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <>
-inline constexpr bool is_layout<only_planes> = true;
+template <class Layout>
+inline constexpr bool is_layout<group_norm_builds<Layout>> = is_layout<Layout>;
 
 template <class Layout>
 struct for_group_norm {
-  using type = std::conditional_t<std::is_same_v<Layout, channels_first>, only_planes, Layout>;
+  using type = group_norm_builds<Layout>;
 };
 
 template <class Layout>
@@ -33,18 +33,29 @@ inline plan_cache& thread_plan_cache() {
   return cache;
 }
 
-/// `plan_call` for the stream's device. Without `co_resident`, no plan needs its blocks to run at the same time.
-template <class Layout, class T, bool Backward, class Activation>
-status plan_on_device(const norm_request& request, cudaStream_t stream, bool co_resident, planned_call& call) {
-  const auto query = [&](walker_kind walker, launch_limits& limits) {
-    const runtime_result result = kernels_for<Layout, T, Backward, Activation>(walker).query(stream, limits);
+/// What the stream's device offers a walker's kernels. It is no template, so that `plan_call` is compiled only once.
+struct device_query {
+  runtime_result (*of_kernels)(walker_kind, cudaStream_t, launch_limits&);
+  cudaStream_t stream;
+  bool co_resident; ///< Without it, no plan needs its blocks to run at the same time.
+
+  status operator()(walker_kind walker, launch_limits& limits) const {
+    const runtime_result result = of_kernels(walker, stream, limits);
     if (!co_resident) {
       limits.device.cooperative_launch = 0;
       limits.kernel.max_cluster_blocks = 1;
     }
     return status_of(result);
+  }
+};
+
+template <class Layout, class T, bool Backward, class Activation>
+status plan_on_device(const norm_request& request, cudaStream_t stream, bool co_resident, planned_call& call) {
+  const auto of_kernels = [](walker_kind walker, cudaStream_t on, launch_limits& limits) {
+    return kernels_for<Layout, T, Backward, Activation>(walker).query(on, limits);
   };
-  return plan_call(request, walkers_of<Layout>, query, thread_plan_cache(), call);
+  return plan_call(request, walkers_of<Layout>, device_query{of_kernels, stream, co_resident}, thread_plan_cache(),
+                   call);
 }
 
 template <class Layout, class T, bool Backward, class Activation>
@@ -103,8 +114,8 @@ status run_on_best_kernel(const norm_request& request, const Activation& activat
 
 /// The gradients of an empty tensor are 0, whatever its statistics are. Group norm's have no columns to come from.
 template <class Layout, class T, class Activation>
-status run_empty_backward(norm_request request, const Activation& activation, const workspace& scratch,
-                          cudaStream_t stream) {
+NORMSHIFT_COLD status run_empty_backward(norm_request request, const Activation& activation, const workspace& scratch,
+                                         cudaStream_t stream) {
   request.statistics.given_mean = request.statistics.given_rstd = nullptr;
   norm_request without_sums = request;
   if (!request.batch_norm) without_sums.gradients = {};

@@ -16,25 +16,35 @@ struct walker_kernels {
   using arguments = norm_kernel_arguments<Activation>;
   using kernel = void (*)(arguments);
 
+  /// Without the stashing builds, whose registers say nothing of how many other blocks fit an SM.
   runtime_result (*query)(cudaStream_t, launch_limits&);
-  /// Apart from the query, because its registers say nothing of how many other blocks fit an SM.
-  runtime_result (*prepare_stashing)(cudaStream_t);
+  runtime_result (*prepare_all)(cudaStream_t, launch_limits&);
   kernel by_build[build_kinds];
 };
 
-/// What `channels_first` means to group norm. Unlike batch norm it never walks planes as columns, so it spares the
-/// compiler that walker.
-struct only_planes {};
+/// What a layout means to group norm, which spares the compiler two things. Unlike batch norm it never walks planes as
+/// columns, and it has no residual builds.
+template <class Layout>
+struct group_norm_builds {};
 
 /// A layout's walkers in the fusing builds alone.
 template <class Layout>
 struct fusing_builds {};
 
 template <class Layout>
-inline constexpr compiled_walkers walkers_of = {!std::is_same_v<Layout, only_planes>,
-                                                !std::is_same_v<Layout, channels_last>};
+inline constexpr compiled_walkers walkers_of = {true, !std::is_same_v<Layout, channels_last>};
+template <class Layout>
+inline constexpr compiled_walkers walkers_of<group_norm_builds<Layout>> = {!std::is_same_v<Layout, channels_first>,
+                                                                           walkers_of<Layout>.planes};
 template <class Layout>
 inline constexpr compiled_walkers walkers_of<fusing_builds<Layout>> = walkers_of<Layout>;
+
+template <class Layout>
+inline constexpr bool has_residual_builds = true;
+template <class Layout>
+inline constexpr bool has_residual_builds<group_norm_builds<Layout>> = false;
+template <class Layout>
+inline constexpr bool has_residual_builds<fusing_builds<Layout>> = has_residual_builds<Layout>;
 
 template <class Layout>
 inline constexpr build_kind general_build = build_kind::general;
@@ -46,29 +56,23 @@ class compiled_builds {
 public:
   template <int... Kinds>
   static walker_kernels<Activation> kernels(std::integer_sequence<int, Kinds...>) {
-    return {query_limits<arguments,
-                         norm_kernel<Walker, Backward, Activation, compiled(Kinds == stashing ? general : Kinds)>...>,
-            prepare_stashing,
+    return {query_limits<arguments, norm_kernel<Walker, Backward, Activation, compiled(Kinds, false)>...>,
+            query_limits<arguments, norm_kernel<Walker, Backward, Activation, compiled(Kinds)>...>,
             {norm_kernel<Walker, Backward, Activation, compiled(Kinds)>...}};
   }
 
 private:
   using arguments = norm_kernel_arguments<Activation>;
-  static constexpr int general = static_cast<int>(general_build<Layout>);
-  static constexpr int stashing = general + static_cast<int>(build_kind::stashing);
+  static constexpr bool is_relu = std::is_same_v<Activation, relu>;
+  static constexpr bool is_cheap = is_relu || std::is_same_v<Activation, identity>;
 
   /// No plan asks for a build that supports nothing or that the call leaves out, so another takes its place.
-  static constexpr build_kind compiled(int number) {
+  static constexpr build_kind compiled(int number, bool with_stashing = is_cheap) {
     const auto kind = static_cast<build_kind>(number);
-    const bool is_cheap = std::is_same_v<Activation, relu> || std::is_same_v<Activation, identity>;
-    const bool exists = is_fusing(kind) == is_fusing(general_build<Layout>) &&
-                        build_of(Walker::kind, Backward, kind).supported != 0 && (is_cheap || !is_stashing(kind));
+    const bool exists =
+        is_fusing(kind) == is_fusing(general_build<Layout>) && build_of(Walker::kind, Backward, kind).supported != 0 &&
+        (with_stashing || !is_stashing(kind)) && (!is_residual(kind) || (is_relu && has_residual_builds<Layout>));
     return exists ? kind : general_build<Layout>;
-  }
-
-  static runtime_result prepare_stashing(cudaStream_t stream) {
-    launch_limits unused;
-    return query_limits<arguments, norm_kernel<Walker, Backward, Activation, compiled(stashing)>>(stream, unused);
   }
 };
 
@@ -114,7 +118,7 @@ runtime_result launch_fold(const norm_request& request, final_sum_layout& layout
 
 /// Group norm of an empty tensor has no plan, yet its gradients are 0.
 template <class T>
-runtime_result launch_empty_sums(const norm_request& request, cudaStream_t stream) {
+NORMSHIFT_COLD runtime_result launch_empty_sums(const norm_request& request, cudaStream_t stream) {
   launch_limits limits;
   const runtime_result usable = query_limits<final_sum_parameters, final_sums_kernel<T>>(stream, limits);
   const tensor_desc& x = request.x();
@@ -132,7 +136,7 @@ runtime_result launch_all(const walker_kernels<Activation>& kernels, const plann
   const launch_list& list = call.launches;
   norm_kernel_arguments<Activation> arguments = {make_parameters(call, scratch), activation};
   runtime_result result;
-  if (call.plan.stash > 0) result = kernels.prepare_stashing(stream);
+  if (launch_limits unused; call.plan.stash > 0) result = kernels.prepare_all(stream, unused);
   for (int i = 0; i < list.tile_launches && result.error == nullptr; ++i) {
     arguments.parameters.needs = list.tiles[i].needs;
     result = launch(kernels.by_build[static_cast<int>(call.plan.build)], list.tiles[i].shape, stream, arguments);

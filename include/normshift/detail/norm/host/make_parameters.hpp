@@ -34,8 +34,8 @@ norm_slicing<Index> make_slicing(const norm_problem& problem, const norm_plan& p
 }
 
 /// The strided walker has no use for this.
-inline packed_layout make_packed_layout(const operand_layout& layout, const norm_problem& problem,
-                                        const norm_plan& plan) {
+NORMSHIFT_OUT_OF_LINE inline packed_layout make_packed_layout(const operand_layout& layout, const norm_problem& problem,
+                                                              const norm_plan& plan) {
   if (layout.base == nullptr) return {};
   const int64_t row_packs = problem.walker == walker_kind::planes
                                 ? layout.row_strides[1] / pack_bytes - problem.run_rows

@@ -61,7 +61,7 @@ inline char* base_of(const norm_request& request, int which) {
   return view == nullptr ? nullptr : const_cast<char*>(static_cast<const char*>(view->data));
 }
 
-inline int64_t span_bytes(const norm_request& request, int which) {
+NORMSHIFT_OUT_OF_LINE inline int64_t span_bytes(const norm_request& request, int which) {
   return element_span(request.operands[which].desc) * request.element_bytes;
 }
 

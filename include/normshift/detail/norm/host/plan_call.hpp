@@ -66,7 +66,7 @@ status plan_call(const norm_request& request, compiled_walkers compiled, Query q
   }
 }
 
-inline void report_plan(const planned_call& call, plan_cache& cache, plan_report& report) {
+NORMSHIFT_COLD inline void report_plan(const planned_call& call, plan_cache& cache, plan_report& report) {
   constexpr const char* schedules[] = {"automatic", "two_kernels", "block", "cluster", "grid"};
   constexpr const char* walkers[] = {"columns", "planes", "strided"};
   const norm_problem& problem = call.input.problem;

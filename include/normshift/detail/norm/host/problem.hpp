@@ -32,7 +32,7 @@ struct norm_problem {
   [[nodiscard]] bool has(feature_set any_of) const { return (needs & any_of) != 0; }
 };
 
-inline feature_set needs_of_request(const norm_request& request) {
+NORMSHIFT_OUT_OF_LINE inline feature_set needs_of_request(const norm_request& request) {
   using namespace feature;
   const channel_inputs& channels = request.channels;
   const domain_statistics& statistics = request.statistics;

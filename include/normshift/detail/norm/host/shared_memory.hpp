@@ -36,7 +36,7 @@ inline int ring_bytes(const norm_problem& problem, const norm_plan& plan, int de
 }
 
 /// Where an operand's ring starts. That of the mask follows them all, as if it were `operand_count`.
-inline int ring_offset(const norm_problem& problem, const norm_plan& plan, int which) {
+NORMSHIFT_OUT_OF_LINE inline int ring_offset(const norm_problem& problem, const norm_plan& plan, int which) {
   int offset = 0;
   for (int before = 0; before < which; ++before) {
     const operand_access access =
@@ -49,7 +49,8 @@ inline int ring_offset(const norm_problem& problem, const norm_plan& plan, int w
 }
 
 /// The arrays alone, from byte `start` on.
-inline shared_layout lay_out_arrays(const norm_problem& problem, const norm_plan& plan, int start) {
+NORMSHIFT_OUT_OF_LINE inline shared_layout lay_out_arrays(const norm_problem& problem, const norm_plan& plan,
+                                                          int start) {
   shared_layout layout;
   layout.bytes = start;
   const auto take = [&layout](int64_t bytes) {

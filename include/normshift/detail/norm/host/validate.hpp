@@ -11,7 +11,7 @@ NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
 /// The workspace that the caller has to provide for this request.
-inline std::size_t workspace_bound(const norm_request& request) {
+NORMSHIFT_OUT_OF_LINE inline std::size_t workspace_bound(const norm_request& request) {
   if (!request.backward && !request.reduces()) return 0;
   if (request.batch_norm) return batch_norm_workspace_bound(request.x(), request.element_bytes);
   return group_norm_workspace_bound(request.x(), request.sample_axes, request.groups, request.element_bytes,

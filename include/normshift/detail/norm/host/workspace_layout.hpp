@@ -13,8 +13,8 @@ struct final_sum_layout {
 };
 
 /// With no row splits, which is how an empty tensor gets here, every sum comes out as 0.
-inline final_sum_layout lay_out_final_sums(int64_t samples, int64_t channels, int64_t row_splits,
-                                           const bool (&wanted)[gradient_kinds]) {
+NORMSHIFT_OUT_OF_LINE inline final_sum_layout lay_out_final_sums(int64_t samples, int64_t channels, int64_t row_splits,
+                                                                 const bool (&wanted)[gradient_kinds]) {
   final_sum_layout layout;
   for (int kind = 0; kind < gradient_kinds; ++kind) {
     final_sum& sum = layout.sums[kind];
@@ -31,7 +31,7 @@ inline final_sum_layout lay_out_final_sums(int64_t samples, int64_t channels, in
   return layout;
 }
 
-inline final_sum_layout lay_out_final_sums(const norm_problem& problem, const norm_plan& plan) {
+NORMSHIFT_OUT_OF_LINE inline final_sum_layout lay_out_final_sums(const norm_problem& problem, const norm_plan& plan) {
   if (!problem.has(feature::sums_columns)) return {};
   return lay_out_final_sums(
       problem.columns / problem.sample_columns, problem.sample_columns / problem.joined_pixels, plan.row_splits,
@@ -51,7 +51,7 @@ struct workspace_layout {
   final_sum_layout final_sums;
 };
 
-inline workspace_layout lay_out_workspace(const norm_problem& problem, const norm_plan& plan) {
+NORMSHIFT_OUT_OF_LINE inline workspace_layout lay_out_workspace(const norm_problem& problem, const norm_plan& plan) {
   const int64_t one_each = problem.domains * message_bytes(problem.element_bytes);
   const int64_t shared_totals = uses_global_messages(plan) ? one_each * plan.team_size() : 0;
   const int64_t partials = shared_totals + (scatters_reduction(plan) ? one_each : 0);

@@ -89,8 +89,8 @@ inline runtime_result prepare_kernel(const void* kernel, launch_limits& limits) 
   return result_of(error);
 }
 
-inline runtime_result prepare_kernels(std::initializer_list<const void*> kernels, int device,
-                                      const context_key& context, launch_limits& limits) {
+NORMSHIFT_COLD inline runtime_result prepare_kernels(std::initializer_list<const void*> kernels, int device,
+                                                     const context_key& context, launch_limits& limits) {
   runtime_result result = result_of(query_device(device, limits.device));
   limits.kernel = {1, largest_cluster, 1};
   if (const int sms = context_sms(context); sms > 0 && sms < limits.device.sms) {
@@ -103,37 +103,49 @@ inline runtime_result prepare_kernels(std::initializer_list<const void*> kernels
   return result;
 }
 
-/// The limits that hold for all of these kernels, and whether they may be launched on this stream at all. Asks once for
-/// each context and host thread: keeping the answers by thread spares a lock.
-template <class Parameters, void (*... Kernels)(Parameters)>
-runtime_result query_limits(cudaStream_t stream, launch_limits& limits) {
+/// The limits that hold for all of some kernels, and whether they may be launched on a stream at all. Asks once for
+/// each context.
+class limits_cache {
+public:
+  NORMSHIFT_OUT_OF_LINE runtime_result query(std::initializer_list<const void*> kernels, cudaStream_t stream,
+                                             launch_limits& limits) {
+    int device = 0;
+    context_key context;
+    cudaError_t error = cudaGetDevice(&device);
+    if (error == cudaSuccess) error = find_context(stream, device, context);
+    if (error != cudaSuccess) return result_of(error);
+    for (const entry& known : entries_) {
+      if (context.handle == nullptr || !(known.context == context) || known.device != device) continue;
+      limits = known.limits;
+      return {};
+    }
+    // The runtime describes and prepares kernels for the current device, whatever the stream.
+    if (context_device(context, device) != device) {
+      return {"stream is not on the current device: call cudaSetDevice with the stream's device first", false,
+              status_code::invalid_argument};
+    }
+    const runtime_result result = prepare_kernels(kernels, device, context, limits);
+    if (result.error == nullptr) entries_[std::exchange(oldest_, (oldest_ + 1) % capacity)] = {context, device, limits};
+    return result;
+  }
+
+private:
   struct entry {
     context_key context;
     int device = 0;
     launch_limits limits;
   };
-  constexpr int capacity = 8;
-  thread_local entry known[capacity];
-  thread_local int oldest = 0;
 
-  int device = 0;
-  context_key context;
-  cudaError_t error = cudaGetDevice(&device);
-  if (error == cudaSuccess) error = find_context(stream, device, context);
-  if (error != cudaSuccess) return result_of(error);
-  for (const entry& candidate : known) {
-    if (context.handle == nullptr || !(candidate.context == context) || candidate.device != device) continue;
-    limits = candidate.limits;
-    return {};
-  }
-  // The runtime describes and prepares kernels for the current device, whatever the stream.
-  if (context_device(context, device) != device) {
-    return {"stream is not on the current device: call cudaSetDevice with the stream's device first", false,
-            status_code::invalid_argument};
-  }
-  const runtime_result result = prepare_kernels({reinterpret_cast<const void*>(Kernels)...}, device, context, limits);
-  if (result.error == nullptr) known[std::exchange(oldest, (oldest + 1) % capacity)] = {context, device, limits};
-  return result;
+  static constexpr int capacity = 8;
+  entry entries_[capacity];
+  int oldest_ = 0;
+};
+
+/// A cache for each host thread spares a lock.
+template <class Parameters, void (*... Kernels)(Parameters)>
+runtime_result query_limits(cudaStream_t stream, launch_limits& limits) {
+  thread_local limits_cache cache;
+  return cache.query({reinterpret_cast<const void*>(Kernels)...}, stream, limits);
 }
 
 template <class Parameters>

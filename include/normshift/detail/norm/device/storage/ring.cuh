@@ -63,7 +63,7 @@ public:
       } else {
         fetch<kept_operands>(policy, wanted);
       }
-      if (Backward && storage_.has(feature::relu_mask)) copy_word_async(mask_slot(), this->mask().word);
+      if (Backward && storage_.has(feature::relu_mask)) copy_word_async(mask_slot(), this->mask().word, wanted);
     }
 
     /// What only the second walk reads needs a short queue and no more.

@@ -99,7 +99,7 @@ public:
 
   /// A word of the mask is written either a byte at a time or with atomics, and never both ways.
   NORMSHIFT_DEVICE void store_mask(uint32_t bits) const {
-    if (walk_.walker.has_whole_mask_word(place_)) {
+    if (!Masked || walk_.walker.has_whole_mask_word(place_)) {
       walk_.relu_mask[x_offset() / pack_bytes] = static_cast<std::uint8_t>(bits);
     } else if (valid_ != 0) {
       const auto [word, shift] = mask();

@@ -20,14 +20,14 @@ public:
     void* state;
   };
 
-  candidate_generator(const planner_input& input, search_scope scope, visitor visit)
+  NORMSHIFT_COLD candidate_generator(const planner_input& input, search_scope scope, visitor visit)
       : input_(input), problem_(input.problem), lists_all_(scope == search_scope::everything), visit_(visit) {
     for (int kind = 0; kind < build_kinds; ++kind)
       builds_[kind] = build_of(problem_.walker, problem_.backward, static_cast<build_kind>(kind));
   }
 
   /// Tiles of whole domains, then tiles that are a part of one. Joined pixels leave only tiles of whole rows.
-  void run() {
+  NORMSHIFT_COLD void run() {
     const int64_t own = problem_.thread_columns;
     if (problem_.joined_pixels > 1) {
       const int64_t domains = problem_.sample_columns / (problem_.domain_columns * problem_.joined_pixels);
@@ -55,7 +55,7 @@ public:
   }
 
 private:
-  void with_width(int64_t domains, int64_t across, int64_t column_splits, bool is_narrowest) {
+  NORMSHIFT_COLD void with_width(int64_t domains, int64_t across, int64_t column_splits, bool is_narrowest) {
     norm_plan tile;
     tile.slice_domains = static_cast<int>(domains);
     tile.threads_across = static_cast<int>(across);
@@ -71,7 +71,7 @@ private:
     }
   }
 
-  void with_tile(const norm_plan& tile) {
+  NORMSHIFT_COLD void with_tile(const norm_plan& tile) {
     if (!problem_.has(feature::reduces)) {
       streaming(tile, schedule::block);
       return;
@@ -84,7 +84,7 @@ private:
       streaming(tile, schedule::two_kernels);
   }
 
-  void clusters(const norm_plan& tile) {
+  NORMSHIFT_COLD void clusters(const norm_plan& tile) {
     const int64_t most_splits = most_row_splits(tile);
     for (const int row_splits : {1, 2, 3, 4, 6, 8, 12}) {
       const int64_t team = int64_t{row_splits} * tile.column_splits;
@@ -96,7 +96,7 @@ private:
   }
 
   /// A team for each slice, and as much of the tile on chip as each occupancy allows.
-  void on_chip(norm_plan plan, schedule kind, int row_splits) {
+  NORMSHIFT_COLD void on_chip(norm_plan plan, schedule kind, int row_splits) {
     plan.schedule = kind;
     split_rows(plan, row_splits);
     shed_idle_warps(plan);
@@ -115,7 +115,7 @@ private:
   }
 
   /// The device is filled once, and the teams take the slices in one wave or several.
-  void cooperative(norm_plan plan) {
+  NORMSHIFT_COLD void cooperative(norm_plan plan) {
     plan.schedule = schedule::grid;
     const int most_blocks = (std::min)(4, resident_blocks(input_.device, input_.kernel, plan.threads(), 0));
     for (int blocks_per_sm = 1; blocks_per_sm <= most_blocks; ++blocks_per_sm) {
@@ -127,7 +127,7 @@ private:
   }
 
   /// `capacity` is the number of teams times their row splits.
-  void in_waves(norm_plan plan, int blocks_per_sm, int64_t capacity) {
+  NORMSHIFT_COLD void in_waves(norm_plan plan, int blocks_per_sm, int64_t capacity) {
     const int64_t most_splits = most_row_splits(plan);
     const int budget = shared_budget(input_.device, blocks_per_sm);
     int64_t previous_teams = 0;
@@ -152,7 +152,7 @@ private:
   }
 
   /// The same grid with registers as more room, if its ring is too small and the build can run it.
-  void with_stash(norm_plan plan, int budget_bytes) {
+  NORMSHIFT_COLD void with_stash(norm_plan plan, int budget_bytes) {
     if (!problem_.cheap_activation || plan.threads() > stashing_threads ||
         input_.device.registers_per_sm < stashing_registers)
       return;
@@ -169,7 +169,7 @@ private:
   }
 
   /// Nothing is kept on chip, so the only choice is how many rows a block takes.
-  void streaming(norm_plan plan, schedule kind) {
+  NORMSHIFT_COLD void streaming(norm_plan plan, schedule kind) {
     plan.schedule = kind;
     const bool reduces = problem_.has(feature::reduces);
     const int64_t tiles = plan.slices * plan.column_splits;

@@ -22,6 +22,8 @@ public:
     // Arithmetic in double has half the rate, and takes twice the instructions.
     plain_step_ =
         walks_ * tuned_.step_instructions + each * problem_.step_elements * (problem_.element_bytes == 8 ? 4 : 1);
+    if (problem_.has(feature_of(residual_operand) | feature_of(dresidual_operand)))
+      plain_step_ += tuned_.residual_instructions;
   }
 
   [[nodiscard]] double nanoseconds(const norm_plan& plan, const final_sum_layout& final_sums) const {
@@ -41,7 +43,9 @@ public:
     const double wait = problem_.walker == walker_kind::strided
                             ? tuned_.line_load_ns
                             : tuned_.load_ns / lookahead_of(problem_.backward, plan.build);
-    const double chain = waves * steps * (step * tuned_.instruction_ns + wait * (1 + twice));
+    const double chain =
+        waves * steps *
+        (step * tuned_.instruction_ns + wait * (1 + (problem_.queued_inputs > 0 && walks_ == 2 ? 1 : twice)));
     double cubes = 0;
     for (const double limit : {dram(plan, spread, run, twice), link, issue, chain}) cubes += limit * limit * limit;
 
@@ -51,9 +55,10 @@ public:
     const double later_waves = (waves - 1) * (is_grid ? tuned_.prefetched_stall_share : 1);
     const double stalls = (tuned_.tile_ns + block_reduce(plan) + exchange(plan, spread)) *
                           (1 + later_waves / (1 + overlap * (blocks_per_sm - 1)));
-    return std::cbrt(cubes) + stalls + last_steps(plan, step) +
+    const int spare_blocks = final_sum_blocks(input_, plan, final_sums);
+    return std::cbrt(cubes) * (1 + crowding(plan, final_sums, spare_blocks)) + stalls + last_steps(plan, step) +
            tuned_.warp_launch_ns * std::ceil(blocks_per_sm) * warps + (is_grid ? tuned_.grid_launch_ns : 0) +
-           further_work(plan, final_sums);
+           further_work(plan, final_sums, spare_blocks);
   }
 
 private:
@@ -119,10 +124,19 @@ private:
 
   /// Short tiles that the hardware hands out keep all SMs busy to the end, and keep their accesses close together.
   [[nodiscard]] double drift(const norm_plan& plan) const {
-    if (plan.schedule == schedule::grid) return tuned_.long_walk_loss;
+    if (plan.schedule == schedule::grid) return tuned_.long_walk_loss + (plan.stash > 0 ? tuned_.stash_loss : 0);
     const auto steps = static_cast<double>(plan.steps);
     const bool refills = !problem_.has(feature::reduces) && plan.steps > lookahead_of(problem_.backward, plan.build);
     return tuned_.long_walk_loss * steps / (steps + long_lookahead) + (refills ? tuned_.refill_loss : 0);
+  }
+
+  /// What the blocks of a grid lose to the others on their SMs.
+  [[nodiscard]] double crowding(const norm_plan& plan, const final_sum_layout& sums, int spare_blocks) const {
+    if (plan.schedule != schedule::grid || plan.blocks() <= input_.grid_sms) return 0;
+    const int64_t polled =
+        spare_blocks == 0 ? 0 : (std::min)(sums.pairs / spare_blocks, int64_t{plan.threads()} * final_sum_batch);
+    return tuned_.uneven_team_loss * std::log2(static_cast<double>(plan.team_size())) +
+           tuned_.polling_loss * static_cast<double>(polled);
   }
 
   [[nodiscard]] double step_instructions(const norm_plan& plan, double twice) const {
@@ -167,9 +181,9 @@ private:
   }
 
   /// A second launch of the tiles, and final sums that no spare blocks take meanwhile.
-  [[nodiscard]] double further_work(const norm_plan& plan, const final_sum_layout& sums) const {
+  [[nodiscard]] double further_work(const norm_plan& plan, const final_sum_layout& sums, int spare_blocks) const {
     const double second_launch = plan.schedule == schedule::two_kernels ? tuned_.launch_ns : 0;
-    if (sums.workers == 0 || final_sum_blocks(input_, plan, sums) > 0) return second_launch;
+    if (sums.workers == 0 || spare_blocks > 0) return second_launch;
     return second_launch +
            (plan.schedule == schedule::grid && !problem_.has(feature::folds_sums) ? tuned_.grid_final_sum_ns
                                                                                   : tuned_.launch_ns) +

@@ -49,7 +49,7 @@ struct tile_spread {
   double sms;      ///< That get any.
 };
 
-inline tile_spread spread_tiles(const planner_input& input, const norm_plan& plan) {
+NORMSHIFT_OUT_OF_LINE inline tile_spread spread_tiles(const planner_input& input, const norm_plan& plan) {
   const int resident =
       plan.stash > 0 ? 1
                      : (std::max)(1, resident_blocks(input.device, input.kernel, plan.threads(), plan.shared_bytes));

@@ -12,13 +12,13 @@ NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
 /// The range of `options::plan_variant`. Unlike a pick, this visits every plan.
-inline int count_plans(const planner_input& input) {
+NORMSHIFT_COLD inline int count_plans(const planner_input& input) {
   int count = 0;
   for_each_candidate(input, search_scope::everything, [&](const norm_plan&, const workspace_layout&) { ++count; });
   return count;
 }
 
-inline std::optional<norm_plan> nth_plan(const planner_input& input, int index) {
+NORMSHIFT_COLD inline std::optional<norm_plan> nth_plan(const planner_input& input, int index) {
   std::optional<norm_plan> found;
   for_each_candidate(input, search_scope::everything, [&](const norm_plan& plan, const workspace_layout&) {
     if (index-- == 0) found = plan;
@@ -44,7 +44,7 @@ inline std::optional<norm_plan> cheapest_plan(const planner_input& input, const 
 }
 
 /// Empty if no plan is feasible.
-inline std::optional<norm_plan> choose_plan(const planner_input& input) {
+NORMSHIFT_COLD inline std::optional<norm_plan> choose_plan(const planner_input& input) {
   if (input.variant == 0) return cheapest_plan(input);
   const int count = count_plans(input);
   return count == 0 ? std::nullopt : nth_plan(input, (input.variant - 1) % count);

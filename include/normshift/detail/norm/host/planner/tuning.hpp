@@ -27,12 +27,18 @@ struct tuning {
   // DRAM time that is lost, as a share, when the SMs drift apart and no longer read neighbouring addresses.
   double long_walk_loss; ///< In a grid, or with long tiles.
   double refill_loss;    ///< With nothing to reduce, if a thread's loads are not all in flight at once.
+  double stash_loss;     ///< With a stash, whose few threads stop to fill and to drain it.
+
+  // The same for the time of the walks, if a grid has several blocks on an SM.
+  double uneven_team_loss; ///< Each time a team doubles: it waits for the block whose neighbours are the busiest.
+  double polling_loss;     ///< For each message that a spare block polls there, to take the final sums.
 
   // Instructions of one thread.
   double element_instructions;      ///< For an element in one walk of forward. Backward takes twice as many.
   double activation_instructions;   ///< For an element, unless the activation is ReLU or none.
   double step_instructions;         ///< For a step of one walk.
   double general_step_instructions; ///< More in the general build, and again for ragged planes or gaps.
+  double residual_instructions;     ///< More for a residual or its gradient, with the ReLU mask.
   double line_instructions;         ///< More for each line that the strided walker loads or stores.
   double strided_tile_instructions; ///< More for its tiles.
   double tile_instructions;         ///< To start on a tile and reduce it. Half if it only applies.

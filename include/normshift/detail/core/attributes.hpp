@@ -1,0 +1,13 @@
+// Hints that shorten the compilation of host code, which each file that calls the library pays for.
+//
+// NORMSHIFT_OUT_OF_LINE is for a helper with a loop and many callers, which would be unrolled anew in each.
+// NORMSHIFT_COLD is for what a repeated call on ordinary tensors never runs. It is optimised for size.
+#pragma once
+
+#ifdef __GNUC__
+#define NORMSHIFT_OUT_OF_LINE __attribute__((noinline))
+#define NORMSHIFT_COLD __attribute__((noinline, cold))
+#else
+#define NORMSHIFT_OUT_OF_LINE
+#define NORMSHIFT_COLD
+#endif
