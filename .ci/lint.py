@@ -19,7 +19,7 @@ DEFINITIONS = (
     "ENTRY_POINT=run",
     "TORCH_EXTENSION_NAME=_operators",
     'NORMSHIFT_DEFAULT_WORKLOADS="workloads.csv"',
-    'NORMSHIFT_RECORDED_SWEEP="sweep.csv"',
+    'NORMSHIFT_RESULTS="results"',
 )
 
 

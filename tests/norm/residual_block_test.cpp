@@ -19,20 +19,19 @@ norm_case residual_block(const shape& sizes, dtype element) {
   return test;
 }
 
-/// The first plan variant of each sort that takes this build. A walk that is shorter than the lookahead has a ring to
-/// match, and must start no copy beyond it.
-std::map<int, int> variants_of(const norm_case& test, bool backward, build_kind build) {
+/// The first plan variants that take this build: one whose teams are single blocks, and one with larger teams. A walk
+/// that is shorter than the lookahead has a ring to match, and must start no copy beyond it.
+std::map<bool, int> variants_of(const norm_case& test, bool backward, build_kind build, bool is_short) {
   const norm_trial unplanned(test);
-  std::map<int, int> first_of_sort;
+  std::map<bool, int> variants;
   int variant = 0;
   for_each_candidate(plan_of(backward ? unplanned.backward_call() : unplanned.forward_call()).input,
                      ns::detail::search_scope::everything, [&](const norm_plan& plan, const auto&) {
                        ++variant;
-                       const bool is_short = plan.steps < lookahead_of(backward, build);
-                       if (plan.build == build)
-                         first_of_sort.emplace((is_short ? 1 : 0) + (plan.team_size() > 1 ? 2 : 0), variant);
+                       if (plan.build == build && (plan.steps < lookahead_of(backward, build)) == is_short)
+                         variants.emplace(plan.team_size() > 1, variant);
                      });
-  return first_of_sort;
+  return variants;
 }
 
 } // namespace
@@ -45,13 +44,15 @@ TEST_CASE("the end of a residual block is right on short and long walks, alone a
       {dtype::f16, true, true},
   }));
   const bool on_grid = GENERATE(false, true);
-  norm_case test = in_either_layout(residual_block({5, 8, 35, 24}, element));
+  const bool is_short = GENERATE(false, true);
+  norm_case test = in_either_layout(residual_block({is_short ? 1 : 5, 8, 35, 24}, element));
+  test.options.reserved_sms = harness::device_sms() - 4; // Or a grid's walks would all be short.
   if (has_dy2) test.dy2 = test.dy;
   const build_kind build = has_dy2 ? (on_grid ? build_kind::fusing_residual_grid : build_kind::fusing_residual_local)
                                    : (on_grid ? build_kind::residual_grid : build_kind::residual_local);
-  const std::map<int, int> variants = variants_of(test, backward, build);
-  REQUIRE(variants.size() >= 2);
-  for (const auto& [sort, variant] : variants) {
+  const std::map<bool, int> variants = variants_of(test, backward, build, is_short);
+  REQUIRE_FALSE(variants.empty());
+  for (const auto& [has_team, variant] : variants) {
     test.options.plan_variant = variant;
     INFO(describe(test));
     norm_trial trial(test);

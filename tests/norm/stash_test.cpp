@@ -47,26 +47,24 @@ TEST_CASE("a stash holds all that the ring cannot, or a part of it", "[schedules
   // The last few rows give some threads a step more than the others.
   norm_case test = either_norm({1, 16, 128 * steps + 5}, 1);
   test.activation = test.kind == norm_kind::batch ? activation::relu : activation::identity;
-  test.bias = test.scale = test.kind == norm_kind::group;
+  test.scale = test.kind == norm_kind::group;
+  test.bias = test.scale && !backward;
   check_stashing_plan(on_two_sms(test), backward,
                       [&](const norm_plan& plan) { return reads_some_twice(plan) != holds_all; });
 }
 
 TEST_CASE("a stash keeps the ReLU mask and the sum of two gradients", "[schedules]") {
   NEEDS_DEVICE();
-  const auto [element, channels, backward, has_dy2] = GENERATE(table<dtype, int64_t, bool, bool>({
-      {dtype::f16, 32, false, false},
-      {dtype::f16, 32, true, false},
-      {dtype::f16, 32, true, true},
-      {dtype::f64, 8, true, true},
+  const auto [element, channels, backward, has_dy2, has_residual] = GENERATE(table<dtype, int64_t, bool, bool, bool>({
+      {dtype::f16, 32, false, false, true},
+      {dtype::f16, 32, true, false, true},
+      {dtype::f16, 32, true, true, true},
+      {dtype::f64, 8, true, true, false}, // Without dresidual, what of the sum does not stay on chip waits in dx.
   }));
-  // Batch norm has builds of its own for this.
-  norm_case test = either_norm({1, channels, backward ? 6003 : 12003}, 1, element);
+  norm_case test = batch_norm_case({3, channels, backward ? 2001 : 4001}, element);
   test.activation = activation::relu;
-  test.residual_mode = ns::residual_mode::before_activation;
-  test.relu_mask = true;
-  // Without it, what of the sum does not stay on chip waits in dx.
-  test.wants_dresidual = element == dtype::f16;
+  if (has_residual) test.residual_mode = ns::residual_mode::before_activation;
+  test.relu_mask = has_residual;
   if (has_dy2) test.dy2 = channels_last(test.sizes);
   check_stashing_plan(on_two_sms(test), backward, reads_some_twice);
 }

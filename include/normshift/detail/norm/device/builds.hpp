@@ -78,8 +78,9 @@ constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
   const feature_set inputs = feature_of(x_operand) | only_if(backward, feature_of(dy_operand));
   const feature_set whole_call =
       inputs | feature_of(result_operand) | own_totals | reduces | block_reduces | finalizes | applies;
-  const feature_set of_group_norm =
-      only_if(!is_residual(kind), modulation | only_if(backward, sums_columns | folds_sums));
+  // A stashing build has too few warps to hide a branch in each step, such as the one for the gradient of a bias.
+  const feature_set of_gradients = sums_affine | sums_modulation | folds_sums | only_if(!is_stashing(kind), sums_bias);
+  const feature_set of_group_norm = only_if(!is_residual(kind), modulation | only_if(backward, of_gradients));
   const feature_set in_every_build =
       batch_norm | of_group_norm | float_parameters | writes_totals | given_rstd | shrinks_far | unsplit_rows | evicts |
       only_if(columns, joined_pixels | spread_channels | own_domains | straddling | wide_tiles);
@@ -119,10 +120,9 @@ constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
     if (plain_kind(kind) == build_kind::local) return with(required, of_local);
     return with(required | grid | only_if(is_stashing(kind), stashes), of_grid | only_if(is_stashing(kind), long_walk));
   }
-  if (is_stashing(kind)) {
+  if (is_stashing(kind))
     return with(whole_call | grid | stashes | only_if(fusing, second_dy),
-                of_grid | residual | relu_mask | residual_after_activation | long_walk | only_if(fusing, kept_sum));
-  }
+                of_grid | long_walk | only_if(fusing, feature_of(sum_operand)));
   const feature_set sum = backward ? feature_of(dsum_operand) : feature_of(sum_operand) | summed | adds;
   const feature_set required = whole_call | only_if(fusing, fused | sum);
   const feature_set skip = only_if(fusing && !backward, feature_of(addend_operand) | keeps_sum);

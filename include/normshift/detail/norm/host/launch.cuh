@@ -136,7 +136,8 @@ runtime_result launch_all(const walker_kernels<Activation>& kernels, const plann
   const launch_list& list = call.launches;
   norm_kernel_arguments<Activation> arguments = {make_parameters(call, scratch), activation};
   runtime_result result;
-  if (launch_limits unused; call.plan.stash > 0) result = kernels.prepare_all(stream, unused);
+  launch_limits unused; // NOLINT(misc-const-correctness): the call sets it.
+  if (call.plan.stash > 0) result = kernels.prepare_all(stream, unused);
   for (int i = 0; i < list.tile_launches && result.error == nullptr; ++i) {
     arguments.parameters.needs = list.tiles[i].needs;
     result = launch(kernels.by_build[static_cast<int>(call.plan.build)], list.tiles[i].shape, stream, arguments);

@@ -67,8 +67,8 @@ public:
     }
 
     /// What only the second walk reads needs a short queue and no more.
-    NORMSHIFT_DEVICE void fetch_queued() const {
-      if (storage_.has(queued_operands) && this->valid() != 0) fetch<queued_operands>(storage_.last_use(), true);
+    NORMSHIFT_DEVICE void fetch_queued(bool wanted = true) const {
+      if (storage_.has(queued_operands) && this->valid() != 0) fetch<queued_operands>(storage_.last_use(), wanted);
     }
 
   private:
@@ -156,14 +156,19 @@ public:
   template <class Visit, class EndChunk>
   NORMSHIFT_DEVICE void first_walk(Visit visit, EndChunk end_chunk) {
     uint32_t ahead = slots_.next(slots_.first() + (lookahead - 1) * slots_.bytes());
-    for_each_step<chunks>(walk_.steps, end_chunk, [&](int index) {
+    const auto take_step = [&](int index) {
       wait_for_copies<lookahead - 1>();
       visit(step(*this, index, slot_));
-      if (stashes && index + lookahead == first_past_stash()) stash_.fill(slots_, ahead);
       fetch_ahead(index + lookahead, ahead);
       slot_ = slots_.next(slot_);
       ahead = slots_.next(ahead);
-    });
+    };
+    if constexpr (stashes) {
+      for_each_step_with_pause(
+          walk_.steps, first_past_stash() - lookahead, [&] { stash_.fill(slots_, ahead); }, end_chunk, take_step);
+    } else {
+      for_each_step<chunks>(walk_.steps, end_chunk, take_step);
+    }
   }
 
   /// Between the walks. Asks for what only the second one reads.
@@ -179,16 +184,30 @@ public:
   template <class Visit>
   NORMSHIFT_DEVICE void second_walk(Visit visit) {
     const int depth = depth_;
-    NORMSHIFT_NO_UNROLL
-    for (int index = walk_.steps - 1; index >= 0; --index) {
-      slot_ = slots_.previous(slot_);
-      wait_for_copies<lookahead - 1>();
-      visit(step(*this, index, slot_));
-      if (stashes && index == first_past_stash()) stash_.drain(slots_, slot_);
-      if (index >= depth && (!stashes || index < first_past_stash()))
-        step(*this, index - depth, slot_).fetch_kept(last_use(), true, true);
-      if (index >= lookahead) step(*this, index - lookahead, slot_).fetch_queued();
-      commit_copies();
+    int index = walk_.steps - 1;
+    const auto walk_up_to = [&](int last, bool refills) {
+      NORMSHIFT_NO_UNROLL
+      for (; index >= last; --index) {
+        slot_ = slots_.previous(slot_);
+        wait_for_copies<lookahead - 1>();
+        visit(step(*this, index, slot_));
+        only_where(refills && index >= depth,
+                   [&](bool wanted) { step(*this, index - depth, slot_).fetch_kept(last_use(), wanted, true); });
+        only_where(index >= lookahead,
+                   [&](bool wanted) { step(*this, index - lookahead, slot_).fetch_queued(wanted); });
+        commit_copies();
+      }
+    };
+    if constexpr (stashes) {
+      // The slots that the first steps free are for the stash. Both parts share one copy of the loop.
+      NORMSHIFT_NO_UNROLL
+      for (bool drained = false;; drained = true) {
+        walk_up_to(drained ? 0 : first_past_stash(), drained);
+        if (drained) return;
+        stash_.drain(slots_, slot_);
+      }
+    } else {
+      walk_up_to(0, true);
     }
   }
 
@@ -203,16 +222,21 @@ private:
   NORMSHIFT_DEVICE bool has(operand which) const { return walk_.features.has(which); }
   NORMSHIFT_DEVICE cache_policy last_use() const { return make_cache_policy(has(feature::evicts_inputs)); }
 
+  /// Calls `fetch(wanted)`. The few warps of a stashing build would wait out a branch, so there the copies themselves
+  /// take the condition.
+  template <class Fetch>
+  NORMSHIFT_DEVICE static void only_where(bool condition, Fetch fetch) {
+    if (stashes || condition) fetch(condition);
+  }
+
   /// What will still be in the ring for the second walk is not read from L2 again.
   NORMSHIFT_DEVICE void fetch_ahead(int index, uint32_t slot) const {
-    if (index < walk_.steps) {
+    only_where(index < walk_.steps, [&](bool exists) {
       const step ahead(*this, index, slot);
-      if (index >= first_evicted_step_) {
-        ahead.fetch_kept(make_cache_policy(true));
-      } else {
-        ahead.fetch_kept(make_cache_policy(false));
-      }
-    }
+      const bool evicts = index >= first_evicted_step_;
+      only_where(exists && evicts, [&](bool wanted) { ahead.fetch_kept(make_cache_policy(true), wanted); });
+      only_where(exists && !evicts, [&](bool wanted) { ahead.fetch_kept(make_cache_policy(false), wanted); });
+    });
     commit_copies();
   }
 

@@ -20,6 +20,22 @@ NORMSHIFT_DEVICE void for_each_step(int steps, EndChunk end_chunk, Body body) {
   }
 }
 
+/// The same for a long walk that calls `pause()` once it has taken `pause_at` steps, if that is above 0. The inner loop
+/// ends there, so that no step has a branch for it.
+template <class Pause, class EndChunk, class Body>
+NORMSHIFT_DEVICE void for_each_step_with_pause(int steps, int pause_at, Pause pause, EndChunk end_chunk, Body body) {
+  NORMSHIFT_NO_UNROLL
+  for (int index = 0; index < steps;) {
+    const int chunk_end = smaller(steps, (index | (chunk_steps - 1)) + 1);
+    const int end = index < pause_at ? smaller(pause_at, chunk_end) : chunk_end;
+    NORMSHIFT_NO_UNROLL
+    do body(index++);
+    while (index < end);
+    if (index == pause_at) pause();
+    if (steps > chunk_steps && index == chunk_end) end_chunk(index, index == steps);
+  }
+}
+
 /// Calls `body(which)` for each operand in the set.
 template <feature_set Operands, int First = 0, class Body>
 NORMSHIFT_DEVICE void for_each_operand(Body body) {

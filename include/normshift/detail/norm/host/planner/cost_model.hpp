@@ -43,9 +43,8 @@ public:
     const double wait = problem_.walker == walker_kind::strided
                             ? tuned_.line_load_ns
                             : tuned_.load_ns / lookahead_of(problem_.backward, plan.build);
-    const double chain =
-        waves * steps *
-        (step * tuned_.instruction_ns + wait * (1 + (problem_.queued_inputs > 0 && walks_ == 2 ? 1 : twice)));
+    const double loading_walks = problem_.queued_inputs > 0 ? walks_ : 1 + twice;
+    const double chain = waves * steps * (step * tuned_.instruction_ns + wait * loading_walks);
     double cubes = 0;
     for (const double limit : {dram(plan, spread, run, twice), link, issue, chain}) cubes += limit * limit * limit;
 
@@ -114,8 +113,8 @@ private:
                      (1 + run.weight * (one_wave ? tuned_.one_wave_run_share : 1) *
                               (tuned_.dram_run_bytes + tuned_.split_sector_bytes * run.split_ends));
     if (problem_.has(feature::relu_mask) && problem_.has(feature::row_major) && !has_whole_rows(plan))
-      tensors += (one_wave ? tuned_.mask_row_bytes : tuned_.late_mask_row_bytes) /
-                 (plan.threads_across * pack_bytes * (problem_.backward ? 8 : 1));
+      tensors += (one_wave ? tuned_.mask_row_bytes : tuned_.late_mask_row_bytes) *
+                 (problem_.backward ? tuned_.mask_read_share : 1) / (plan.threads_across * pack_bytes);
     if (problem_.walker == walker_kind::strided && problem_.has(feature::ragged) && !has_whole_rows(plan))
       tensors += (one_wave ? tuned_.split_sector_bytes : tuned_.late_sector_bytes) /
                  (plan.threads_across * problem_.element_bytes);

@@ -17,8 +17,9 @@ struct tuning {
   double line_run_share;      ///< The same for single elements across the columns.
   double whole_burst_share;   ///< The same for a multiple of the 64 bytes that DRAM moves at a time.
   double one_wave_run_share;  ///< The same in DRAM if all tiles are under way at once, and so read their runs together.
-  double mask_row_bytes;      ///< To write a row's few bytes of the ReLU mask. Reading them takes an eighth.
+  double mask_row_bytes;      ///< To write a row's few bytes of the ReLU mask.
   double late_mask_row_bytes; ///< The same if the rest of the row comes in another wave.
+  double mask_read_share;     ///< Of those two, to read them.
   double sm_bytes_per_ns;     ///< Between L2 and one SM.
   double sm_run_bytes;        ///< What a run costs there.
   double l2_share;            ///< The part of L2 that keeps data for a second read.
