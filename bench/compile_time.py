@@ -1,4 +1,4 @@
-"""CPU seconds to compile group norm forward and backward for one type, layout and activation, against an empty file
+"""CPU seconds to compile a norm's forward and backward for one type, layout and activation, against an empty file
 that includes cub/cub.cuh."""
 
 import resource
@@ -10,12 +10,15 @@ from pathlib import Path
 
 INCLUDE = Path(__file__).resolve().parents[1] / "include"
 ROUNDS = 3
+LAYOUTS = ("channels_last", "channels_first", "any_layout")
+# Each has its own set of builds: the identity adds the stashing ones, and batch norm with ReLU the residual ones too.
+NORMS = (("group_norm", "silu"), ("group_norm", "identity"), ("batch_norm", "relu"))
 CALLS = """
-#include <normshift/group_norm.cuh>
+#include <normshift/NORM.cuh>
 namespace ns = normshift;
-bool step(ns::group_norm_forward_args<__half> f, ns::group_norm_backward_args<__half> b, ns::workspace w) {
-  return ns::group_norm_forward<ns::LAYOUT>(f, ns::ACTIVATION{}, w, nullptr).ok() &&
-         ns::group_norm_backward<ns::LAYOUT>(b, ns::ACTIVATION{}, w, nullptr).ok();
+bool step(ns::NORM_forward_args<__half> f, ns::NORM_backward_args<__half> b, ns::workspace w) {
+  return ns::NORM_forward<ns::LAYOUT>(f, ns::ACTIVATION{}, w, nullptr).ok() &&
+         ns::NORM_backward<ns::LAYOUT>(b, ns::ACTIVATION{}, w, nullptr).ok();
 }
 """
 
@@ -33,14 +36,14 @@ def cpu_seconds(source: str) -> float:
 
 def main() -> None:
     sources = {"cub/cub.cuh": "#include <cub/cub.cuh>\n"}
-    # Only ReLU and the identity have the stashing builds.
-    for layout, activation in product(("channels_last", "channels_first", "any_layout"), ("silu", "identity")):
-        sources[f"{layout}, {activation}"] = CALLS.replace("LAYOUT", layout).replace("ACTIVATION", activation)
+    for layout, (norm, activation) in product(LAYOUTS, NORMS):
+        source = CALLS.replace("NORM", norm).replace("LAYOUT", layout).replace("ACTIVATION", activation)
+        sources[f"{layout}, {norm}, {activation}"] = source
     # The files take turns, so that a machine whose speed drifts treats them alike.
     rounds = [[cpu_seconds(source) for source in sources.values()] for _ in range(ROUNDS)]
     medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
     for name, seconds in zip(sources, medians, strict=True):
-        print(f"{name:26}{seconds:5.1f} s, {seconds / medians[0]:.2f} times the first")
+        print(f"{name:38}{seconds:5.1f} s, {seconds / medians[0]:.2f} times the first")
 
 
 if __name__ == "__main__":
