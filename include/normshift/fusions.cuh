@@ -6,7 +6,8 @@
 NORMSHIFT_BEGIN_NAMESPACE
 
 /// In place of a layout tag in any norm call. It also compiles the kernels behind the last fields of the argument
-/// structs. Calls that set none of those run as they do without it.
+/// structs. And it compiles faster kernels for two kinds of call that run without it too: batch norm with a residual
+/// and the ReLU mask, and a large channels-last group norm with ReLU or no activation.
 template <class Layout = any_layout>
 using with_fusions = detail::with_fusions<Layout>;
 

@@ -121,12 +121,6 @@ Real shuffle_xor(Real value, int bits) {
 
 inline void sync_warp() { shuffle_from(0, 0); }
 
-template <class Real>
-Real warp_sum(Real value) {
-  for (int distance = 1; distance < warp_size; distance *= 2) value += shuffle_down(value, distance);
-  return value;
-}
-
 template <class T>
 T* in_cluster_block(T* shared, int rank) {
   return reinterpret_cast<T*>(emulator::cluster_shared(rank) + (reinterpret_cast<char*>(shared) - shared_memory()));

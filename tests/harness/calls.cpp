@@ -86,7 +86,7 @@ ns::detail::planned_call plan_on(const ns::detail::norm_request& request, const 
     return ns::status{};
   };
   ns::detail::planned_call planned;
-  const ns::status result = plan_call(request, {}, query, cache, planned);
+  const ns::status result = plan_call(request, {}, ns::detail::all_builds, query, cache, planned);
   if (!result.ok()) throw std::runtime_error(result.message());
   return planned;
 }

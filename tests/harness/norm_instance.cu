@@ -93,8 +93,8 @@ ns::status plan_here(const norm_call& call, call_plan& found) {
     };
 #ifdef INSTANCE_FUSIONS
     request = ns::detail::with_sums_for_tiles(request);
-    const ns::status result =
-        request.needs_fusing_build() ? plan_with(ns::detail::fusing_builds<tag>{}) : plan_with(tag{});
+    const ns::status result = request.needs_fusing_build() ? plan_with(ns::detail::fusing_builds<tag>{})
+                                                           : plan_with(ns::detail::extra_builds<tag>{});
 #else
     const ns::status result = plan_with(tag{});
 #endif

@@ -46,7 +46,7 @@ TEST_CASE("a stash holds all that the ring cannot, or a part of it", "[schedules
   const int64_t steps = backward ? (holds_all ? 31 : 46) : (holds_all ? 62 : 101);
   // The last few rows give some threads a step more than the others.
   norm_case test = either_norm({1, 16, 128 * steps + 5}, 1);
-  test.activation = test.kind == norm_kind::batch ? activation::relu : activation::identity;
+  test.activation = test.kind == norm_kind::batch ? activation::identity : activation::relu;
   test.scale = test.kind == norm_kind::group;
   test.bias = test.scale && !backward;
   check_stashing_plan(on_two_sms(test), backward,
@@ -73,10 +73,23 @@ TEST_CASE("a stash serves one slice after another, and a walk of several chunks"
   NEEDS_DEVICE();
   const bool backward = GENERATE(false, true);
   norm_case test = group_norm_case({2, 4, 34003}, 1);
+  test.activation = activation::relu;
   test.place_all(channels_last(test.sizes));
   test.options.schedule = ns::schedule::grid;
   test.options.reserved_sms = harness::device_sms() - 1;
   check_stashing_plan(test, backward, [](const norm_plan& plan) {
     return plan.teams < plan.slices && plan.steps > ns::detail::chunk_steps;
   });
+}
+
+TEST_CASE("without the tag with_fusions, only batch norm has plans with a stash") {
+  NEEDS_DEVICE();
+  // No instance for bfloat16 and ReLU has the tag.
+  norm_case test = either_norm({1, 32, 128 * 101 + 5}, 1, dtype::bf16);
+  test.activation = activation::relu;
+  const norm_trial trial(on_two_sms(test));
+  bool has_stash = false;
+  for_each_candidate(plan_of(trial.forward_call()).input, ns::detail::search_scope::everything,
+                     [&](const norm_plan& plan, const auto&) { has_stash |= plan.stash > 0; });
+  CHECK(has_stash == (test.kind == norm_kind::batch));
 }

@@ -28,7 +28,7 @@ enum class build_kind : int {
   fusing_stashing,
 
   // The end of a residual block: batch norm, the residual, and ReLU with its mask. A general build takes twice the
-  // instructions for that, and is bound by them. Only batch norm with ReLU compiles these.
+  // instructions for that, and is bound by them. Only batch norm with ReLU and `with_fusions` compiles these.
   residual_local,
   residual_grid,
   residual_stashing,
@@ -39,6 +39,17 @@ enum class build_kind : int {
 };
 
 inline constexpr int build_kinds = 16;
+
+/// A bit for each kind.
+using build_set = uint64_t;
+inline constexpr build_set all_builds = (1 << build_kinds) - 1;
+
+/// From `first` to `last`, in the order above.
+constexpr build_set builds_from(build_kind first, build_kind last) {
+  return (build_set{2} << static_cast<int>(last)) - (build_set{1} << static_cast<int>(first));
+}
+
+constexpr bool contains(build_set builds, build_kind kind) { return (builds & builds_from(kind, kind)) != 0; }
 
 constexpr bool is_residual(build_kind kind) { return kind >= build_kind::residual_local; }
 constexpr bool is_fusing(build_kind kind) {

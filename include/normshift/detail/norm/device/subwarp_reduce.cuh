@@ -1,7 +1,7 @@
 // Segmented reductions within a block. Each output goes to a subwarp: 2^n neighbouring lanes of one warp.
 //
 // CUB's WarpReduce and BlockReduce fix the number of threads at compile time. Here it comes from the plan, and a kernel
-// for each width would multiply the compile time. So CUB reduces only whole warps.
+// for each width would multiply the compile time.
 #pragma once
 
 #include "partials.cuh"
@@ -41,6 +41,16 @@ NORMSHIFT_DEVICE Partial merge_range(Partial total, strided_range range, int end
   return total;
 }
 
+template <class Real>
+NORMSHIFT_DEVICE gradient_sums<Real> shuffle_down(const gradient_sums<Real>& own, int distance) {
+  return {shuffle_down(own.plain, distance), shuffle_down(own.centred, distance)};
+}
+
+template <class Real>
+NORMSHIFT_DEVICE real_pair<Real> shuffle_down(const real_pair<Real>& own, int distance) {
+  return {shuffle_down(own.first, distance), shuffle_down(own.second, distance)};
+}
+
 /// The first lane of each subwarp gets its total. The whole warp must call.
 template <class Partial>
 NORMSHIFT_DEVICE Partial subwarp_reduce(Partial total, int subwarp_log2) {
@@ -64,18 +74,6 @@ NORMSHIFT_DEVICE moments<Real> subwarp_reduce(moments<Real> total, int subwarp_l
     total = merge(total, other);
   }
   return total;
-}
-
-/// The first lane gets the total of the whole warp.
-template <class Real>
-NORMSHIFT_DEVICE gradient_sums<Real> warp_total(const gradient_sums<Real>& own) {
-  return {warp_sum(own.plain), warp_sum(own.centred)};
-}
-
-/// CUB cannot shuffle one field ahead of the others.
-template <class Real>
-NORMSHIFT_DEVICE moments<Real> warp_total(const moments<Real>& own) {
-  return subwarp_reduce(own, warp_size_log2);
 }
 
 /// One of a block's threads. They may be numbered in any order that keeps each warp as it is.

@@ -131,7 +131,7 @@ struct compiled_walkers {
 
 /// Lines along the innermost axis move as packs. But where those would be about half empty, it is better that they run
 /// along the outermost, an element at a time, with neighbouring threads on neighbouring elements.
-inline int choose_line_axis(const norm_matrix& matrix, int element_bytes) {
+NORMSHIFT_COLD inline int choose_line_axis(const norm_matrix& matrix, int element_bytes) {
   if (matrix.row_axes < 2 || matrix.rows > int32_limit) return 0;
   const auto filled = [&](int axis) {
     return static_cast<double>(matrix.row_sizes[axis]) /

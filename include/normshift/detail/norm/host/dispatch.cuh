@@ -54,8 +54,8 @@ status plan_on_device(const norm_request& request, cudaStream_t stream, bool co_
   const auto of_kernels = [](walker_kind walker, cudaStream_t on, launch_limits& limits) {
     return kernels_for<Layout, T, Backward, Activation>(walker).query(on, limits);
   };
-  return plan_call(request, walkers_of<Layout>, device_query{of_kernels, stream, co_resident}, thread_plan_cache(),
-                   call);
+  return plan_call(request, walkers_of<Layout>, builds_of<Layout>, device_query{of_kernels, stream, co_resident},
+                   thread_plan_cache(), call);
 }
 
 template <class Layout, class T, bool Backward, class Activation>

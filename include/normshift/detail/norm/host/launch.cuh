@@ -4,6 +4,7 @@
 #include "../../host/diagnostics.cuh"
 #include "../device/kernel.cuh"
 #include "make_parameters.hpp"
+#include "tags.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -22,35 +23,6 @@ struct walker_kernels {
   kernel by_build[build_kinds];
 };
 
-/// What a layout means to group norm, which spares the compiler two things. Unlike batch norm it never walks planes as
-/// columns, and it has no residual builds.
-template <class Layout>
-struct group_norm_builds {};
-
-/// A layout's walkers in the fusing builds alone.
-template <class Layout>
-struct fusing_builds {};
-
-template <class Layout>
-inline constexpr compiled_walkers walkers_of = {true, !std::is_same_v<Layout, channels_last>};
-template <class Layout>
-inline constexpr compiled_walkers walkers_of<group_norm_builds<Layout>> = {!std::is_same_v<Layout, channels_first>,
-                                                                           walkers_of<Layout>.planes};
-template <class Layout>
-inline constexpr compiled_walkers walkers_of<fusing_builds<Layout>> = walkers_of<Layout>;
-
-template <class Layout>
-inline constexpr bool has_residual_builds = true;
-template <class Layout>
-inline constexpr bool has_residual_builds<group_norm_builds<Layout>> = false;
-template <class Layout>
-inline constexpr bool has_residual_builds<fusing_builds<Layout>> = has_residual_builds<Layout>;
-
-template <class Layout>
-inline constexpr build_kind general_build = build_kind::general;
-template <class Layout>
-inline constexpr build_kind general_build<fusing_builds<Layout>> = build_kind::fusing;
-
 template <class Layout, class Walker, bool Backward, class Activation>
 class compiled_builds {
 public:
@@ -65,14 +37,15 @@ private:
   using arguments = norm_kernel_arguments<Activation>;
   static constexpr bool is_relu = std::is_same_v<Activation, relu>;
   static constexpr bool is_cheap = is_relu || std::is_same_v<Activation, identity>;
+  static constexpr build_kind general =
+      contains(builds_of<Layout>, build_kind::general) ? build_kind::general : build_kind::fusing;
 
   /// No plan asks for a build that supports nothing or that the call leaves out, so another takes its place.
   static constexpr build_kind compiled(int number, bool with_stashing = is_cheap) {
     const auto kind = static_cast<build_kind>(number);
-    const bool exists =
-        is_fusing(kind) == is_fusing(general_build<Layout>) && build_of(Walker::kind, Backward, kind).supported != 0 &&
-        (with_stashing || !is_stashing(kind)) && (!is_residual(kind) || (is_relu && has_residual_builds<Layout>));
-    return exists ? kind : general_build<Layout>;
+    const bool exists = contains(builds_of<Layout>, kind) && build_of(Walker::kind, Backward, kind).supported != 0 &&
+                        (with_stashing || !is_stashing(kind)) && (is_relu || !is_residual(kind));
+    return exists ? kind : general;
   }
 };
 

@@ -62,7 +62,7 @@ inline void describe_operands(const norm_geometry& geometry, const norm_plan& pl
   parameters.relu_mask = const_cast<std::uint8_t*>(geometry.request->relu_mask); // Only forward writes it.
 }
 
-inline row_gap_layout make_row_gaps(const norm_matrix& matrix) {
+NORMSHIFT_COLD inline row_gap_layout make_row_gaps(const norm_matrix& matrix) {
   row_gap_layout layout;
   int64_t rows = 1;
   for (int axis = 0; axis + 1 < matrix.row_axes; ++axis) {
@@ -76,7 +76,7 @@ inline row_gap_layout make_row_gaps(const norm_matrix& matrix) {
   return layout;
 }
 
-inline plane_skew make_plane_skew(const norm_geometry& geometry) {
+NORMSHIFT_COLD inline plane_skew make_plane_skew(const norm_geometry& geometry) {
   const operand_layout* const operands = geometry.matrix.operands;
   const auto elements = [&](int64_t bytes) { return static_cast<uint32_t>(bytes / geometry.problem.element_bytes); };
   plane_skew skew = {
@@ -108,7 +108,8 @@ inline void describe_packed_walk(const norm_geometry& geometry, const norm_plan&
     parameters.channels.pixel_columns = make_divisor<uint32_t>(matrix.sample_columns / matrix.joined_pixels);
 }
 
-inline void describe_strided_walk(const norm_geometry& geometry, const norm_plan& plan, strided_layout& layout) {
+NORMSHIFT_COLD inline void describe_strided_walk(const norm_geometry& geometry, const norm_plan& plan,
+                                                 strided_layout& layout) {
   const norm_matrix& matrix = geometry.matrix;
   const norm_problem& problem = geometry.problem;
   layout.extents = make_extents<int64_t>(problem, plan);

@@ -67,7 +67,7 @@ inline feature_set needs_of_gradients(const norm_request& request) {
 }
 
 /// Neighbouring threads should take what lies together. An operand that is broadcast has no say in that.
-inline feature_set order_of_strided_threads(const norm_matrix& matrix) {
+NORMSHIFT_COLD inline feature_set order_of_strided_threads(const norm_matrix& matrix) {
   if (matrix.row_axes == 0) return feature::row_major;
   const bool by_columns = matrix.sample_columns > 1 && !matrix.all_operands([](const operand_layout& layout) {
     return layout.column_stride == 0 || layout.column_stride >= layout.row_strides[0];
@@ -107,7 +107,7 @@ inline feature_set needs_of_matrix(const norm_request& request, const norm_matri
 }
 
 /// The strided walker's rows are lines. Its runs go on over gaps that are no longer than themselves, as in a crop.
-inline void count_lines(const norm_matrix& matrix, norm_problem& problem) {
+NORMSHIFT_COLD inline void count_lines(const norm_matrix& matrix, norm_problem& problem) {
   const int64_t* const sizes = matrix.row_sizes;
   const int64_t* const strides = matrix.operands[x_operand].row_strides;
   problem.rows = matrix.rows / sizes[matrix.line_axis] * ceil_div(sizes[matrix.line_axis], problem.step_elements);

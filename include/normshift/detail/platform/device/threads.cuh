@@ -1,11 +1,12 @@
 // Where a thread is, and how it meets the others: in a warp, a block, a cluster, a grid and the next kernel.
+//
+// CUB's warp collectives and <cuda/ptx> would spare a dozen lines here. But reading their headers adds a tenth to the
+// compile time of each file that calls a norm.
 #pragma once
 
 #include "memory.cuh"
 
 #include <cooperative_groups.h>
-#include <cub/warp/warp_reduce.cuh>
-#include <cuda/ptx>
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -45,16 +46,9 @@ NORMSHIFT_DEVICE Real shuffle_from(Real value, int lane) {
 }
 
 /// The value of the thread `distance` places up, or one's own at the warp's end. The whole warp must call.
-template <class T>
-NORMSHIFT_DEVICE T shuffle_down(const T& value, int distance) {
-  return cub::ShuffleDown<warp_size>(value, distance, warp_size - 1, 0xffffffffU);
-}
-
-/// The first lane gets the sum over the warp. The whole warp must call.
 template <class Real>
-NORMSHIFT_DEVICE Real warp_sum(Real value) {
-  typename cub::WarpReduce<Real>::TempStorage unused; // A whole warp reduces by shuffles alone.
-  return cub::WarpReduce<Real>(unused).Sum(value);
+NORMSHIFT_DEVICE Real shuffle_down(Real value, int distance) {
+  return __shfl_down_sync(0xffffffffU, value, distance);
 }
 
 /// The two halves of a cluster's barrier. It orders nothing but `init_mbarrier` before `store_to_cluster`.
@@ -70,8 +64,7 @@ NORMSHIFT_DEVICE void cluster_wait() {
 #endif
 }
 
-/// Sets up an mbarrier to count the bytes that the blocks of a cluster will store to this one. CUDA 12.4 has neither
-/// the initialisation nor its fence in cuda::ptx.
+/// Sets up an mbarrier to count the bytes that the blocks of a cluster will store to this one.
 NORMSHIFT_DEVICE void init_mbarrier([[maybe_unused]] uint64_t* mbarrier) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(mbarrier)) : "memory");
@@ -82,14 +75,14 @@ NORMSHIFT_DEVICE void init_mbarrier([[maybe_unused]] uint64_t* mbarrier) {
 /// Once in each phase, by one thread. Some of the bytes may have come already.
 NORMSHIFT_DEVICE void expect_bytes([[maybe_unused]] uint64_t* mbarrier, [[maybe_unused]] int bytes) {
 #if __CUDA_ARCH__ >= 900
-  namespace ptx = cuda::ptx;
-  ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, mbarrier,
-                                 static_cast<uint32_t>(bytes));
+  asm volatile("mbarrier.arrive.expect_tx.release.cta.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(mbarrier)),
+               "r"(bytes)
+               : "memory");
 #endif
 }
 
-/// Stores to `slot` in the shared memory of block `rank`, and counts that in its mbarrier. cuda::ptx::st_async takes
-/// generic pointers, and making those puts a slow read of a special register before the store.
+/// Stores to `slot` in the shared memory of block `rank`, and counts that in its mbarrier. Generic pointers would put
+/// a slow read of a special register before the store.
 NORMSHIFT_DEVICE void store_to_cluster([[maybe_unused]] uint64_t* mbarrier, [[maybe_unused]] int rank,
                                        [[maybe_unused]] uint64_t* slot, [[maybe_unused]] uint64_t low,
                                        [[maybe_unused]] uint64_t high) {
@@ -107,7 +100,6 @@ NORMSHIFT_DEVICE void store_to_cluster([[maybe_unused]] uint64_t* mbarrier, [[ma
 
 // The senders release their bytes at the scope of the cluster, so the wait has to acquire at that. Done in the wait
 // itself that also empties L1. From CUDA 12.8 on a fence can do it for shared memory alone, at no cost.
-// That form is not in cuda::ptx of those versions.
 #if CUDART_VERSION >= 12080
 #define NORMSHIFT_MBARRIER_ORDER "relaxed"
 #define NORMSHIFT_MBARRIER_FENCE "fence.acquire.sync_restrict::shared::cluster.cluster;"

@@ -19,7 +19,7 @@ public:
   template <class Tile, class Pass>
   NORMSHIFT_DEVICE void contribute(const Tile& tile, const Pass& pass, const typename Pass::accumulator& sums) const {
     if (tile.has(feature::warps_send)) {
-      const auto total = warp_total(merge_columns(pass.column_partials(sums)));
+      const auto total = subwarp_reduce(merge_columns(pass.column_partials(sums)), warp_size_log2);
       if (tile.role.thread % warp_size == 0) this->send_for_warp(tile, total);
     } else {
       store_thread_partials(tile, reduction_, pass.column_partials(sums));

@@ -31,9 +31,13 @@ public:
   NORMSHIFT_DEVICE real get(bool is_float = false) const {
     // A bfloat16 is the top half of a float. Given a choice between two values instead, ptxas copies the bits as soon
     // as they are loaded, and the thread waits for them before its first walk.
-    if constexpr (std::is_same_v<T, __nv_bfloat16>) return bit_cast<float>(bits_ << (is_float ? 0 : 16));
-    if (is_float) return bit_cast<float>(static_cast<uint32_t>(bits_));
-    return widen(bit_cast<T>(static_cast<element_bits<T>>(bits_)));
+    if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+      return bit_cast<float>(bits_ << (is_float ? 0 : 16));
+    } else if constexpr (std::is_same_v<T, __half>) {
+      return is_float ? bit_cast<float>(bits_) : widen_half<T>(bits_ & 0xffffU, false);
+    } else {
+      return is_float ? bit_cast<float>(static_cast<uint32_t>(bits_)) : bit_cast<T>(bits_);
+    }
   }
 
 private:

@@ -22,6 +22,11 @@ NORMSHIFT_DEVICE column_sums<Real> merge(const column_sums<Real>& a, const colum
   return {merge(a.gradient, b.gradient), a.centred + b.centred};
 }
 
+template <class Real>
+NORMSHIFT_DEVICE column_sums<Real> shuffle_down(const column_sums<Real>& own, int distance) {
+  return {shuffle_down(own.gradient, distance), shuffle_down(own.centred, distance)};
+}
+
 template <class Walker>
 class column_gradients {
 public:

@@ -18,6 +18,7 @@ class ring_storage {
   static constexpr int lookahead = lookahead_of(Backward, Kind);
   static constexpr bool stashes = is_stashing(Kind);
   static constexpr bool chunks = has_chunks(Kind);
+  static constexpr feature_set supported = build_of(Walker::kind, Backward, Kind).supported;
 
 public:
   using element = typename Walker::element;
@@ -63,7 +64,9 @@ public:
       } else {
         fetch<kept_operands>(policy, wanted);
       }
-      if (Backward && storage_.has(feature::relu_mask)) copy_word_async(mask_slot(), this->mask().word, wanted);
+      if constexpr (Backward && (supported & feature::relu_mask) != 0) {
+        if (storage_.has(feature::relu_mask)) copy_word_async(mask_slot(), this->mask().word, wanted);
+      }
     }
 
     /// What only the second walk reads needs a short queue and no more.
@@ -79,17 +82,16 @@ public:
 
     template <feature_set Operands>
     NORMSHIFT_DEVICE void fetch(cache_policy policy, bool wanted) const {
-      for_each_operand<Operands>([&](operand which) {
+      for_each_operand<Operands & supported>([&](operand which) {
         if (this->has(which) && !is_broadcast(which)) copy(which, pack_slot(which), policy, wanted);
       });
     }
 
     NORMSHIFT_DEVICE void copy(operand which, uint32_t slot, cache_policy policy, bool wanted) const {
-      if (Walker::kind == walker_kind::planes && storage_.has(feature::skewed_planes)) {
-        const tensor_end& end = rarely_read(storage_.skew_).ends[which];
-        if (this->address(which) == end.pack) {
-          copy_part(slot, end.pack, end.bytes);
-          return;
+      if constexpr ((supported & feature::skewed_planes) != 0) {
+        if (storage_.has(feature::skewed_planes)) {
+          const tensor_end& end = rarely_read(storage_.skew_).ends[which];
+          if (this->address(which) == end.pack) return copy_part(slot, end.pack, end.bytes);
         }
       }
       copy_pack_async(slot, this->address(which), policy, wanted);

@@ -105,9 +105,11 @@ public:
 
   NORMSHIFT_DEVICE void store(operand which, const pack_bits& pack, bool evict_first) const {
     if (is_whole()) return store_pack(address(which), pack, make_cache_policy(evict_first));
-    store_pieces<uint64_t>(address(which), pack);
-    if constexpr (sizeof(element) <= 4) store_pieces<uint32_t>(address(which), pack);
-    if constexpr (sizeof(element) == 2) store_pieces<std::uint16_t>(address(which), pack);
+    if constexpr (Masked && Walker::kind == walker_kind::planes) {
+      store_pieces<uint64_t>(address(which), pack);
+      if constexpr (sizeof(element) <= 4) store_pieces<uint32_t>(address(which), pack);
+      if constexpr (sizeof(element) == 2) store_pieces<std::uint16_t>(address(which), pack);
+    }
   }
 
   NORMSHIFT_DEVICE uint64_t x_offset() const { return walk_.walker.offset(x_operand, place_); }

@@ -95,11 +95,12 @@ public:
   }
 
 private:
+  using plain = extra_builds<Layout>;
   using fusing = fusing_builds<Layout>;
 
   status on_one_axis(const norm_request& request, const workspace& scratch) const {
     if (!request.needs_fusing_build())
-      return run_plain<Layout, T, Backward, SmallGroups>(request, activation_, scratch, stream_);
+      return run_plain<plain, T, Backward, SmallGroups>(request, activation_, scratch, stream_);
     return run_plain<fusing, T, Backward, false>(with_sums_for_tiles(request), activation_, scratch, stream_);
   }
 
@@ -107,7 +108,7 @@ private:
     const norm_request part = part_of_batch(with_sums_for_tiles(request), 0, samples_at_once(request));
     planned_call call;
     if (part.needs_fusing_build()) return plan_on_device<fusing, T, Backward, Activation>(part, stream_, true, call);
-    return plan_on_device<Layout, T, Backward, Activation>(part, stream_, true, call);
+    return plan_on_device<plain, T, Backward, Activation>(part, stream_, true, call);
   }
 
   /// All the runs in one launch. Empty, with nothing launched, unless they are planes that can be taken in whole packs.

@@ -22,8 +22,12 @@ public:
 
   NORMSHIFT_COLD candidate_generator(const planner_input& input, search_scope scope, visitor visit)
       : input_(input), problem_(input.problem), lists_all_(scope == search_scope::everything), visit_(visit) {
-    for (int kind = 0; kind < build_kinds; ++kind)
-      builds_[kind] = build_of(problem_.walker, problem_.backward, static_cast<build_kind>(kind));
+    for (int number = 1; number < build_kinds; ++number) {
+      const auto kind = static_cast<build_kind>(number);
+      if (!contains(input.builds, kind)) continue;
+      const build each = build_of(problem_.walker, problem_.backward, kind);
+      if ((problem_.needs & ~each.supported) == 0) builds_[build_count_++] = {kind, each};
+    }
   }
 
   /// Tiles of whole domains, then tiles that are a part of one. Joined pixels leave only tiles of whole rows.
@@ -217,9 +221,10 @@ private:
   /// Takes the most specialised build that serves the plan. Returns the shared memory that it then needs besides rings.
   int choose_build(norm_plan& plan) const {
     const feature_set needs = needs_of(problem_, plan);
-    int kind = build_kinds - 1;
-    while (kind > 0 && !builds_[kind].serves(needs)) --kind;
-    plan.build = static_cast<build_kind>(kind);
+    plan.build = build_kind::general;
+    for (int i = 0; i < build_count_; ++i) {
+      if (builds_[i].second.serves(needs)) plan.build = builds_[i].first;
+    }
     return lay_out_arrays(problem_, plan, 0).bytes;
   }
 
@@ -256,7 +261,8 @@ private:
   const norm_problem& problem_;
   bool lists_all_;
   visitor visit_;
-  build builds_[build_kinds];
+  std::pair<build_kind, build> builds_[build_kinds]; // Those that are compiled, and may serve the problem.
+  int build_count_ = 0;
 };
 
 /// Calls `visit(plan, workspace_layout)`. The problem must have at least one column.

@@ -11,6 +11,7 @@ namespace detail {
 /// All that a plan depends on.
 struct planner_input {
   norm_problem problem;
+  build_set builds = all_builds; ///< Those that were compiled.
   device_limits device;
   kernel_limits kernel;
   NORMSHIFT_NAMESPACE::schedule schedule = schedule::automatic;
@@ -18,10 +19,11 @@ struct planner_input {
   int variant = 0;  ///< As `options::plan_variant`.
 };
 
-inline planner_input make_planner_input(const norm_problem& problem, const device_limits& device,
+inline planner_input make_planner_input(const norm_problem& problem, build_set builds, const device_limits& device,
                                         const kernel_limits& kernel, const options& chosen) {
   const bool has_grid = device.cooperative_launch != 0 && chosen.allow_grid_barrier;
   return {problem,
+          builds,
           device,
           kernel,
           chosen.schedule,

@@ -42,7 +42,7 @@ struct group_shape {
 };
 
 /// Axes are in the order of x, except that the channels come first if they do in any operand.
-inline group_shape find_group_axes(const norm_request& request) {
+NORMSHIFT_OUT_OF_LINE inline group_shape find_group_axes(const norm_request& request) {
   const tensor_desc& x = request.x();
   group_shape shape;
   shape.channels = x.sizes[1] / request.groups;
@@ -76,7 +76,7 @@ inline group_shape find_group_axes(const norm_request& request) {
 }
 
 /// Where a group has half a pack of each pixel, the first two axes can be taken as one.
-inline bool join_halves(const norm_request& request, group_shape& shape) {
+NORMSHIFT_OUT_OF_LINE inline bool join_halves(const norm_request& request, group_shape& shape) {
   group_axis* const axes = shape.axes;
   // What the pointers allow would change the order of the sums.
   if (shape.axis_count < 2 || axes[0].size * request.element_bytes != half_pack_bytes ||
@@ -95,7 +95,7 @@ inline bool join_halves(const norm_request& request, group_shape& shape) {
 }
 
 /// The neighbouring bytes of an operand that a warp reaches with one instruction.
-inline int64_t run_of_warp(const norm_request& request, const group_shape& cut, int which) {
+NORMSHIFT_OUT_OF_LINE inline int64_t run_of_warp(const norm_request& request, const group_shape& cut, int which) {
   const int64_t line_elements = pack_bytes / request.element_bytes;
   const group_axis& along = cut.axes[cut.line_axis];
   int64_t run = cut.joins_halves ? half_pack_bytes : request.element_bytes;
@@ -129,7 +129,8 @@ inline double instructions_of(const norm_request& request, const group_shape& cu
          static_cast<double>(cut.warp_groups() * cut.elements * request.element_bytes);
 }
 
-inline group_operand make_group_operand(const norm_request& request, const group_shape& group, int which) {
+NORMSHIFT_OUT_OF_LINE inline group_operand make_group_operand(const norm_request& request, const group_shape& group,
+                                                              int which) {
   const int line_steps = group.joins_halves ? 2 : pack_bytes / request.element_bytes;
   group_operand layout;
   layout.sample_stride = stride_bytes(request, which, 0);
