@@ -24,14 +24,6 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class Value, std::size_t Size>
-struct registers {
-  Value values[Size];
-
-  Value& operator[](int index) { return values[index]; }
-  const Value& operator[](int index) const { return values[index]; }
-};
-
 template <class To, class From>
 To bit_cast(const From& from) {
   To to;

@@ -20,6 +20,16 @@ template <class T>
 using element_bits =
     std::conditional_t<sizeof(T) == 2, std::uint16_t, std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
 
+/// Values that stay in registers, provided that every loop over them is unrolled. cuda::std::array would do, but its
+/// header is slow to compile.
+template <class Value, std::size_t Size>
+struct registers {
+  Value values[Size];
+
+  NORMSHIFT_DEVICE Value& operator[](int index) { return values[index]; }
+  NORMSHIFT_DEVICE const Value& operator[](int index) const { return values[index]; }
+};
+
 template <int Count, class Body>
 NORMSHIFT_DEVICE void unrolled(Body body) {
   NORMSHIFT_UNROLL
@@ -86,7 +96,7 @@ NORMSHIFT_DEVICE pack_bits narrow_pack(const pack_values<T>& values) {
     unrolled<4>([&](int i) { bits.words[i] = narrow_pair<T>(values[2 * i], values[2 * i + 1]); });
     return bits;
   } else {
-    return detail::bit_cast<pack_bits>(values);
+    return bit_cast<pack_bits>(values);
   }
 }
 

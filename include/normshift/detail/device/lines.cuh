@@ -136,13 +136,13 @@ NORMSHIFT_DEVICE void store_line(const line_layout& layout, uint64_t offset, uin
   if (layout.access == line_access::packs) {
     if (valid != 0) store_pack(layout.base + offset, line, policy);
   } else if (layout.access == line_access::halves) {
-    const auto halves = detail::bit_cast<registers<uint64_t, 2>>(line);
+    const auto halves = bit_cast<registers<uint64_t, 2>>(line);
     store_if(valid != 0, target, halves[0]);
     store_if(valid >> (pack_elements<T> / 2) != 0, target + layout.half_spacing, halves[1]);
   } else if (layout.access == line_access::unaligned) {
     staging.store<T>(target, valid, line);
   } else {
-    const auto elements = detail::bit_cast<registers<element_bits<T>, pack_elements<T>>>(line);
+    const auto elements = bit_cast<registers<element_bits<T>, pack_elements<T>>>(line);
     unrolled<pack_elements<T>>([&](int i) {
       store_if((valid >> i & 1U) != 0, target, elements[i]);
       target += layout.spacing;

@@ -30,6 +30,12 @@ struct norm_problem {
   bool cheap_activation = false;
 
   [[nodiscard]] bool has(feature_set any_of) const { return (needs & any_of) != 0; }
+
+  /// A broadcast dy is a few values that L1 keeps, so it needs neither a ring nor time in DRAM.
+  [[nodiscard]] operand_access access_of(int which) const {
+    const bool is_broadcast = which == dy_operand && has(feature::broadcast_dy);
+    return has(feature_of(which)) && !is_broadcast ? use_of(which, backward).access : operand_access::none;
+  }
 };
 
 NORMSHIFT_OUT_OF_LINE inline feature_set needs_of_request(const norm_request& request) {
@@ -135,14 +141,14 @@ inline norm_problem describe_problem(const norm_request& request, const norm_mat
   problem.rows = matrix.rows / matrix.row_sizes[0] * problem.run_rows;
   if (walker == walker_kind::strided) count_lines(matrix, problem);
   problem.workspace_bytes = static_cast<int64_t>(tile_workspace_bound(request));
+  problem.backward = request.backward;
   for (int which = 0; which < operand_count; ++which) {
-    if (!request.touches(which)) continue;
-    const operand_access access = use_of(which, request.backward).access;
+    const operand_access access = problem.access_of(which);
+    if (access == operand_access::none) continue;
     ++(access == operand_access::written
            ? problem.outputs
            : (access == operand_access::both_walks ? problem.kept_inputs : problem.queued_inputs));
   }
-  problem.backward = request.backward;
   problem.cheap_activation = request.relu || request.identity;
   return problem;
 }

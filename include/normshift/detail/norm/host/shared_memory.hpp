@@ -39,8 +39,7 @@ inline int ring_bytes(const norm_problem& problem, const norm_plan& plan, int de
 NORMSHIFT_OUT_OF_LINE inline int ring_offset(const norm_problem& problem, const norm_plan& plan, int which) {
   int offset = 0;
   for (int before = 0; before < which; ++before) {
-    const operand_access access =
-        problem.has(feature_of(before)) ? use_of(before, problem.backward).access : operand_access::none;
+    const operand_access access = problem.access_of(before);
     if (access == operand_access::both_walks) offset += plan.depth * plan.threads() * pack_bytes;
     if (access == operand_access::first_walk || access == operand_access::second_walk)
       offset += queue_bytes(problem, plan, plan.depth);

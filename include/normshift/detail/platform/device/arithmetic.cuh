@@ -3,7 +3,6 @@
 
 #include "../compiler.cuh"
 
-#include <cuda/std/array>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
@@ -13,11 +12,7 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// Values that stay in registers, provided that every loop over them is unrolled.
-template <class Value, std::size_t Size>
-using registers = cuda::std::array<Value, Size>;
-
-/// CUDA 12.4 has no cuda::std::bit_cast. Later versions do, so a call with `registers` has to say `detail::`.
+/// CUDA 12.4 has no cuda::std::bit_cast.
 template <class To, class From>
 NORMSHIFT_DEVICE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));

@@ -32,7 +32,7 @@ public:
     message_bits bits = {};
     // All ones is a NaN, and so is its neighbour.
     unrolled<used_fields>([&](int i) { bits[i] = fields[i] == all_ones ? all_ones - 1 : fields[i]; });
-    words_ = detail::bit_cast<message_words>(bits);
+    words_ = bit_cast<message_words>(bits);
   }
 
   NORMSHIFT_DEVICE void write(uint64_t* slot) const { store(slot, words_); }
@@ -97,10 +97,10 @@ private:
     } else {
       unrolled<words / 2>([&](int i) { load_relaxed_if(wanted, slot + 2 * i, loaded[2 * i], loaded[2 * i + 1]); });
     }
-    const auto bits = detail::bit_cast<message_bits>(loaded);
+    const auto bits = bit_cast<message_bits>(loaded);
     partial_bits fields;
     unrolled<used_fields>([&](int i) { fields[i] = bits[i]; });
-    return detail::bit_cast<Partial>(fields);
+    return bit_cast<Partial>(fields);
   }
 
   /// Each 8 bytes arrive whole.

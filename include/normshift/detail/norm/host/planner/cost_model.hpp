@@ -115,9 +115,11 @@ private:
     if (problem_.has(feature::relu_mask) && problem_.has(feature::row_major) && !has_whole_rows(plan))
       tensors += (one_wave ? tuned_.mask_row_bytes : tuned_.late_mask_row_bytes) *
                  (problem_.backward ? tuned_.mask_read_share : 1) / (plan.threads_across * pack_bytes);
-    if (problem_.walker == walker_kind::strided && problem_.has(feature::ragged) && !has_whole_rows(plan))
-      tensors += (one_wave ? tuned_.split_sector_bytes : tuned_.late_sector_bytes) /
-                 (plan.threads_across * problem_.element_bytes);
+    const int row_bytes = plan.threads_across * problem_.element_bytes;
+    const bool shares_sectors =
+        problem_.has(feature::ragged) || (problem_.has(feature::row_major) && row_bytes % sector_bytes != 0);
+    if (problem_.walker == walker_kind::strided && shares_sectors && !has_whole_rows(plan))
+      tensors += (one_wave ? tuned_.split_sector_bytes : tuned_.late_sector_bytes) / row_bytes;
     return bytes_ * tensors * (1 + drift(plan)) / input_.device.dram_bytes_per_ns;
   }
 
