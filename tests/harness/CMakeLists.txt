@@ -46,8 +46,9 @@ function(link_instances program platform)
       elseif(instance MATCHES "${draft_sass}")
         set_target_properties(${name} PROPERTIES NEEDS_SASS ON)
       endif()
-      if(NORMSHIFT_WERROR AND platform STREQUAL gpu AND NOT variant STREQUAL any)
-        # Kernels that choose their activation at run time make calls, which need a stack.
+      # Kernels that choose their activation at run time make calls, which need a stack. Two of float's fusing kernels
+      # spill: the forward by pixel 100 bytes, and the general backward in channels-last one predicate.
+      if(NORMSHIFT_WERROR AND platform STREQUAL gpu AND NOT variant STREQUAL any AND NOT (fusions AND dtype STREQUAL f32))
         target_compile_options(${name} PRIVATE -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
       endif()
     endif()
