@@ -25,7 +25,8 @@ struct norm_problem {
   // How many operands there are of each `operand_access`.
   std::uint16_t kept_inputs = 0;
   std::uint16_t queued_inputs = 0;
-  std::uint16_t outputs = 0;
+  std::uint8_t outputs = 0;
+  bool writes_across = false; ///< The result has neighbouring columns together.
   bool backward = false;
   bool cheap_activation = false;
 
@@ -144,11 +145,13 @@ inline norm_problem describe_problem(const norm_request& request, const norm_mat
   problem.backward = request.backward;
   for (int which = 0; which < operand_count; ++which) {
     const operand_access access = problem.access_of(which);
-    if (access == operand_access::none) continue;
-    ++(access == operand_access::written
-           ? problem.outputs
-           : (access == operand_access::both_walks ? problem.kept_inputs : problem.queued_inputs));
+    if (access == operand_access::written) {
+      ++problem.outputs;
+    } else if (access != operand_access::none) {
+      ++(access == operand_access::both_walks ? problem.kept_inputs : problem.queued_inputs);
+    }
   }
+  problem.writes_across = matrix.operands[result_operand].column_stride == request.element_bytes;
   problem.cheap_activation = request.relu || request.identity;
   return problem;
 }

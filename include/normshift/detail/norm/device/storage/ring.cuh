@@ -91,7 +91,10 @@ public:
       if constexpr ((supported & feature::skewed_planes) != 0) {
         if (storage_.has(feature::skewed_planes)) {
           const tensor_end& end = rarely_read(storage_.skew_).ends[which];
-          if (this->address(which) == end.pack) return copy_part(slot, end.pack, end.bytes);
+          if (this->address(which) == end.pack) {
+            copy_part(slot, end.pack, end.bytes);
+            return;
+          }
         }
       }
       copy_pack_async(slot, this->address(which), policy, wanted);

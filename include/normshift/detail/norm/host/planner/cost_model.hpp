@@ -115,12 +115,17 @@ private:
     if (problem_.has(feature::relu_mask) && problem_.has(feature::row_major) && !has_whole_rows(plan))
       tensors += (one_wave ? tuned_.mask_row_bytes : tuned_.late_mask_row_bytes) *
                  (problem_.backward ? tuned_.mask_read_share : 1) / (plan.threads_across * pack_bytes);
-    const int row_bytes = plan.threads_across * problem_.element_bytes;
-    const bool shares_sectors =
-        problem_.has(feature::ragged) || (problem_.has(feature::row_major) && row_bytes % sector_bytes != 0);
-    if (problem_.walker == walker_kind::strided && shares_sectors && !has_whole_rows(plan))
-      tensors += (one_wave ? tuned_.split_sector_bytes : tuned_.late_sector_bytes) / row_bytes;
+    if (problem_.walker == walker_kind::strided && !has_whole_rows(plan))
+      tensors += shared_sector_bytes(plan, one_wave) / (plan.threads_across * problem_.element_bytes);
     return bytes_ * tensors * (1 + drift(plan)) / input_.device.dram_bytes_per_ns;
+  }
+
+  /// What a strided tile's part of a row costs for the sectors that it shares with its neighbours.
+  [[nodiscard]] double shared_sector_bytes(const norm_plan& plan, bool one_wave) const {
+    if (problem_.has(feature::ragged)) return one_wave ? tuned_.split_sector_bytes : tuned_.late_sector_bytes;
+    if (!problem_.has(feature::row_major) || plan.threads_across * problem_.element_bytes % sector_bytes == 0) return 0;
+    if (!problem_.writes_across) return tuned_.cut_read_bytes;
+    return one_wave ? tuned_.cut_write_bytes : tuned_.late_sector_bytes;
   }
 
   /// Short tiles that the hardware hands out keep all SMs busy to the end, and keep their accesses close together.

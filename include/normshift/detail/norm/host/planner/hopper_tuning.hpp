@@ -1,5 +1,5 @@
-// Written by `cmake --workflow --preset tune`, from the sweeps of an H100 and an H200 in bench/results. Other
-// architectures use it too, until one has been measured.
+// Fitted to the sweeps of an H100 and an H200 in bench/results. `cmake --workflow --preset tune` rewrites the numbers.
+// Other architectures use them too, until one has been measured.
 #pragma once
 
 #include "tuning.hpp"
@@ -12,6 +12,8 @@ inline constexpr tuning hopper_tuning = {
     12.18,     // dram_run_bytes
     43.28,     // split_sector_bytes
     641.7,     // late_sector_bytes
+    70,        // cut_read_bytes
+    200,       // cut_write_bytes
     0.6737,    // plane_run_share
     0.8489,    // short_plane_share
     1.83,      // line_run_share

@@ -12,6 +12,8 @@ struct tuning {
   double dram_run_bytes;      ///< What a run costs DRAM beyond its own bytes.
   double split_sector_bytes;  ///< More for one that shares a sector with another tile, and half that for a line.
   double late_sector_bytes;   ///< For a sector that is written in part, and whose rest comes in another wave.
+  double cut_read_bytes;      ///< For a strided tile that ends inside a sector of an input's aligned rows.
+  double cut_write_bytes;     ///< The same for the result's.
   double plane_run_share;     ///< Of those costs, for a run down a plane: the next step goes on where it ended.
   double short_plane_share;   ///< The same where a step takes whole planes that are not aligned.
   double line_run_share;      ///< The same for single elements across the columns.
