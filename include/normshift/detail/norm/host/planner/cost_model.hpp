@@ -51,7 +51,8 @@ public:
     // All blocks stall together on their first tiles. After that the others on an SM hide a part.
     const bool is_grid = plan.schedule == schedule::grid;
     const double overlap = is_grid ? tuned_.grid_overlap : tuned_.overlap;
-    const double later_waves = (waves - 1) * (is_grid ? tuned_.prefetched_stall_share : 1);
+    const double unless_grid = problem_.has(feature::reduces) ? 1 : tuned_.streaming_stall_share;
+    const double later_waves = (waves - 1) * (is_grid ? tuned_.prefetched_stall_share : unless_grid);
     const double stalls = (tuned_.tile_ns + block_reduce(plan) + exchange(plan, spread)) *
                           (1 + later_waves / (1 + overlap * (blocks_per_sm - 1)));
     const int spare_blocks = final_sum_blocks(input_, plan, final_sums);
@@ -154,7 +155,8 @@ private:
   [[nodiscard]] double tile_instructions(const norm_plan& plan) const {
     const double columns = tuned_.column_instructions * tile_columns(problem_, plan) / plan.threads() +
                            (problem_.walker == walker_kind::strided ? tuned_.strided_tile_instructions : 0);
-    if (!problem_.has(feature::reduces)) return tuned_.tile_instructions / 2 + columns;
+    if (!problem_.has(feature::reduces))
+      return tuned_.streaming_tile_share * tuned_.tile_instructions + tuned_.streaming_column_share * columns;
     return (plan.schedule == schedule::two_kernels ? 2 : 1) * (tuned_.tile_instructions + columns) +
            (problem_.has(feature::straddling) ? tuned_.straddling_instructions : 0) +
            (problem_.has(feature::sums_columns) ? tuned_.column_sum_instructions * problem_.thread_columns : 0);
@@ -168,7 +170,7 @@ private:
   }
 
   [[nodiscard]] double block_reduce(const norm_plan& plan) const {
-    if (!problem_.has(feature::reduces)) return 0;
+    if (!problem_.has(feature::reduces)) return tuned_.streaming_warp_ns * plan.threads() / warp_size;
     const double barriers = tuned_.barrier_warp_ns * plan.threads() / warp_size;
     if (sends_by_warp(problem_, plan)) return barriers;
     const subwarp_job job = domain_job(problem_, plan);

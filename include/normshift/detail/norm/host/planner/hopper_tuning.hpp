@@ -27,7 +27,7 @@ inline constexpr tuning hopper_tuning = {
     0.6796,    // l2_share
     0.5207,    // l2_hit_share
     0.04382,   // long_walk_loss
-    0.09738,   // refill_loss
+    0.06772,   // refill_loss
     0.01116,   // stash_loss
     0.01251,   // uneven_team_loss
     3.519e-05, // polling_loss
@@ -44,7 +44,7 @@ inline constexpr tuning hopper_tuning = {
     113,       // column_sum_instructions
     0.1034,    // issue_ns
     1.268,     // instruction_ns
-    0.5001,    // last_instruction_ns
+    1.167,     // last_instruction_ns
     547.5,     // load_ns
     40.69,     // line_load_ns
     1670,      // tile_ns
@@ -63,6 +63,10 @@ inline constexpr tuning hopper_tuning = {
     0.1775,    // overlap
     0.1377,    // grid_overlap
     0.6508,    // prefetched_stall_share
+    0.06266,   // streaming_stall_share
+    9.912,     // streaming_warp_ns
+    1.436,     // streaming_tile_share
+    0.5361,    // streaming_column_share
 };
 // clang-format on
 

@@ -44,7 +44,7 @@ struct tuning {
   double residual_instructions;     ///< More for a residual or its gradient, with the ReLU mask.
   double line_instructions;         ///< More for each line that the strided walker loads or stores.
   double strided_tile_instructions; ///< More for its tiles.
-  double tile_instructions;         ///< To start on a tile and reduce it. Half if it only applies.
+  double tile_instructions;         ///< To start on a tile and reduce it.
   double column_instructions;       ///< To prepare a column's coefficients.
   double straddling_instructions;   ///< To split a thread's columns between domains.
   double column_sum_instructions;   ///< To sum a column for dgamma and dbeta.
@@ -74,6 +74,12 @@ struct tuning {
   double grid_overlap; ///< Less in a grid, whose blocks keep in step.
 
   double prefetched_stall_share; ///< What is left of them in a grid, which asks L2 for its next tile meanwhile.
+
+  // A tile with nothing to reduce only streams.
+  double streaming_stall_share;  ///< What is left of its stalls after the first wave.
+  double streaming_warp_ns;      ///< For each of its warps, at its one barrier.
+  double streaming_tile_share;   ///< Of `tile_instructions`.
+  double streaming_column_share; ///< Of `column_instructions`.
 };
 
 } // namespace detail
