@@ -11,7 +11,7 @@ from pathlib import Path
 INCLUDE = Path(__file__).resolve().parents[1] / "include"
 ROUNDS = 3
 LAYOUTS = ("channels_last", "channels_first", "any_layout")
-# Each has its own set of builds: the identity adds the stashing ones, and batch norm with ReLU the residual ones too.
+# An activation is part of each kernel, and batch norm with ReLU has the stashing ones too.
 NORMS = (("group_norm", "silu"), ("group_norm", "identity"), ("batch_norm", "relu"))
 CALLS = """
 #include <normshift/NORM.cuh>
