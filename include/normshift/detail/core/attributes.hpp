@@ -1,7 +1,7 @@
 // Hints that shorten the compilation of host code, which each file that calls the library pays for.
 //
 // NORMSHIFT_OUT_OF_LINE is for a helper with a loop and many callers, which would be unrolled anew in each.
-// NORMSHIFT_COLD is for what a repeated call on ordinary tensors never runs. It is optimised for size.
+// NORMSHIFT_COLD is for what a repeated call on dense, aligned tensors never runs. It is optimised for size.
 #pragma once
 
 #ifdef __GNUC__

@@ -1,4 +1,4 @@
-// The seam between the library and CUDA. Nothing outside this folder names an intrinsic, PTX, CUB or the runtime API.
+// The seam between the library and CUDA. Nothing outside this folder names an intrinsic, PTX or the runtime API.
 // The tests define NORMSHIFT_PLATFORM_HEADER to run the same kernels on a CPU.
 #pragma once
 

@@ -53,7 +53,7 @@ public:
     const double overlap = is_grid ? tuned_.grid_overlap : tuned_.overlap;
     const double unless_grid = problem_.has(feature::reduces) ? 1 : tuned_.streaming_stall_share;
     const double later_waves = (waves - 1) * (is_grid ? tuned_.prefetched_stall_share : unless_grid);
-    const double stalls = (tuned_.tile_ns + block_reduce(plan) + exchange(plan, spread)) *
+    const double stalls = (tuned_.tile_ns + block_stalls(plan) + exchange(plan, spread)) *
                           (1 + later_waves / (1 + overlap * (blocks_per_sm - 1)));
     const int spare_blocks = final_sum_blocks(input_, plan, final_sums);
     return std::cbrt(cubes) * (1 + crowding(plan, final_sums, spare_blocks)) + stalls + last_steps(plan, step) +
@@ -156,7 +156,7 @@ private:
     const double columns = tuned_.column_instructions * tile_columns(problem_, plan) / plan.threads() +
                            (problem_.walker == walker_kind::strided ? tuned_.strided_tile_instructions : 0);
     if (!problem_.has(feature::reduces))
-      return tuned_.streaming_tile_share * tuned_.tile_instructions + tuned_.streaming_column_share * columns;
+      return tuned_.streaming_tile_factor * tuned_.tile_instructions + tuned_.streaming_column_share * columns;
     return (plan.schedule == schedule::two_kernels ? 2 : 1) * (tuned_.tile_instructions + columns) +
            (problem_.has(feature::straddling) ? tuned_.straddling_instructions : 0) +
            (problem_.has(feature::sums_columns) ? tuned_.column_sum_instructions * problem_.thread_columns : 0);
@@ -169,7 +169,8 @@ private:
     return static_cast<double>(in_flight) * step * tuned_.last_instruction_ns;
   }
 
-  [[nodiscard]] double block_reduce(const norm_plan& plan) const {
+  /// A block's barriers, and its merging of partials between them.
+  [[nodiscard]] double block_stalls(const norm_plan& plan) const {
     if (!problem_.has(feature::reduces)) return tuned_.streaming_warp_ns * plan.threads() / warp_size;
     const double barriers = tuned_.barrier_warp_ns * plan.threads() / warp_size;
     if (sends_by_warp(problem_, plan)) return barriers;

@@ -65,7 +65,7 @@ inline constexpr tuning hopper_tuning = {
     0.6508,    // prefetched_stall_share
     0.06266,   // streaming_stall_share
     9.912,     // streaming_warp_ns
-    1.436,     // streaming_tile_share
+    1.436,     // streaming_tile_factor
     0.5361,    // streaming_column_share
 };
 // clang-format on

@@ -78,7 +78,7 @@ struct tuning {
   // A tile with nothing to reduce only streams.
   double streaming_stall_share;  ///< What is left of its stalls after the first wave.
   double streaming_warp_ns;      ///< For each of its warps, at its one barrier.
-  double streaming_tile_share;   ///< Of `tile_instructions`.
+  double streaming_tile_factor;  ///< Its instructions to start, over `tile_instructions`.
   double streaming_column_share; ///< Of `column_instructions`.
 };
 
