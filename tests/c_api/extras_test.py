@@ -1,4 +1,4 @@
-"""Each extra of the C interface, on values small enough to work out by hand: extras_test.py LIBRARY CLASS"""
+"""Each extra of the C interface, on values small enough to work out by hand: extras_test.py LIBRARY [CLASS]"""
 
 import ctypes
 import struct
@@ -179,7 +179,7 @@ class OnGpu(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    if "OnGpu" in sys.argv:
+    if sys.argv[1:] != ["Anywhere"]:
         try:
             GPU = Gpu()
         except OSError:
