@@ -1,4 +1,4 @@
-// Fitted to the sweeps of an H100 and an H200 in bench/results. `cmake --workflow --preset tune` rewrites the numbers.
+// Fitted to sweeps of an H100 and an H200. `cmake --workflow --preset tune` records one, and rewrites the numbers.
 // Other architectures use them too, until one has been measured.
 #pragma once
 
