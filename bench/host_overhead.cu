@@ -45,13 +45,15 @@ void group_norm(benchmark::State& state, bool backward, std::int64_t side, bool 
   harness::fill_bytes(memory.get(), 0, 8 * part * sizeof(__half));
   const auto array = [&](std::size_t index) { return reinterpret_cast<__half*>(memory.get()) + index * part; };
   ns::group_norm_forward_args<__half> forward_args;
-  ns::group_norm_backward_args<__half> backward_args;
-  forward_args.x = backward_args.x = backward_args.dy = {array(0), desc};
-  forward_args.y = backward_args.dx = {array(1), desc};
-  forward_args.groups = backward_args.groups = 32;
-  forward_args.gamma = backward_args.gamma = array(2);
-  backward_args.mean = forward_args.mean = reinterpret_cast<float*>(array(3));
-  backward_args.rstd = forward_args.rstd = reinterpret_cast<float*>(array(4));
+  forward_args.x = {array(0), desc};
+  forward_args.y = {array(1), desc};
+  forward_args.groups = 32;
+  forward_args.gamma = array(2);
+  forward_args.mean = reinterpret_cast<float*>(array(3));
+  forward_args.rstd = reinterpret_cast<float*>(array(4));
+  auto backward_args = ns::make_backward_args(forward_args);
+  backward_args.dy = forward_args.x;
+  backward_args.dx = forward_args.y;
   backward_args.dgamma = array(5);
   const ns::workspace workspace = {array(6), part * sizeof(__half)};
 

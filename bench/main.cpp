@@ -1,5 +1,5 @@
-// normshift_bench --workloads=FILE [--survey=PROBLEMS] [--csv=OUT] [--sweep=PLANS] [--list] [Google Benchmark's own
-// flags]
+// normshift_bench --workloads=FILE [--survey=PROBLEMS] [--csv=OUT] [--sweep=PLANS] [--held=SMS] [--reserved=SMS]
+// [--list] [Google Benchmark's own flags]
 #include "cudnn_peer.hpp"
 #include "fixture.hpp"
 #include "record_sweep.hpp"
@@ -25,6 +25,8 @@ struct flags {
   std::string csv;
   std::size_t sweep = 0;
   std::size_t survey = 0; ///< Random problems in place of the file's.
+  int held = 0;           ///< SMs that another kernel holds while ours run.
+  int reserved = 0;       ///< `options::reserved_sms`
   bool list = false;      ///< Only prints the workloads as they were understood, which needs no GPU.
 };
 
@@ -42,12 +44,16 @@ flags parse_flags(int count, char** arguments) {
       parsed.sweep = std::stoul(value);
     } else if (name == "--survey=") {
       parsed.survey = std::stoul(value);
+    } else if (name == "--held=") {
+      parsed.held = std::stoi(value);
+    } else if (name == "--reserved=") {
+      parsed.reserved = std::stoi(value);
     } else if (argument == "--list") {
       parsed.list = true;
     } else {
-      throw std::runtime_error(
-          "unknown flag " + argument +
-          "; the flags are --workloads=FILE, --survey=PROBLEMS, --csv=OUT, --sweep=PLANS and --list");
+      throw std::runtime_error("unknown flag " + argument +
+                               "; the flags are --workloads=FILE, --survey=PROBLEMS, --csv=OUT, --sweep=PLANS, "
+                               "--held=SMS, --reserved=SMS and --list");
     }
   }
   return parsed;
@@ -55,7 +61,7 @@ flags parse_flags(int count, char** arguments) {
 
 class runner {
 public:
-  explicit runner(std::ostream& csv) : csv_(csv) {}
+  runner(const flags& chosen, std::ostream& csv) : chosen_(chosen), csv_(csv) {}
 
   [[nodiscard]] bool failed() const { return failed_; }
 
@@ -74,9 +80,13 @@ public:
       ns::plan_report report;
       ns::options options;
       options.report = &report;
+      options.reserved_sms = chosen_.reserved;
       double ours = 0;
+      const auto time_ours = [&] { ours = workbench_->time(workbench_->normshift(backward, options), replays); };
       while (state.KeepRunning()) {
-        ours = workbench_->time(workbench_->normshift(backward, options), replays);
+        time_ours(); // Also loads the kernels, which could wait for the one that holds SMs.
+        if (chosen_.held > 0 && !harness::ends_on_few_sms(harness::device_sms() - chosen_.held, time_ours))
+          throw std::runtime_error("the call did not end while SMs were held");
         state.SetIterationTime(ours * 1e-6);
       }
       state.counters["floors"] = ours / floor;
@@ -92,6 +102,7 @@ public:
   }
 
 private:
+  const flags& chosen_;
   std::ostream& csv_;
   std::optional<fixture> workbench_;
   std::multimap<double, std::string> floors_;
@@ -106,6 +117,7 @@ int run(const flags& chosen) {
     return 0;
   }
   if (!harness::device_present()) throw std::runtime_error("no CUDA GPU was found");
+  if (chosen.held < 0 || chosen.held >= harness::device_sms()) throw std::runtime_error("--held must leave an SM");
   // Once a process has used the per-thread stream, each kernel of a graph can take 0.35 us longer, the floor's too.
   harness::copy_stream() = nullptr;
 
@@ -119,7 +131,7 @@ int run(const flags& chosen) {
     return 0;
   }
 
-  runner benchmarks(csv);
+  runner benchmarks(chosen, csv);
   for (const workload& job : jobs) {
     for (const bool backward : {false, true}) {
       if (backward && !job.has_backward()) continue;

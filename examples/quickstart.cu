@@ -97,15 +97,9 @@ int main() {
   forward.mean = mean.data();
   forward.rstd = rstd.data();
 
-  ns::group_norm_backward_args<__half, float> backward;
-  backward.x = forward.x;
+  auto backward = ns::make_backward_args(forward);
   backward.dy = {dy.data(), desc};
   backward.dx = {dx.data(), desc};
-  backward.groups = groups;
-  backward.gamma = gamma.data();
-  backward.beta = beta.data();
-  backward.mean = mean.data();
-  backward.rstd = rstd.data();
   backward.dgamma = dgamma.data();
   backward.dbeta = dbeta.data();
 

@@ -30,15 +30,13 @@ struct shard {
       : x(own_x), dy(own_dy), y(own_x.size()), dx(own_x.size()), gathered(gpus * channels) {
     const auto samples = static_cast<std::int64_t>(own_x.size() / sample_elements);
     const ns::tensor_desc desc = ns::make_desc<ns::channels_last>({samples, channels, side, side});
-    forward.x = backward.x = {x.data(), desc};
+    forward.x = {x.data(), desc};
     forward.y = {y.data(), desc};
+    forward.mean = mean.data();
+    forward.rstd = rstd.data();
+    backward = ns::make_backward_args(forward);
     backward.dy = {dy.data(), desc};
     backward.dx = {dx.data(), desc};
-    backward.mean = forward.mean = mean.data();
-    backward.rstd = forward.rstd = rstd.data();
-    // Other kernels, here NCCL's, may be waiting for this GPU. A grid that needs all of it should not queue behind
-    // them.
-    forward.options.allow_grid_barrier = backward.options.allow_grid_barrier = false;
     scratch = device_array<char>(std::max(ns::workspace_bytes(forward), ns::workspace_bytes(backward)));
   }
 
@@ -68,13 +66,8 @@ void run_synchronised(const std::vector<shard>& shards) {
     check_nccl(ncclAllGather(own.local.data(), own.gathered.data(), 3 * channels, ncclFloat, communicator, nullptr));
   });
   on_each_gpu([&](const shard& own, ncclComm_t) {
-    ns::merge_moments_args<float> merge;
-    merge.local = own.gathered.data();
-    merge.parts = gpus;
-    merge.statistics = channels;
+    auto merge = ns::make_merge_args(own.forward, own.gathered.data(), gpus);
     merge.merged = own.merged.data();
-    merge.mean = own.mean.data();
-    merge.rstd = own.rstd.data();
     check(ns::merge_moments(merge, nullptr));
     check(ns::batch_norm_apply<ns::channels_last>(own.forward, ns::relu{}, nullptr));
     check(ns::batch_norm_backward_reduce<ns::channels_last>(own.backward, own.sums.data(), ns::relu{}, own.workspace(),

@@ -45,13 +45,7 @@ int main() {
   for (std::size_t i = 0; i < tiles.size(); ++i) {
     check(ns::group_norm_moments<ns::channels_last>(tiles[i], local.data() + i * groups, workspace, nullptr));
   }
-  ns::merge_moments_args<float> merge;
-  merge.local = local.data();
-  merge.parts = static_cast<int>(tiles.size());
-  merge.statistics = groups;
-  merge.mean = mean.data();
-  merge.rstd = rstd.data();
-  check(ns::merge_moments(merge, nullptr));
+  check(ns::merge_moments(ns::make_merge_args(tiles[0], local.data(), static_cast<int>(tiles.size())), nullptr));
   for (const auto& tile : tiles) check(ns::group_norm_apply<ns::channels_last>(tile, nullptr));
 
   const double difference = example::relative_error(tiled_y.to_host(), whole_y.to_host());

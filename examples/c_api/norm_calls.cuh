@@ -85,29 +85,14 @@ private:
     }
   }
 
-  ns::status merge(bool group) const {
-    int64_t samples = given_.x.sizes[0];
-    if (group && extras_.sample_axes != 0) {
-      const ns::tensor_desc x = view_of<T>(given_.x).desc;
-      if (extras_.sample_axes < 0 || extras_.sample_axes > x.rank - 2 || ns::detail::element_count(x) < 0)
-        return {ns::status_code::invalid_argument, "x must be well formed, and sample_axes among its spatial axes"};
-      samples = ns::detail::fold_samples(x, extras_.sample_axes).sizes[0];
-    }
-    if (group && (given_.groups < 1 || samples < 0 || samples > (std::numeric_limits<int64_t>::max)() / given_.groups))
-      return {ns::status_code::invalid_argument, "groups must be at least 1, and x.sizes[0] times groups a size"};
-    ns::merge_moments_args<statistic> args;
-    args.local = untyped{given_.moments};
+  ns::status merge(bool group) {
+    const untyped local = {given_.moments};
+    auto args = group ? ns::make_merge_args(group_forward(), local, to_int(given_.parts))
+                      : ns::make_merge_args(batch_forward(), local, to_int(given_.parts));
+    if (group && args.statistics < 0)
+      return {ns::status_code::invalid_argument,
+              "groups must be at least 1, x well formed, and sample_axes among its spatial axes"};
     args.merged = merged();
-    args.parts = to_int(given_.parts);
-    args.statistics = group ? samples * given_.groups : given_.x.sizes[1];
-    args.epsilon = given_.epsilon;
-    args.momentum = given_.momentum;
-    args.mean = untyped{given_.mean};
-    args.rstd = untyped{given_.rstd};
-    args.running_mean = untyped{given_.running_mean};
-    args.running_var = untyped{given_.running_var};
-    if (group) args.variance = group_variance();
-    args.running_variance = group ? group_variance() : running_variance();
     return ns::merge_moments(args, stream_);
   }
 

@@ -3,6 +3,7 @@
 #include <normshift/batch_norm_args.hpp>
 #include <normshift/group_norm_args.hpp>
 
+#include <cmath>
 #include <cstring>
 
 namespace normshift_c {
@@ -42,10 +43,52 @@ Function find(const Function (&table)[dtype_count][activation_count], int dtype,
   return known ? table[dtype][activation] : nullptr;
 }
 
+bool is_group_forward(int call) { return call == NORMSHIFT_GROUP_NORM_FORWARD || call == NORMSHIFT_GROUP_NORM_MERGE; }
+bool is_batch_forward(int call) { return call == NORMSHIFT_BATCH_NORM_FORWARD || call == NORMSHIFT_BATCH_NORM_MERGE; }
+
+/// Without epsilon a constant channel is NaN, and without momentum the running statistics never move.
+ns::status check_not_forgotten(int call, const normshift_norm& args, const normshift_norm_extras& extras) {
+  const auto is_forgotten = [](double value) { return value == 0 && !std::signbit(value); };
+  const bool reads_epsilon = is_group_forward(call) || is_batch_forward(call) ||
+                             call == NORMSHIFT_BATCH_NORM_INFERENCE || call == NORMSHIFT_VARIANCE_FROM_RSTD ||
+                             (call == NORMSHIFT_GROUP_NORM_BACKWARD && extras.least_length != 0);
+  if (reads_epsilon && is_forgotten(args.epsilon))
+    return {ns::status_code::invalid_argument,
+            "epsilon is 0: start from normshift_default_norm(), or set it to NORMSHIFT_ZERO to mean that"};
+  const bool reads_momentum = (is_batch_forward(call) || (is_group_forward(call) && extras.frozen_forward == 0)) &&
+                              (args.running_mean != nullptr || args.running_var != nullptr);
+  if (reads_momentum && is_forgotten(args.momentum))
+    return {ns::status_code::invalid_argument,
+            "momentum is 0: start from normshift_default_norm(), or set it to NORMSHIFT_ZERO to mean that"};
+  return {};
+}
+
+/// Both directions share their structs, so only what backward takes differently changes.
+ns::status make_backward(int call, normshift_norm* args, normshift_norm_extras* given) {
+  const bool is_group = call == NORMSHIFT_GROUP_NORM_FORWARD || call == NORMSHIFT_GROUP_NORM_APPLY;
+  const bool is_inference = call == NORMSHIFT_BATCH_NORM_INFERENCE;
+  if (!is_group && !is_inference && call != NORMSHIFT_BATCH_NORM_FORWARD && call != NORMSHIFT_BATCH_NORM_APPLY)
+    return {ns::status_code::invalid_argument, "call must be one that writes y"};
+  if (args == nullptr) return {ns::status_code::invalid_argument, "args is null"};
+  normshift_norm_extras extras = {};
+  if (const ns::status read = read_extras(given, extras); !read.ok()) return read;
+  if (is_group && (extras.sum.data != nullptr || extras.skip.data != nullptr)) {
+    args->x.data = nullptr;
+    if (extras.sum.data != nullptr) args->x = extras.sum;
+    given->bias = {};
+  }
+  for (normshift_tensor* input : {&args->x, &args->residual}) {
+    if (input->data == args->y.data) input->data = nullptr;
+  }
+  args->frozen_statistics = is_inference || (is_group && args->running_mean != nullptr) ? 1 : 0;
+  return {};
+}
+
 ns::status run_norm(int call, const normshift_norm* args, const normshift_norm_extras* given) {
   if (args == nullptr) return {ns::status_code::invalid_argument, "args is null"};
   normshift_norm_extras extras = {};
   if (const ns::status read = read_extras(given, extras); !read.ok()) return read;
+  if (const ns::status checked = check_not_forgotten(call, *args, extras); !checked.ok()) return checked;
   const int activation = is_statistics_call(call) ? NORMSHIFT_IDENTITY : args->activation;
   const norm_function run = find(norm_functions, args->dtype, activation);
   return run == nullptr ? not_built(args->dtype, activation) : run(call, *args, extras);
@@ -84,6 +127,18 @@ std::size_t workspace_bytes(const normshift_norm& args, const normshift_norm_ext
 } // namespace normshift_c
 
 using normshift_c::for_dtype;
+
+normshift_norm normshift_default_norm(void) {
+  const normshift::batch_norm_forward_args<float> defaults;
+  normshift_norm args = {};
+  args.epsilon = defaults.epsilon;
+  args.momentum = defaults.momentum;
+  return args;
+}
+
+int normshift_make_backward(int32_t call, normshift_norm* args, normshift_norm_extras* extras) {
+  return normshift_c::report(normshift_c::make_backward(call, args, extras));
+}
 
 const char* normshift_last_error(void) { return normshift_c::last_failure.message(); }
 

@@ -1,7 +1,8 @@
 /* A plain C interface to normshift, with the element type, layout and activation chosen at run time.
  *
- * Zero a struct, fill in what the call needs, and pass it. Fields mean what they do in the C++ headers, and a call
- * ignores those that it has no use for. Every call returns 0 on success; otherwise see normshift_last_error.
+ * Start from normshift_default_norm() or a zeroed struct, fill in what the call needs, and pass it. Fields mean what
+ * they do in the C++ headers, and a call ignores those that it has no use for. Every call returns 0 on success;
+ * otherwise see normshift_last_error.
  *
  * normshift_norm and normshift_shift never change. All else is in the structs of extras, which may be left out, and in
  * which 0 is always the default. They begin with their own size, so that they can grow. */
@@ -22,6 +23,10 @@ extern "C" {
 #else
 #define NORMSHIFT_C_API
 #endif
+
+/* An epsilon or a momentum of 0 that is meant. A plain 0 is what a zeroed struct has, so a call that reads it refuses.
+ */
+#define NORMSHIFT_ZERO (-0.0)
 
 enum { NORMSHIFT_F16, NORMSHIFT_BF16, NORMSHIFT_F32, NORMSHIFT_F64 };
 enum {
@@ -131,7 +136,7 @@ typedef struct {
   int32_t plan_variant;
   int32_t batch_invariant;
   int32_t sample_axes;
-  normshift_tensor skip, sum, dy2, dsum; /* After a skip or a sum, backward takes that sum as `x`, and no `bias`. */
+  normshift_tensor skip, sum, dy2, dsum;
   int64_t pad_before[3], pad_after[3];
   int32_t padding_mode;
   int32_t keep_mean;    /* RMS norm. */
@@ -148,6 +153,14 @@ typedef struct {
   int32_t unused;
 } normshift_shift_extras;
 /* NOLINTEND(modernize-use-using) */
+
+/* All 0, but for an epsilon of 1e-5 and a momentum of 0.1, as in C++. */
+NORMSHIFT_C_API normshift_norm normshift_default_norm(void);
+
+/* Turns the structs of a forward call into those of its backward, which then lack only dy and the gradients. `call` is
+ * the forward's, and `extras` may be null. An input that y has replaced is left null, and so is x after a skip whose
+ * sum was not kept. */
+NORMSHIFT_C_API int normshift_make_backward(int32_t call, normshift_norm* args, normshift_norm_extras* extras);
 
 /* The message of this thread's last failure. */
 NORMSHIFT_C_API const char* normshift_last_error(void);

@@ -18,6 +18,7 @@ NORM_CALLS = (
 )
 SHIFT_CALLS = ("shift_forward", "shift_backward")
 MAX_RANK = 5
+ZERO = -0.0  # NORMSHIFT_ZERO
 
 
 class Tensor(ctypes.Structure):
@@ -29,7 +30,18 @@ def describe(address: int, sizes: Sequence[int], strides: Sequence[int]) -> Tens
     return Tensor(address, len(sizes), tuple(sizes[:MAX_RANK]), tuple(strides[:MAX_RANK]))
 
 
-class Norm(ctypes.Structure):
+class Checked(ctypes.Structure):
+    """ctypes would take a misspelt field as an attribute, and leave the real one at its default."""
+
+    def __init__(self, *values: Any, **fields: Any) -> None:
+        if unknown := [name for name in fields if not hasattr(type(self), name)]:
+            raise TypeError(f"{type(self).__name__} has no field {unknown[0]}")
+        super().__init__(*values, **fields)
+
+
+class Norm(Checked):
+    """`epsilon` and `momentum` start with the defaults of C++, so a 0 is taken as meant."""
+
     _fields_ = (
         *((name, c_int32) for name in ("dtype", "float_parameters", "activation", "frozen_statistics")),
         *((name, Tensor) for name in ("x", "y", "dy", "dx", "residual", "dresidual")),
@@ -44,8 +56,15 @@ class Norm(ctypes.Structure):
         ("stream", c_void_p),
     )
 
+    def __init__(self, *values: Any, **fields: Any) -> None:
+        self.epsilon, self.momentum = 1e-5, 0.1
+        super().__init__(*values, **fields)
 
-class Shift(ctypes.Structure):
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, ZERO if name in ("epsilon", "momentum") and value == 0 else value)
+
+
+class Shift(Checked):
     _fields_ = (
         ("dtype", c_int32),
         ("pattern", c_int32),
@@ -68,15 +87,13 @@ class Report(ctypes.Structure):
     )
 
 
-class Extras(ctypes.Structure):
+class Extras(Checked):
     """Fills in its own size. `negative_slope` and `gradient_scale` may be given as plain numbers."""
 
     def __init__(self, **fields: Any) -> None:
         for name in fields.keys() & {"negative_slope", "gradient_scale"}:
             if isinstance(fields[name], int | float):
                 fields[name] = ctypes.pointer(c_double(fields[name]))
-        if unknown := [name for name in fields if not hasattr(type(self), name)]:
-            raise TypeError(f"{type(self).__name__} has no field {unknown[0]}")
         super().__init__(size=ctypes.sizeof(type(self)), **fields)
 
 
@@ -126,6 +143,11 @@ class Library:
     def relu_mask_bytes(self, args: Norm) -> int:
         return self._size("normshift_relu_mask_bytes", args)
 
+    def make_backward(self, name: str, args: Norm, extras: NormExtras | None = None) -> None:
+        """Turns the structs of the forward call with this name into those of its backward."""
+        pointers = (ctypes.byref(args), None if extras is None else ctypes.byref(extras))
+        self._check(name, self._functions.normshift_make_backward(NORM_CALLS.index(name), *pointers))
+
     def call(self, name: str, args: Norm | Shift, extras: NormExtras | ShiftExtras | None = None) -> None:
         """Makes one of NORM_CALLS or SHIFT_CALLS, and raises its message if it fails."""
         pointers = (ctypes.byref(args), None if extras is None else ctypes.byref(extras))
@@ -133,5 +155,8 @@ class Library:
             result = self._functions.normshift_run_shift(SHIFT_CALLS.index(name), *pointers)
         else:
             result = self._functions.normshift_run_norm(NORM_CALLS.index(name), *pointers)
+        self._check(name, result)
+
+    def _check(self, name: str, result: int) -> None:
         if result != 0:
             raise RuntimeError(f"{name}: {self._functions.normshift_last_error().decode()}")

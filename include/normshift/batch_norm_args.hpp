@@ -1,6 +1,7 @@
 // Arguments of the batch norm calls, and their workspace sizes. Needs no CUDA.
 #pragma once
 
+#include "detail/core/derived_args.hpp"
 #include "detail/core/workspace_bound.hpp"
 #include "norm_types.hpp"
 #include "options.hpp"
@@ -58,7 +59,7 @@ struct batch_norm_inference_args {
   NORMSHIFT_NAMESPACE::padding padding = {};
 };
 
-/// Gradients of batch norm. Inputs are as in the forward call; every output is optional.
+/// Gradients of batch norm. Start from `make_backward_args`; every output is optional.
 template <class T, class Parameter = T>
 struct batch_norm_backward_args {
   tensor_view<const T> x = {};
@@ -86,6 +87,31 @@ struct batch_norm_backward_args {
   tensor_view<const T> dy2 = {}; ///< dy + dy2 is rounded to `T`, and taken in place of dy.
   NORMSHIFT_NAMESPACE::padding padding = {};
 };
+
+/// All that backward has to know of a forward call. Add dy, and the gradients that you want. An input that y has
+/// replaced is left null.
+template <class T, class Parameter>
+batch_norm_backward_args<T, Parameter> make_backward_args(const batch_norm_forward_args<T, Parameter>& forward) {
+  return detail::shared_with_backward<batch_norm_backward_args<T, Parameter>>(forward);
+}
+
+template <class T, class Parameter>
+batch_norm_backward_args<T, Parameter> make_backward_args(const batch_norm_inference_args<T, Parameter>& inference) {
+  auto backward = detail::shared_with_backward<batch_norm_backward_args<T, Parameter>>(inference);
+  backward.frozen_statistics = true;
+  return backward;
+}
+
+/// The arguments with which `merge_moments` gives split phases the statistics that the fused call would have. `forward`
+/// is any one part's. A backward in phases needs `merged` too.
+template <class T, class Parameter>
+merge_moments_args<statistic_t<T>> make_merge_args(const batch_norm_forward_args<T, Parameter>& forward,
+                                                   const moments<statistic_t<T>>* local, int parts) {
+  auto merge = detail::shared_with_merge(forward, local, parts);
+  merge.statistics = forward.x.desc.sizes[1];
+  merge.running_variance = forward.running_variance;
+  return merge;
+}
 
 /// Enough workspace for any device, alignment and options. Reads only the sizes of `x`.
 template <class T, class Parameter>

@@ -1,6 +1,7 @@
 // Arguments of the group norm calls, and their workspace sizes. Needs no CUDA.
 #pragma once
 
+#include "detail/core/derived_args.hpp"
 #include "detail/core/workspace_bound.hpp"
 #include "norm_types.hpp"
 #include "options.hpp"
@@ -48,7 +49,7 @@ struct group_norm_forward_args {
   NORMSHIFT_NAMESPACE::epsilon_mode epsilon_mode = epsilon_mode::added_to_variance;
 };
 
-/// Gradients of group norm. Inputs are as in the forward call; every output is optional.
+/// Gradients of group norm. Start from `make_backward_args`; every output is optional.
 template <class T, class Parameter = T>
 struct group_norm_backward_args {
   tensor_view<const T> x = {};
@@ -90,6 +91,43 @@ struct group_norm_backward_args {
   NORMSHIFT_NAMESPACE::epsilon_mode epsilon_mode = epsilon_mode::added_to_variance;
   double epsilon = 1e-5; ///< Read only with `least_length`.
 };
+
+/// All that backward has to know of a forward call. Add dy, and the gradients that you want. An input that y has
+/// replaced is left null, and so is x after a skip whose sum was not kept.
+template <class T, class Parameter>
+group_norm_backward_args<T, Parameter> make_backward_args(const group_norm_forward_args<T, Parameter>& forward) {
+  auto backward = detail::shared_with_backward<group_norm_backward_args<T, Parameter>>(forward);
+  if (forward.sum.data != nullptr) {
+    backward.x = {forward.sum.data, forward.sum.desc};
+  } else if (forward.skip.data != nullptr) {
+    backward.x.data = nullptr;
+  } else {
+    backward.bias = forward.bias; // A sum has it already.
+  }
+  backward.groups = forward.groups;
+  backward.variance = forward.variance;
+  backward.frozen_statistics = forward.running_mean != nullptr;
+  backward.scale = forward.scale;
+  backward.shift = forward.shift;
+  backward.sample_axes = forward.sample_axes;
+  backward.subtract_mean = forward.subtract_mean;
+  backward.epsilon_mode = forward.epsilon_mode;
+  backward.epsilon = forward.epsilon;
+  return backward;
+}
+
+/// The arguments with which `merge_moments` gives split phases the statistics that the fused call would have. `forward`
+/// is any one part's. A backward in phases needs `merged` too.
+template <class T, class Parameter>
+merge_moments_args<statistic_t<T>> make_merge_args(const group_norm_forward_args<T, Parameter>& forward,
+                                                   const moments<statistic_t<T>>* local, int parts) {
+  auto merge = detail::shared_with_merge(forward, local, parts);
+  merge.statistics = detail::group_statistics(forward.x.desc, forward.sample_axes, forward.groups);
+  merge.variance = merge.running_variance = forward.variance;
+  merge.moving_statistics = forward.running_mean != nullptr || forward.running_var != nullptr;
+  merge.frozen_statistics = forward.frozen_statistics;
+  return merge;
+}
 
 /// Enough workspace for any device, alignment and options. Reads only the sizes of `x`, `groups` and `sample_axes`.
 template <class T, class Parameter>

@@ -74,7 +74,7 @@ struct shared_sums {
   const moments<Statistic>* merged = nullptr;     ///< [statistics], from `merge_moments`. Supplies the counts.
 };
 
-/// Arguments of `merge_moments`. Every output is optional and holds `statistics` values.
+/// Arguments of `merge_moments`, from `make_merge_args`. Every output is optional and holds `statistics` values.
 template <class Statistic>
 struct merge_moments_args {
   const moments<Statistic>* local = nullptr; ///< [parts, statistics] in device memory. Counts may be 0.
@@ -91,6 +91,9 @@ struct merge_moments_args {
   Statistic* running_var = nullptr;
   double momentum = 0.1; ///< The weight of the new batch.
   variance_kind running_variance = variance_kind::unbiased;
+
+  bool moving_statistics = false; ///< `mean` and `rstd` follow from the running statistics, once those are updated,
+  bool frozen_statistics = false; ///< or from them as they are.
 };
 
 NORMSHIFT_END_NAMESPACE

@@ -20,7 +20,7 @@ enum class schedule {
   two_kernels, ///< Through the workspace, between two launches. Runs anywhere.
   block,       ///< Not at all: one block holds all that shares a mean.
   cluster,     ///< Through the shared memory of a thread block cluster. Needs sm_90 code and hardware.
-  grid,        ///< Through the workspace, inside one cooperative launch.
+  grid,        ///< Through the workspace, inside one launch.
 };
 
 /// What the planner chose for a call.
@@ -35,7 +35,7 @@ struct plan_report {
 struct options {
   /// Forces a schedule. Calls that reduce nothing ignore it.
   NORMSHIFT_NAMESPACE::schedule schedule = schedule::automatic;
-  /// False rules out the `grid` schedule, which has to wait until all its blocks fit on the device at once.
+  /// False rules out the `grid` schedule, which is slow while other kernels hold a part of the device.
   bool allow_grid_barrier = true;
   /// The `grid` schedule sizes itself as if the device had this many fewer multiprocessors.
   int reserved_sms = 0;

@@ -2,7 +2,7 @@
 #pragma once
 
 #define NORMSHIFT_VERSION_MAJOR 0
-#define NORMSHIFT_VERSION_MINOR 2
+#define NORMSHIFT_VERSION_MINOR 3
 #define NORMSHIFT_VERSION_PATCH 0
 
 /// Define this before the first include to rename the namespace of a vendored copy.
@@ -13,7 +13,7 @@
 // The inline namespace keeps two releases apart when both end up in one program.
 #define NORMSHIFT_BEGIN_NAMESPACE                                                                                      \
   namespace NORMSHIFT_NAMESPACE {                                                                                      \
-  inline namespace v0_2_0 {
+  inline namespace v0_3_0 {
 #define NORMSHIFT_END_NAMESPACE                                                                                        \
   }                                                                                                                    \
   }

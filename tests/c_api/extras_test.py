@@ -11,7 +11,8 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "examples/c_api"))
 import normshift_ctypes as c
 from call_from_python import F32, SKIPPED, Gpu
 
-LIBRARY = c.Library(sys.argv.pop(1))
+PATH = sys.argv.pop(1)
+LIBRARY = c.Library(PATH)
 RELU, LEAKY_RELU = c.ACTIVATIONS.index("relu"), c.ACTIVATIONS.index("leaky_relu")
 
 
@@ -57,6 +58,46 @@ class Anywhere(unittest.TestCase):
         self.assertIn("workspace.bytes", self.refusal(Later()))
         self.assertIn("does not know", self.refusal(Later(added=1)))
 
+    def test_both_defaults_are_those_of_cpp(self):
+        default_norm = ctypes.CDLL(PATH).normshift_default_norm
+        default_norm.restype = c.Norm
+        self.assertEqual(bytes(default_norm()), bytes(c.Norm()))
+        self.assertEqual((c.Norm().epsilon, c.Norm().momentum), (1e-5, 0.1))
+        self.assertRaisesRegex(TypeError, "eps", c.Norm, eps=1e-6)
+
+    def test_a_zero_is_refused_where_it_is_read_unless_it_is_meant(self):
+        def refusal(call, **fields):
+            args = c.Norm.from_buffer(bytearray(ctypes.sizeof(c.Norm)))
+            for name, value in {"dtype": F32, **fields}.items():
+                setattr(args, name, value)
+            with self.assertRaises(RuntimeError) as raised:
+                LIBRARY.call(call, args)
+            return str(raised.exception)
+
+        for call in ("group_norm_forward", "group_norm_merge", "batch_norm_forward", "batch_norm_merge"):
+            self.assertIn("epsilon is 0", refusal(call))
+            self.assertIn("momentum is 0", refusal(call, epsilon=0, running_mean=256))
+            self.assertNotIn("is 0:", refusal(call, epsilon=0))
+            self.assertNotIn("is 0:", refusal(call, epsilon=0, momentum=0, running_mean=256))
+        self.assertIn("epsilon is 0", refusal("batch_norm_inference"))
+        self.assertNotIn("is 0:", refusal("batch_norm_inference", epsilon=1e-3, running_mean=256))
+        self.assertNotIn("is 0:", refusal("batch_norm_backward"))
+
+    def test_backward_is_made_from_forward(self):
+        def made(call, extras=None, **fields):
+            args = c.Norm(**{"x": tensor(256), "y": tensor(512), **fields})
+            LIBRARY.make_backward(call, args, extras)
+            return args.x.data, args.frozen_statistics
+
+        self.assertEqual(made("batch_norm_forward", running_mean=64), (256, 0))
+        self.assertEqual(made("batch_norm_inference"), (256, 1))
+        self.assertEqual(made("group_norm_forward", running_mean=64), (256, 1))
+        self.assertEqual(made("group_norm_forward", y=tensor(256)), (None, 0))
+        self.assertEqual(made("group_norm_forward", c.NormExtras(skip=tensor(768))), (None, 0))
+        extras = c.NormExtras(sum=tensor(1024), bias=c.Matrix(2048, 0))
+        self.assertEqual((made("group_norm_forward", extras), extras.bias.data), ((1024, 0), None))
+        self.assertRaisesRegex(RuntimeError, "writes y", made, "group_norm_merge")
+
     def test_the_mask_has_whole_words(self):
         self.assertEqual(LIBRARY.relu_mask_bytes(c.Norm(dtype=F32, x=tensor(0, (1, 2, 10)))), 8)
 
@@ -67,6 +108,7 @@ class OnGpu(unittest.TestCase):
     def setUp(self):
         self.new = lambda *values: GPU.upload(values or [0] * 12)
         self.args = c.Norm(dtype=F32, groups=1, mean=self.new(), rstd=self.new(), dbeta=self.new(10, 10), momentum=0.5)
+        self.args.epsilon = 0
         self.args.x, self.args.dy = tensor(self.new(0, 4, 4, 0)), tensor(self.new(2, 0, 0, 0))
         self.args.y, self.args.dx = tensor(self.new()), tensor(self.new())
         self.args.workspace_bytes = LIBRARY.workspace_bytes(self.args, c.NormExtras(sample_axes=1))

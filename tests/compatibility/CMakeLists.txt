@@ -1,4 +1,4 @@
-# Programs written against release 0.1. They must build and pass as they are, so never adapt them to a change.
+# Programs on the names that the docs show. Adapt them only to a change that has an upgrade step in docs/changelog.md.
 add_executable(release_0_1 release_0_1.cu)
 target_link_libraries(release_0_1 PRIVATE normshift::normshift normshift_warnings)
 add_test(NAME compatibility.cpp_fields COMMAND release_0_1 --fields-only)

@@ -34,4 +34,12 @@ void copy_to_host(void* host, const void* device, std::size_t bytes) { copy_to_d
 void fill_bytes(void* device, int byte, std::size_t bytes) { std::memset(device, byte, bytes); }
 void synchronize(cudaStream_t /*stream*/) {}
 
+/// A launch that cannot end fails here.
+bool ends_on_few_sms(int sms, const std::function<void()>& work) {
+  emulator::current().usable_sms = sms;
+  work();
+  emulator::current().usable_sms = 0;
+  return true;
+}
+
 } // namespace harness

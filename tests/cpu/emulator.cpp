@@ -6,6 +6,7 @@
 #include <array>
 #include <cstring>
 #include <deque>
+#include <list>
 #include <memory>
 #include <numeric>
 #include <random>
@@ -15,11 +16,13 @@ namespace emulator {
 namespace {
 
 constexpr int warp_size = 32;
-constexpr char garbage = 0x7f; // As a float, 3e38; as a half, NaN.
+constexpr int most_idle_rounds = 20000; // More than any grid has patience for.
+constexpr char garbage = 0x7f;          // As a float, 3e38; as a half, NaN.
 
 struct thread;
+struct cluster;
 
-/// Arriving and waiting are separate, as they are for clusters and grids.
+/// Arriving and waiting are separate, as they are for clusters.
 struct barrier {
   int expected = 0;
   int arrived = 0;
@@ -37,6 +40,7 @@ struct block {
   std::vector<warp> warps;
   barrier meeting;
   int running = 0;
+  int votes = 0;
 };
 
 struct pending_copy {
@@ -51,24 +55,35 @@ void run_thread();
 struct thread {
   position place;
   block* home = nullptr;
-  int team_ticket = 0;
+  cluster* team = nullptr;
+  int cluster_ticket = 0;
   int groups = 0;
   std::vector<pending_copy> copies;
   fiber stack{run_thread};
 };
 
-/// Blocks that are resident together: a cooperative grid, a cluster, or one block.
-struct team {
-  const std::function<void()>* kernel = nullptr;
+/// Blocks that start together. Most launches have one in each.
+struct cluster {
   std::deque<block> blocks;
   std::deque<thread> threads;
   barrier meeting;
+
+  [[nodiscard]] bool has_ended() const {
+    return std::all_of(blocks.begin(), blocks.end(), [](const block& home) { return home.running == 0; });
+  }
+};
+
+/// What is on the device.
+struct residents {
+  const std::function<void()>* kernel = nullptr;
+  std::list<cluster> clusters;
   std::vector<thread*> ready;
   std::vector<thread*> polling;
+  int idle_rounds = 0; ///< How often the pollers have looked again since the last store to another block.
   const char* fault = nullptr;
 };
 
-team* resident = nullptr;
+residents* resident = nullptr;
 thread* running = nullptr;
 
 void wake(std::vector<thread*>& sleepers) {
@@ -106,59 +121,58 @@ void run_thread() {
   running->stack.suspend(true);
 }
 
-/// Null if all went well.
-const char* run_team(const launch_shape& shape, const std::function<void()>& kernel, int first_block, int blocks,
-                     std::mt19937_64& order) {
-  team together;
-  resident = &together;
-  together.kernel = &kernel;
-  together.meeting.expected = blocks * shape.threads;
-  for (int index = first_block; index < first_block + blocks; ++index) {
-    block& home = together.blocks.emplace_back();
+void start_cluster(const launch_shape& shape, int number) {
+  cluster& team = resident->clusters.emplace_back();
+  team.meeting.expected = shape.cluster_blocks * shape.threads;
+  for (int index = number * shape.cluster_blocks; index < (number + 1) * shape.cluster_blocks; ++index) {
+    block& home = team.blocks.emplace_back();
     home.shared.assign(static_cast<std::size_t>(shape.shared_bytes) + 16, garbage);
     home.warps.resize(static_cast<std::size_t>(shape.threads / warp_size));
     home.meeting.expected = home.running = shape.threads;
     // The heap aligns to 16 bytes, and kernels count on 32.
     char* const shared = home.shared.data() + reinterpret_cast<std::uintptr_t>(home.shared.data()) % 32;
     for (int lane = 0; lane < shape.threads; ++lane) {
-      thread& member = together.threads.emplace_back();
+      thread& member = team.threads.emplace_back();
       member.place = {lane, index, &shape, shared};
       member.home = &home;
-      together.ready.push_back(&member);
+      member.team = &team;
+      resident->ready.push_back(&member);
     }
   }
+}
 
+void run_until_all_wait(std::mt19937_64& order) {
+  std::vector<thread*>& ready = resident->ready;
   // Taking mostly the newest lets some threads run far ahead, which is what exposes a missing barrier.
   const bool lopsided = order() % 2 == 0;
-  while (!together.ready.empty() && together.fault == nullptr) {
-    const std::size_t choices =
-        lopsided && order() % 64 != 0 ? std::min<std::size_t>(8, together.ready.size()) : together.ready.size();
-    std::swap(together.ready[together.ready.size() - 1 - order() % choices], together.ready.back());
-    running = together.ready.back();
-    together.ready.pop_back();
+  while (!ready.empty() && resident->fault == nullptr) {
+    const std::size_t choices = lopsided && order() % 64 != 0 ? std::min<std::size_t>(8, ready.size()) : ready.size();
+    std::swap(ready[ready.size() - 1 - order() % choices], ready.back());
+    running = ready.back();
+    ready.pop_back();
     running->stack.resume();
   }
-  resident = nullptr;
-  const bool stuck =
-      std::any_of(together.blocks.begin(), together.blocks.end(), [](const block& home) { return home.running > 0; });
-  return together.fault == nullptr && stuck ? "deadlock: a barrier can never complete" : together.fault;
+}
+
+std::int64_t room_for_blocks(const launch_shape& shape) {
+  const auto& [device, kernel] = current().limits;
+  const std::int64_t per_sm =
+      std::min({device.blocks_per_sm, device.threads_per_sm / shape.threads,
+                device.registers_per_sm / (shape.threads * kernel.registers),
+                device.shared_bytes_per_sm / std::max(1, shape.shared_bytes + device.reserved_shared_bytes)});
+  return std::max<std::int64_t>(per_sm, 1) * (current().usable_sms > 0 ? current().usable_sms : device.sms);
 }
 
 runtime_result check_launch(const launch_shape& shape) {
   const auto& [device, kernel] = current().limits;
   if (shape.blocks < 1 || shape.blocks > 0x7fffffff || shape.threads < 1 || shape.threads > 1024 ||
       shape.threads % warp_size != 0 || shape.shared_bytes > device.shared_bytes_per_block ||
-      shape.blocks % shape.cluster_blocks != 0 || (shape.dependent && kernel.dependent_launch == 0) ||
-      (shape.cooperative && device.cooperative_launch == 0)) {
+      shape.blocks % shape.cluster_blocks != 0 || (shape.dependent && kernel.dependent_launch == 0)) {
     return {"invalid launch"};
   }
-  if (shape.cluster_blocks > kernel.max_cluster_blocks) return {"cluster too large", true};
-  const std::int64_t per_sm =
-      std::min({device.blocks_per_sm, device.threads_per_sm / shape.threads,
-                device.registers_per_sm / (shape.threads * kernel.registers),
-                device.shared_bytes_per_sm / (shape.shared_bytes + device.reserved_shared_bytes + 1)});
-  const int sms = current().usable_sms > 0 ? current().usable_sms : device.sms;
-  if (shape.cooperative && shape.blocks > std::max<std::int64_t>(per_sm, 1) * sms) return {"grid too large", true};
+  if (shape.cluster_blocks > kernel.max_cluster_blocks ||
+      (current().usable_sms > 0 && shape.cluster_blocks > room_for_blocks(shape)))
+    return {"cluster too large", true};
   return {};
 }
 
@@ -172,19 +186,41 @@ settings& current() {
 runtime_result run(const launch_shape& shape, const std::function<void()>& kernel) {
   if (const runtime_result refusal = check_launch(shape); refusal.error != nullptr) return refusal;
   std::mt19937_64 order(current().seed++);
-  const int team_blocks = shape.cooperative ? static_cast<int>(shape.blocks) : shape.cluster_blocks;
-  std::vector<int> teams(static_cast<std::size_t>(shape.blocks / team_blocks));
-  std::iota(teams.begin(), teams.end(), 0);
-  std::shuffle(teams.begin(), teams.end(), order);
-  for (const int index : teams) {
-    if (const char* fault = run_team(shape, kernel, index * team_blocks, team_blocks, order)) return {fault};
+  std::vector<int> waiting(static_cast<std::size_t>(shape.blocks / shape.cluster_blocks));
+  std::iota(waiting.begin(), waiting.end(), 0);
+  std::shuffle(waiting.begin(), waiting.end(), order);
+  const auto room = static_cast<std::size_t>(std::max<std::int64_t>(1, room_for_blocks(shape) / shape.cluster_blocks));
+  residents device;
+  device.kernel = &kernel;
+  resident = &device;
+  while (device.fault == nullptr && !(waiting.empty() && device.clusters.empty())) {
+    // One cluster at a time takes the least memory. The others start only if it cannot end without them.
+    const std::size_t wanted = device.clusters.empty() ? 1 : room;
+    for (; !waiting.empty() && device.clusters.size() < wanted; waiting.pop_back())
+      start_cluster(shape, waiting.back());
+    if (device.ready.empty()) wake(device.polling);
+    if (device.ready.empty() || ++device.idle_rounds > most_idle_rounds) device.fault = "deadlock: no thread can go on";
+    run_until_all_wait(order);
+    const std::size_t before = device.clusters.size();
+    device.clusters.remove_if([](const cluster& team) { return team.has_ended(); });
+    if (device.clusters.size() < before) device.idle_rounds = 0;
   }
-  return {};
+  resident = nullptr;
+  return {device.fault};
 }
 
 const position& here() { return running->place; }
 
 void sync_block() { wait(running->home->meeting, arrive(running->home->meeting)); }
+
+bool any_in_block(bool condition) {
+  block& home = *running->home;
+  const int before = home.votes;
+  sync_block();
+  home.votes += condition ? 1 : 0;
+  sync_block();
+  return home.votes != before;
+}
 
 void shuffle(void* value, int bytes, int source_lane) {
   warp& own = running->home->warps[static_cast<std::size_t>(here().thread / warp_size)];
@@ -198,31 +234,23 @@ void shuffle(void* value, int bytes, int source_lane) {
 
 void cluster_arrive() {
   if (here().shape->cluster_blocks == 1) fail("a cluster barrier outside a cluster");
-  running->team_ticket = arrive(resident->meeting);
+  running->cluster_ticket = arrive(running->team->meeting);
 }
 
-void cluster_wait() { wait(resident->meeting, running->team_ticket); }
+void cluster_wait() { wait(running->team->meeting, running->cluster_ticket); }
 
 char* cluster_shared(int rank) {
   const thread& other =
-      resident->threads.at(static_cast<std::size_t>(rank) * static_cast<std::size_t>(here().shape->threads));
+      running->team->threads.at(static_cast<std::size_t>(rank) * static_cast<std::size_t>(here().shape->threads));
   if (other.home->running == 0) fail("an access to the shared memory of a block that has ended");
   return other.place.shared;
 }
 
-void grid_arrive() {
-  if (!here().shape->cooperative) fail("a grid barrier outside a cooperative launch");
-  sync_block();
-  running->team_ticket = arrive(resident->meeting);
-}
-
-void grid_wait() {
-  wait(resident->meeting, running->team_ticket);
-  sync_block();
-}
-
 void wait_for_remote_store() { sleep_in(resident->polling); }
-void note_remote_store() { wake(resident->polling); }
+void note_remote_store() {
+  resident->idle_rounds = 0;
+  wake(resident->polling);
+}
 
 void copy_async(void* shared, const void* global, int bytes) {
   std::memset(shared, garbage, static_cast<std::size_t>(bytes));

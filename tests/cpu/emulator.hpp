@@ -1,7 +1,8 @@
 // Runs a kernel on the CPU, with a fiber for each thread. Test equipment: built to find faults, not to be fast.
 //
 // Threads run one at a time, each until it has to wait, in an order that a seed shuffles. Shared memory starts as
-// garbage, and an asynchronous copy lands only when it is waited for. If no thread can go on, the launch fails.
+// garbage, and an asynchronous copy lands only when it is waited for. Blocks start in any order, and only as many run
+// at once as fit. If no thread can go on, the launch fails.
 #pragma once
 
 #include <normshift/detail/core/launch_types.hpp>
@@ -36,12 +37,11 @@ struct position {
 const position& here();
 
 void sync_block();
+bool any_in_block(bool condition);
 void shuffle(void* value, int bytes, int source_lane);
 void cluster_arrive();
 void cluster_wait();
 char* cluster_shared(int rank);
-void grid_arrive();
-void grid_wait();
 void wait_for_remote_store();
 void note_remote_store();
 

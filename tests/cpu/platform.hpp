@@ -10,6 +10,7 @@
 #include <cmath>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #define NORMSHIFT_DEVICE inline
 #define NORMSHIFT_HOST_DEVICE inline
@@ -50,8 +51,9 @@ Real exponential(Real factor, Real value) {
   return std::exp(factor * value);
 }
 inline constexpr bool has_quick_tanh = true;
-/// With an error like the GPU's, so that a use too near -1 shows.
+/// With an error like Hopper's, so that a use too near -1 shows. Other GPUs have the most that PTX allows.
 inline float quick_tanh(float value) {
+  if (emulator::current().limits.kernel.checked_tanh == 0) return std::tanh(value) * (1 - 0x1p-11F);
   return std::abs(value) > 10 ? std::tanh(value) : std::tanh(value) * (1 - 0x1p-23F);
 }
 template <class Real>
@@ -89,6 +91,7 @@ Integer hidden_from_optimiser(Integer value) {
 }
 inline char* shared_memory() { return emulator::here().shared; }
 
+using emulator::any_in_block;
 using emulator::cluster_arrive;
 using emulator::cluster_wait;
 using emulator::commit_copies;
@@ -136,11 +139,6 @@ inline void wait_for_bytes(const uint64_t* mbarrier, int phase) {
   while (((*mbarrier >> 33 ^ static_cast<uint64_t>(phase)) & 1) == 0) emulator::wait_for_remote_store();
 }
 
-inline uint32_t grid_arrive() {
-  emulator::grid_arrive();
-  return 0;
-}
-inline void grid_wait(uint32_t /*ticket*/) { emulator::grid_wait(); }
 inline void keep_waiting(unsigned /*nanoseconds*/) { emulator::wait_for_remote_store(); }
 
 // Kernels run one after another.
@@ -206,17 +204,23 @@ inline void load_relaxed_if(bool wanted, const uint64_t* global, uint64_t& low, 
   load_relaxed_if(wanted, global, low);
   load_relaxed_if(wanted, global + 1, high);
 }
+// These wake no poller. Pollers look again once nothing else can run, so a grid that fits never runs out of patience.
+inline int load_relaxed(const int* global) { return *global; }
+inline int fetch_and_add(int* global, int amount) { return std::exchange(*global, *global + amount); }
+inline int compare_and_swap(int* global, int expected, int desired) {
+  return std::exchange(*global, *global == expected ? desired : *global);
+}
 template <class Parameter>
 Parameter& rarely_read(Parameter& parameter) {
   return parameter;
 }
 template <int First, int End, int RareEnd, class Parameters>
-void warm_parameters(const Parameters& /*parameters*/) {}
+void warm_parameters(const Parameters& /*parameters*/, int /*word_in_line*/) {}
 inline void replace_bits(uint32_t* global, uint32_t field, uint32_t bits) {
   *global = (*global & ~field) | (bits & field);
 }
 
-template <class Parameters, void (*... Kernels)(Parameters)>
+template <auto... Kernels>
 runtime_result query_limits(cudaStream_t /*stream*/, launch_limits& limits) {
   limits = emulator::current().limits;
   return {};

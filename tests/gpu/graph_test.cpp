@@ -39,6 +39,34 @@ TEST_CASE("a captured norm replays with new data and a dirty workspace", "[captu
   CHECK_CLEAN(trial.verify());
 }
 
+TEST_CASE("a grid may be captured behind a copy, and where two streams join", "[capture]") {
+  NEEDS_DEVICE();
+  const harness::owned_stream stream = harness::make_stream();
+  const harness::owned_stream side = harness::make_stream();
+  norm_case test = group_norm_case({2, 80, 32, 32}, 8, dtype::f16);
+  test.options.schedule = ns::schedule::grid;
+  norm_trial trial(test.place_all(channels_last(test.sizes)), stream.get());
+  const ns::workspace scratch = trial.forward_call().workspace;
+  const harness::device_memory other = harness::allocate(256);
+  cudaEvent_t event = nullptr;
+  harness::check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  const bool joins = GENERATE(false, true);
+  const auto follow = [&](cudaStream_t first, cudaStream_t second) {
+    harness::check_cuda(cudaEventRecord(event, first));
+    harness::check_cuda(cudaStreamWaitEvent(second, event));
+  };
+  const harness::graph calls(stream.get(), [&] {
+    if (joins) follow(stream.get(), side.get());
+    harness::check_cuda(cudaMemcpyAsync(scratch.data, other.get(), 64, cudaMemcpyDeviceToDevice, stream.get()));
+    if (joins) harness::check_cuda(cudaMemsetAsync(other.get() + 128, 0, 128, side.get()));
+    if (joins) follow(side.get(), stream.get());
+    REQUIRE(trial.launch().ok());
+  });
+  cudaEventDestroy(event);
+  calls.replay(stream.get());
+  CHECK_CLEAN(trial.verify());
+}
+
 TEST_CASE("a captured shift replays with new data", "[capture]") {
   NEEDS_DEVICE();
   const harness::owned_stream stream = harness::make_stream();

@@ -14,7 +14,8 @@ start() {
 }
 
 start first_call_captured "$programs/gpu_tests" "[capture]"
-start cases "$programs/gpu_tests" "~[random]~[large]~[huge]~[repeats]"
+start cases "$programs/gpu_tests" "~[random]~[large]~[huge]~[repeats]~[held]"
+start held "$programs/gpu_tests" "[held]"
 start repeats "$programs/gpu_tests" "[repeats]"
 start random "$programs/gpu_tests" "[random]"
 start huge "$programs/gpu_tests" "[huge]"

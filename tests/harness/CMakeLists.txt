@@ -4,7 +4,7 @@ target_include_directories(harness PUBLIC ${parent})
 target_include_directories(harness SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(harness PUBLIC normshift::normshift normshift_warnings)
 
-add_library(harness_gpu OBJECT gpu_device.cpp)
+add_library(harness_gpu OBJECT gpu_device.cpp held_sms.cu)
 target_link_libraries(harness_gpu PUBLIC harness CUDA::cudart_static)
 
 # Links instances into a program, and compiles each at most once for all programs. An instance is named

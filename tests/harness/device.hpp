@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 
 namespace harness {
@@ -31,5 +32,9 @@ void copy_to_device(void* device, const void* host, std::size_t bytes);
 void copy_to_host(void* host, const void* device, std::size_t bytes);
 void fill_bytes(void* device, int byte, std::size_t bytes);
 void synchronize(cudaStream_t stream);
+
+/// Runs `work` while another stream's kernel holds all but this many SMs. False if it could not end before that gave
+/// up.
+bool ends_on_few_sms(int sms, const std::function<void()>& work);
 
 } // namespace harness

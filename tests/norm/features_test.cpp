@@ -70,6 +70,14 @@ TEST_CASE("split phases agree with the fused call, on one part or on four with o
   CHECK_CLEAN(check(test));
 }
 
+TEST_CASE("split phases take their epsilon from forward's arguments") {
+  NEEDS_DEVICE();
+  norm_case test = group_norm_case({1, 4, 64}, 2).with_x({0.01, -0.01});
+  test.epsilon = 1e-6;
+  test.parts = {40, 24};
+  CHECK(largest_gap(run(test).tensors().y.read(), {0.995037, -0.995037}) < 1e-5);
+}
+
 TEST_CASE("merging ignores what an empty part holds, and all empty parts leave the running statistics") {
   NEEDS_DEVICE();
   const dtype type = GENERATE(dtype::f32, dtype::f64);

@@ -183,6 +183,27 @@ TEST_CASE("the workspace is a small part of a real tensor, and needs no pointers
   CHECK(ns::workspace_bytes(args) < std::size_t{2} * 320 * 64 * 64 * 2 / 20);
 }
 
+TEST_CASE("the workspace keeps its documented bounds, with any groups and sample axes") {
+  const auto check_bounds = [](const ns::tensor_desc& x, std::int64_t groups, int sample_axes) {
+    ns::group_norm_forward_args<std::uint16_t> forward;
+    forward.x.desc = x;
+    forward.groups = groups;
+    forward.sample_axes = sample_axes;
+    const auto bytes = static_cast<std::size_t>(2 * ns::detail::element_count(x));
+    CHECK(ns::workspace_bytes(forward) <= 65536 + bytes / 32);
+    CHECK(ns::workspace_bytes(ns::make_backward_args(forward)) <=
+          bytes / 4 + 1700000 + 300 * static_cast<std::size_t>(x.sizes[1]));
+  };
+  for (const std::int64_t channels : {8, 384, 4096, 100000}) {
+    for (const int sample_axes : {0, 1, 3}) {
+      for (const std::int64_t groups : {std::int64_t{1}, channels}) {
+        check_bounds(ns::make_desc<ns::channels_last>({1, channels, 81, 240, 416}), groups, sample_axes);
+        check_bounds(ns::make_desc<ns::channels_last>({31, channels, 1, 1, 1}), groups, sample_axes);
+      }
+    }
+  }
+}
+
 TEST_CASE("backward's workspace is a quarter of x and a constant at most, and never falls as a size grows") {
   using sizes = std::array<std::int64_t, 3>;
   const auto bytes_for = [](const sizes& shape, std::int64_t groups) {

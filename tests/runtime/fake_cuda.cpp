@@ -134,6 +134,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
   ++current().kernels_prepared;
   attributes->ptxVersion = current().ptx_version;
+  attributes->binaryVersion = current().binary_version;
   return cudaSuccess;
 }
 cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return cudaSuccess; }

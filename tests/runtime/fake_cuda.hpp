@@ -11,6 +11,7 @@ struct state {
   int driver_version = 13000;
   int current_device = 0;
   int ptx_version = 90;
+  int binary_version = 90;
   cudaError_t pending = cudaSuccess;
   cudaError_t launch_result = cudaSuccess;
   int kernels_prepared = 0;

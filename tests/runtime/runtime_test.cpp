@@ -13,7 +13,7 @@ namespace {
 
 void kernel(int /*parameters*/) {}
 
-runtime_result query(cudaStream_t stream, launch_limits& limits) { return query_limits<int, kernel>(stream, limits); }
+runtime_result query(cudaStream_t stream, launch_limits& limits) { return query_limits<kernel>(stream, limits); }
 
 fake_cuda::state& fresh_state() { return fake_cuda::current() = {}; }
 
@@ -42,6 +42,14 @@ TEST_CASE("a stream of another device is refused, and spoils nothing") {
     CHECK(limits.device.sms == fake_cuda::sms[1]);
   }
   CHECK(cuda.pushed_contexts == 0);
+}
+
+TEST_CASE("Hopper's PTX gets its approximate tanh only on Hopper") {
+  const int gpu = GENERATE(90, 100, 120);
+  fresh_state().binary_version = gpu;
+  launch_limits limits;
+  REQUIRE(query(fake_cuda::make_stream(0), limits).error == nullptr);
+  CHECK((limits.kernel.checked_tanh != 0) == (gpu == 90));
 }
 
 TEST_CASE("code for a GPU older than Turing is unsupported") {

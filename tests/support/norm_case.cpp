@@ -98,7 +98,8 @@ void choose_arguments(norm_case& test, chooser& choose) {
 void choose_parts(norm_case& test, chooser& choose) {
   const bool built = test.element == dtype::f16 || test.element == dtype::f32;
   const auto axis = static_cast<std::size_t>(test.split_axis());
-  if (!built || test.mode != statistics_mode::batch || axis == test.sizes.size() || !choose.one_in(4)) return;
+  const bool is_inference = test.kind == norm_kind::batch && test.mode == statistics_mode::running;
+  if (!built || is_inference || axis == test.sizes.size() || !choose.one_in(4)) return;
   int64_t left = test.sizes[axis];
   for (int64_t cuts = choose.between(0, 3); cuts > 0; --cuts) {
     test.parts.push_back(choose.between(0, left));

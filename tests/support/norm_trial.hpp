@@ -46,8 +46,11 @@ private:
   ns::status invoke_reported(harness::norm_call call);
   ns::status launch_split();
   [[nodiscard]] std::string check_workspaces() const;
+  [[nodiscard]] harness::norm_call call_with(const decltype(harness::norm_call::args)& args, bool backward) const;
   template <class Args>
-  [[nodiscard]] harness::norm_call call_with(Args args) const;
+  [[nodiscard]] Args forward_args() const;
+  template <class Use>
+  [[nodiscard]] auto with_forward_args(Use use) const;
 
   norm_case test_;
   cudaStream_t stream_;

@@ -12,8 +12,6 @@ using harness::group_forward;
 using harness::norm_call;
 
 template <class Args>
-constexpr bool is_group = std::is_same_v<Args, group_forward> || std::is_same_v<Args, group_backward>;
-template <class Args>
 constexpr bool is_backward = std::is_same_v<Args, group_backward> || std::is_same_v<Args, batch_backward>;
 
 float* statistics(const device_tensor& tensor) { return static_cast<float*>(tensor.data()); }
@@ -57,18 +55,38 @@ norm_call narrowed(norm_call call, int axis, int64_t first, int64_t length) {
 
 } // namespace
 
+norm_call norm_trial::call_with(const decltype(norm_call::args)& args, bool backward) const {
+  norm_call call;
+  call.element = test_.element;
+  call.float_parameters = test_.float_parameters;
+  call.activation = test_.activation;
+  call.args = args;
+  call.workspace = workspaces_.at(backward ? 1 : 0);
+  call.stream = stream_;
+  return call;
+}
+
 template <class Args>
-norm_call norm_trial::call_with(Args args) const {
+Args norm_trial::forward_args() const {
   const norm_tensors& t = tensors_;
+  Args args;
   args.x = t.x.const_view();
+  args.y = t.y.view();
+  args.epsilon = test_.epsilon;
   args.gamma = t.gamma.data();
   args.beta = t.beta.data();
+  args.mean = statistics(t.mean);
+  args.rstd = statistics(t.rstd);
+  args.running_mean = statistics(t.running_mean);
+  args.running_var = statistics(t.running_var);
   args.options = test_.options;
   args.residual = t.residual.const_view();
   args.residual_mode = test_.residual_mode;
   args.relu_mask = static_cast<std::uint8_t*>(t.mask.data());
   args.padding = test_.padding;
-  if constexpr (is_group<Args>) {
+  if constexpr (!std::is_same_v<Args, batch_inference>) args.momentum = test_.momentum;
+  if constexpr (std::is_same_v<Args, batch_forward>) args.running_variance = test_.running_variance;
+  if constexpr (std::is_same_v<Args, group_forward>) {
     args.sample_axes = test_.sample_axes;
     args.subtract_mean = test_.subtract_mean;
     args.epsilon_mode = test_.epsilon_mode;
@@ -77,70 +95,55 @@ norm_call norm_trial::call_with(Args args) const {
     args.bias = matrix<const void>(t.bias);
     args.scale = matrix<const void>(t.scale);
     args.shift = matrix<const void>(t.shift);
+    args.frozen_statistics = test_.mode == statistics_mode::running;
+    args.skip = t.skip.const_view();
+    args.sum = t.sum.view();
   }
-  if constexpr (is_backward<Args>) {
+  return args;
+}
+
+template <class Use>
+auto norm_trial::with_forward_args(Use use) const {
+  if (test_.kind == norm_kind::group) return use(forward_args<group_forward>());
+  return test_.mode == statistics_mode::running ? use(forward_args<batch_inference>())
+                                                : use(forward_args<batch_forward>());
+}
+
+norm_call norm_trial::forward_call() const {
+  return with_forward_args([&](auto args) {
+    if (test_.in_place) args.x = replacing_x().const_view();
+    return call_with(args, false);
+  });
+}
+
+/// Backward takes the exact statistics and sum in place of those that forward wrote, so that each is judged alone.
+norm_call norm_trial::backward_call() const {
+  const norm_tensors& t = tensors_;
+  return with_forward_args([&](auto forward) {
+    constexpr bool is_group = std::is_same_v<decltype(forward), group_forward>;
+    forward.mean = statistics(t.given_mean);
+    forward.rstd = statistics(t.given_rstd);
+    if constexpr (is_group) forward.sum = t.given_sum.view();
+    auto args = ns::make_backward_args(forward);
+    if (test_.is_summed()) args.x = t.given_sum.const_view(); // An empty one has no data to tell it by.
     if (test_.relu_mask) args.residual = {};
     args.dy = (test_.in_place ? t.dx : t.dy).const_view();
     args.dy2 = t.dy2.const_view();
     args.padding.mode = ns::padding_mode::zeros;
     args.dx = t.dx.view();
     args.dresidual = t.dresidual.view();
-    args.mean = statistics(t.given_mean);
-    args.rstd = statistics(t.given_rstd);
     args.dgamma = t.dgamma.data();
     args.dbeta = t.dbeta.data();
-    args.frozen_statistics = test_.mode != statistics_mode::batch;
     args.accumulate = test_.accumulate;
     args.gradient_scale = test_.gradient_scale;
-  } else {
-    if (test_.in_place) args.x = replacing_x().const_view();
-    args.y = t.y.view();
-    args.epsilon = test_.epsilon;
-    args.mean = statistics(t.mean);
-    args.rstd = statistics(t.rstd);
-    args.running_mean = statistics(t.running_mean);
-    args.running_var = statistics(t.running_var);
-  }
-  norm_call call;
-  call.element = test_.element;
-  call.float_parameters = test_.float_parameters;
-  call.activation = test_.activation;
-  call.args = args;
-  call.workspace = workspaces_.at(is_backward<Args> ? 1 : 0);
-  call.stream = stream_;
-  return call;
-}
-
-norm_call norm_trial::forward_call() const {
-  if (test_.kind == norm_kind::group) {
-    group_forward args;
-    args.momentum = test_.momentum;
-    args.frozen_statistics = test_.mode == statistics_mode::running;
-    args.skip = tensors_.skip.const_view();
-    args.sum = tensors_.sum.view();
-    return call_with(args);
-  }
-  if (test_.mode == statistics_mode::running) return call_with(batch_inference{});
-  batch_forward args;
-  args.momentum = test_.momentum;
-  args.running_variance = test_.running_variance;
-  return call_with(args);
-}
-
-norm_call norm_trial::backward_call() const {
-  if (test_.kind == norm_kind::batch) return call_with(batch_backward{});
-  group_backward args;
-  args.dbias = matrix<void>(tensors_.dbias);
-  args.dscale = matrix<void>(tensors_.dscale);
-  args.dshift = matrix<void>(tensors_.dshift);
-  args.dsum = tensors_.dsum.const_view();
-  args.epsilon = test_.epsilon;
-  norm_call call = call_with(args);
-  if (test_.is_summed()) {
-    std::get<group_backward>(call.args).x = tensors_.given_sum.const_view();
-    std::get<group_backward>(call.args).bias = {};
-  }
-  return call;
+    if constexpr (is_group) {
+      args.dbias = matrix<void>(t.dbias);
+      args.dscale = matrix<void>(t.dscale);
+      args.dshift = matrix<void>(t.dshift);
+      args.dsum = t.dsum.const_view();
+    }
+    return call_with(args, true);
+  });
 }
 
 ns::status norm_trial::launch_split() {
@@ -157,19 +160,13 @@ ns::status norm_trial::launch_split() {
     }
   };
 
-  ns::merge_moments_args<float> merge;
-  merge.local = static_cast<const ns::moments<float>*>(local_moments_.data());
-  merge.parts = static_cast<int>(test_.parts.size());
-  merge.statistics = test_.domains();
-  merge.epsilon = test_.epsilon;
-  merge.variance = test_.variance;
+  const auto merge_for = [&](const auto& forward) {
+    return ns::make_merge_args(forward, static_cast<const ns::moments<float>*>(local_moments_.data()),
+                               static_cast<int>(test_.parts.size()));
+  };
+  auto merge = test_.kind == norm_kind::group ? merge_for(forward_args<group_forward>())
+                                              : merge_for(forward_args<batch_forward>());
   merge.merged = static_cast<ns::moments<float>*>(merged_moments_.data());
-  merge.mean = statistics(tensors_.mean);
-  merge.rstd = statistics(tensors_.rstd);
-  merge.running_mean = statistics(tensors_.running_mean);
-  merge.running_var = statistics(tensors_.running_var);
-  merge.momentum = test_.momentum;
-  merge.running_variance = test_.running_variance;
   norm_call backward = backward_call();
   backward.whole = {static_cast<const ns::gradient_sums<float>*>(local_sums_.data()), merge.parts, merge.merged};
 

@@ -20,18 +20,19 @@ struct device_limits {
   int shared_bytes_per_block = 227 * 1024;
   int reserved_shared_bytes = 1024; ///< What the driver takes from an SM for each block.
   int l2_bytes = 50 * 1024 * 1024;
-  int cooperative_launch = 1;   ///< Flags are ints, which leaves no padding in the key of the plan cache.
   int dram_bytes_per_ns = 3352; ///< At its peak.
 };
 
-/// What one compiled kernel needs and can do on that device. Code built for an older architecture lacks the last two.
+/// What one compiled kernel needs and can do on that device. Code built for an older architecture lacks all but
+/// the first. Flags are ints, which leaves no padding in the key of the plan cache.
 struct kernel_limits {
   int registers = 64;
   int max_cluster_blocks = largest_cluster; ///< 1 without clusters.
   int dependent_launch = 1;
+  int checked_tanh = 1; ///< The GPU itself is a Hopper, whatever its code was compiled from.
 };
 
-/// The occupancy calculation. It must never overestimate: a cooperative grid is sized by it.
+/// The occupancy calculation. It must never overestimate: a grid that does not fit has to take turns.
 NORMSHIFT_OUT_OF_LINE constexpr int resident_blocks(const device_limits& device, const kernel_limits& kernel,
                                                     int threads, int shared_bytes) {
   constexpr int register_files = 4;

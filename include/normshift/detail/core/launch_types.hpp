@@ -17,7 +17,6 @@ struct launch_shape {
   int threads = warp_size;
   int shared_bytes = 0;
   int cluster_blocks = 1;
-  bool cooperative = false;
   bool dependent = false; ///< May start before the kernel ahead of it ends, and calls `wait_for_previous_kernel`.
 };
 
@@ -29,7 +28,7 @@ struct launch_limits {
 /// What the runtime made of a query or a launch.
 struct runtime_result {
   const char* error = nullptr;
-  bool too_large = false; ///< Blocks that have to be resident together do not fit. Another schedule may.
+  bool too_large = false;                     ///< The blocks of a cluster do not fit. Another schedule may.
   status_code code = status_code::cuda_error; ///< Any other means that we refused before the runtime could.
   int runtime_code = 0;
 };

@@ -13,7 +13,6 @@ constexpr int statistic_bytes(int element_bytes) { return element_bytes == 8 ? 8
 
 inline constexpr int workspace_alignment = 32;
 inline constexpr int64_t small_tensor_allowance = int64_t{64} * 1024;
-inline constexpr int64_t bytes_per_split = 64;
 
 /// Room for blocks to exchange partial sums. A plan that exchanged more than this would not be fast anyway.
 constexpr int64_t exchange_allowance(int64_t elements, int element_bytes) {
@@ -25,12 +24,6 @@ constexpr std::size_t batch_norm_workspace_bound(const tensor_desc& x, int eleme
   return elements <= 0 ? 0 : static_cast<std::size_t>(exchange_allowance(elements, element_bytes));
 }
 
-/// A group with more channels than a block has threads is split however small its planes are.
-constexpr int64_t split_allowance(int64_t planes, int64_t group_channels) {
-  constexpr int64_t channels_per_block = 256;
-  return group_channels > channels_per_block ? ceil_div(planes, channels_per_block) * bytes_per_split : 0;
-}
-
 /// For tiles that take the whole batch at once.
 NORMSHIFT_OUT_OF_LINE constexpr std::size_t group_norm_tile_bound(const tensor_desc& x, int64_t groups,
                                                                   int element_bytes, bool backward) {
@@ -39,8 +32,7 @@ NORMSHIFT_OUT_OF_LINE constexpr std::size_t group_norm_tile_bound(const tensor_d
   const int64_t planes = x.sizes[0] * x.sizes[1];
   // Each plane's share of dgamma and dbeta waits here for the sum over the batch.
   const int64_t shares = backward ? planes * 2 * statistic_bytes(element_bytes) : 0;
-  return static_cast<std::size_t>(exchange_allowance(elements, element_bytes) +
-                                  split_allowance(planes, x.sizes[1] / groups) + shares);
+  return static_cast<std::size_t>(exchange_allowance(elements, element_bytes) + shares);
 }
 
 /// The most that a sample adds to that in backward.

@@ -94,10 +94,10 @@ constexpr build build_of(walker_kind walker, bool backward, build_kind kind) {
   const feature_set of_group_norm = only_if(!is_residual(kind), modulation | only_if(backward, of_gradients));
   const feature_set in_every_build =
       batch_norm | of_group_norm | float_parameters | writes_totals | given_rstd | shrinks_far | unsplit_rows | evicts |
-      only_if(columns, joined_pixels | spread_channels | own_domains | straddling | wide_tiles);
+      checked_tanh | only_if(columns, joined_pixels | spread_channels | own_domains | straddling | wide_tiles);
   const feature_set of_local = cluster | warps_send;
-  const feature_set of_grid =
-      through_workspace | reduce_scatter | several_slices | only_if(backward && !is_residual(kind), takes_final_sums);
+  const feature_set of_grid = through_workspace | reduce_scatter | several_slices | in_place |
+                              only_if(backward && !is_residual(kind), takes_final_sums);
   const auto with = [&](feature_set required, feature_set optional) {
     required |= only_if(columns, row_major);
     return build{required, required | optional | in_every_build};
@@ -173,6 +173,7 @@ inline constexpr int message_batch = 5;
 inline constexpr int final_sum_batch = 16;
 
 inline constexpr int final_sum_threads = 128;
+inline constexpr int blanking_threads = 256;
 
 } // namespace detail
 NORMSHIFT_END_NAMESPACE

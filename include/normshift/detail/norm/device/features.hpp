@@ -95,6 +95,9 @@ enum : feature_set {
   stashes = bit(53),    ///< Some steps wait in registers between the walks.
   folds_sums = bit(44), ///< A launch of its own folds the shares of dgamma and dbeta before their final sum.
 
+  checked_tanh = bit(54), ///< The GPU is one whose approximate tanh is known to be exact enough for SiLU.
+  in_place = bit(55),     ///< An output of a grid has the memory of another operand.
+
   // The fusions.
   fused = bit(46),        ///< The call uses any of them.
   summed = bit(47),       ///< It takes a rounded sum in place of x or dy,

@@ -8,15 +8,15 @@ NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
 /// A small tensor's time is all latency, so this waits for the tiles as late as it can, once it has its addresses. In a
-/// grid they are other blocks, and it polls their messages.
+/// grid they are other blocks, and it polls their messages. `rank` numbers the blocks that take the sums.
 template <class T>
-NORMSHIFT_DEVICE void take_final_sums(const final_sum_work& work, const uint64_t* pairs,
+NORMSHIFT_DEVICE void take_final_sums(const final_sum_work& work, int rank, const uint64_t* pairs,
                                       const channel_gradients& gradients, bool float_parameters) {
   using real = statistic_t<T>;
   constexpr unsigned pause = 200;
   // Neighbouring warps of workers are in different blocks, so that few workers still spread over many SMs.
   const int64_t blocks = grid_blocks() - work.first_block;
-  const int64_t warp = same_in_warp(thread_index() / warp_size) * blocks + (block_index() - work.first_block);
+  const int64_t warp = same_in_warp(thread_index() / warp_size) * blocks + rank;
   NORMSHIFT_NO_UNROLL
   for (int64_t leader = warp * warp_size; leader < work.workers; leader += blocks * block_threads()) {
     const int64_t worker = leader + thread_index() % warp_size;
@@ -50,7 +50,8 @@ template <class T>
 NORMSHIFT_KERNEL(final_sum_threads)
 void final_sums_kernel(const NORMSHIFT_GRID_CONSTANT final_sum_parameters parameters) {
   if constexpr (NORMSHIFT_HAS_KERNELS)
-    take_final_sums<T>(parameters.work, parameters.pairs, parameters.gradients, parameters.float_parameters);
+    take_final_sums<T>(parameters.work, block_index(), parameters.pairs, parameters.gradients,
+                       parameters.float_parameters);
 }
 
 template <class Real>

@@ -5,8 +5,7 @@
 #include "exchange/block_protocol.cuh"
 #include "exchange/cluster_protocol.cuh"
 #include "exchange/exchange.cuh"
-#include "exchange/grid_protocol.cuh"
-#include "exchange/two_launch_protocol.cuh"
+#include "exchange/workspace_protocol.cuh"
 #include "passes/backward.cuh"
 #include "passes/column_setup.cuh"
 #include "passes/forward.cuh"
@@ -39,9 +38,8 @@ struct norm_policy {
 
   using partial = typename pass::partial;
   using local = either<feature::cluster, cluster_protocol<Walker, partial>, block_protocol<Walker, partial>>;
-  using grid = grid_protocol<Walker, partial, short_total<partial>>;
-  using global =
-      either<feature::grid, grid_protocol<Walker, partial, long_total<partial>>, two_launch_protocol<Walker, partial>>;
+  using grid = workspace_protocol<Walker, partial, short_total<partial>>;
+  using global = workspace_protocol<Walker, partial, long_total<partial>>;
   using any = either<feature::grid | feature::two_launches, global, local>;
   using exchange = team_exchange<std::conditional_t<is_general, any, std::conditional_t<is_grid, grid, local>>>;
 };
@@ -72,8 +70,7 @@ void norm_kernel(const NORMSHIFT_GRID_CONSTANT norm_kernel_arguments<Activation>
     using policy = norm_policy<Walker, Backward, Activation, Kind>;
     const norm_parameters& parameters = arguments.parameters;
     const launch_features features = {(parameters.needs & policy::supported) | policy::required};
-    const block_role role = find_block_role(parameters.tiling, block_index());
-    norm_agent<policy>(parameters, features, role, arguments.activation).run();
+    norm_agent<policy>(parameters, features, arguments.activation).run();
   }
 }
 

@@ -2,6 +2,7 @@
 // sees no others.
 #pragma once
 
+#include "../../core/input_head.hpp"
 #include "../../core/line_layout.hpp"
 #include "../../core/workspace_bound.hpp"
 #include "builds.hpp"
@@ -137,10 +138,23 @@ struct shared_layout {
   int bytes = 0;
 };
 
+/// Those of a grid's roll call, just ahead of its messages. They start blank too, which is -1.
+struct alignas(workspace_alignment) grid_counters {
+  int present;
+  int taken_turns;
+  int ended_turns;
+};
+
+/// For the kernel that blanks a grid's workspace.
+struct blanking_parameters {
+  uint64_t* first = nullptr;
+  int64_t words = 0;
+  input_head x_head, dy_head;
+};
+
 /// The tiles' shares of group norm's gradients, in the workspace.
 struct gradient_partials {
   uint64_t* pairs = nullptr;
-  int64_t count = 0;
   int64_t split_pairs = 0; ///< Samples times channels.
   int64_t first_pairs[gradient_kinds] = {};
   real_constant plane_size;
@@ -262,6 +276,7 @@ struct norm_parameters {
   plane_skew skew;
   int stash = 0;
   int next_tile_steps = 0; ///< Those that a block of a grid prefetches while it waits for its team.
+  int patience = 0;        ///< How often a block of a grid looks for the others before it gives up on them.
   strided_layout strided;
 };
 

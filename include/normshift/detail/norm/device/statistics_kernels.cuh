@@ -24,9 +24,11 @@ struct moments_merge {
       if (next.count > 0) merged.add(next); // An empty part's mean may be anything.
     }
     const moments<Real> total = merged.get();
-    const Real variance = total.m2 * variance_weight(total.count, outputs.variance);
     record_moments(outputs, index, total, before);
-    write_if_wanted(outputs.mean, index, total.mean);
+    const bool is_given = outputs.given_mean != nullptr;
+    const Real variance = is_given ? read_or_zero<Real>(outputs.given_variance, index)
+                                   : total.m2 * variance_weight(total.count, outputs.variance);
+    write_if_wanted(outputs.mean, index, is_given ? read_or_zero<Real>(outputs.given_mean, index) : total.mean);
     write_if_wanted(outputs.rstd, index, checked_inverse_root(variance + static_cast<Real>(outputs.epsilon)));
   }
 };

@@ -36,16 +36,34 @@ NORMSHIFT_DEVICE const auto& slicing_of(const norm_parameters& parameters) {
   return in_width_of<Walker>(parameters.slicing, parameters.strided.slicing);
 }
 
+/// A block does its `own` work, unless a grid has to take turns: see exchange/roll_call.cuh.
+enum class turn_kind : int { own, sends, applies, sums, none };
+
+/// In one register, which is all that the general builds can spare. A grid has far fewer than 2^16 blocks.
+class block_turn {
+public:
+  block_turn() = default;
+  NORMSHIFT_DEVICE block_turn(turn_kind kind, int block) : bits_(static_cast<int>(kind) << 16 | block) {}
+
+  NORMSHIFT_DEVICE turn_kind kind() const { return static_cast<turn_kind>(bits_ >> 16); }
+  /// The one whose work this is.
+  NORMSHIFT_DEVICE int block() const { return bits_ == 0 ? block_index() : bits_ & 0xffff; }
+
+private:
+  int bits_ = 0;
+};
+
 struct block_role {
+  block_turn turn;
   int team;
   int rank; ///< In the team.
   int column_split, row_split;
 };
 
-NORMSHIFT_DEVICE block_role find_block_role(const norm_tiling& tiling, int block) {
-  const auto [team, rank] = divide(block, tiling.team_size);
+NORMSHIFT_DEVICE block_role find_block_role(const norm_tiling& tiling, const block_turn& turn) {
+  const auto [team, rank] = divide(turn.block(), tiling.team_size);
   const auto [row_split, column_split] = divide(rank, tiling.column_splits);
-  return {team, rank, column_split, row_split};
+  return {turn, team, rank, column_split, row_split};
 }
 
 struct thread_role : block_role {
@@ -104,6 +122,9 @@ public:
   }
 
   NORMSHIFT_DEVICE bool has(feature_set any_of) const { return features.has(any_of); }
+  NORMSHIFT_DEVICE bool takes_turns() const { return has(feature::grid) && role.turn.kind() != turn_kind::own; }
+  /// Such a turn writes nothing but its messages, since a later one reads the same tile.
+  NORMSHIFT_DEVICE bool only_sends() const { return has(feature::grid) && role.turn.kind() == turn_kind::sends; }
 
   /// The sample that a column of the tile belongs to, and its position there.
   NORMSHIFT_DEVICE division<index> split(int column) const { return divide(first_column + column, sample_columns_); }

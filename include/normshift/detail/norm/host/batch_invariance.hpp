@@ -38,7 +38,7 @@ NORMSHIFT_COLD inline norm_problem with_nominal_batch(norm_problem problem, norm
   problem.domains = samples * request.groups;
   // The plan is repeated for any number of samples, so it may take only what the bound grows by with each.
   const auto bound = static_cast<int64_t>(tile_workspace_bound(request));
-  problem.workspace_bytes = std::max<int64_t>(0, bound - small_tensor_allowance - bytes_per_split);
+  problem.workspace_bytes = std::max<int64_t>(0, bound - small_tensor_allowance);
   return problem;
 }
 
@@ -47,9 +47,8 @@ inline bool fit_teams_to_batch(const norm_problem& problem, norm_plan& plan) {
   plan.slices = ceil_div(problem.domains, plan.slice_domains);
   const int64_t most = plan.schedule == schedule::grid ? plan.teams : int32_limit / plan.team_size();
   plan.teams = static_cast<int>((std::min)(plan.slices, most));
-  const bool takes_turns =
-      is_general(plan.build) ? plan.schedule != schedule::cluster : plan.schedule == schedule::grid;
-  return plan.teams == plan.slices || takes_turns;
+  const bool loops = is_general(plan.build) ? plan.schedule != schedule::cluster : plan.schedule == schedule::grid;
+  return plan.teams == plan.slices || loops;
 }
 
 } // namespace detail

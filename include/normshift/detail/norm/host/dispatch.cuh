@@ -37,24 +37,21 @@ inline plan_cache& thread_plan_cache() {
 struct device_query {
   runtime_result (*of_kernels)(walker_kind, cudaStream_t, launch_limits&);
   cudaStream_t stream;
-  bool co_resident; ///< Without it, no plan needs its blocks to run at the same time.
+  bool clusters;
 
   status operator()(walker_kind walker, launch_limits& limits) const {
     const runtime_result result = of_kernels(walker, stream, limits);
-    if (!co_resident) {
-      limits.device.cooperative_launch = 0;
-      limits.kernel.max_cluster_blocks = 1;
-    }
+    if (!clusters) limits.kernel.max_cluster_blocks = 1;
     return status_of(result);
   }
 };
 
 template <class Layout, class T, bool Backward, class Activation>
-status plan_on_device(const norm_request& request, cudaStream_t stream, bool co_resident, planned_call& call) {
+status plan_on_device(const norm_request& request, cudaStream_t stream, bool clusters, planned_call& call) {
   const auto of_kernels = [](walker_kind walker, cudaStream_t on, launch_limits& limits) {
     return kernels_for<Layout, T, Backward, Activation>(walker).query(on, limits);
   };
-  return plan_call(request, walkers_of<Layout>, builds_of<Layout>, device_query{of_kernels, stream, co_resident},
+  return plan_call(request, walkers_of<Layout>, builds_of<Layout>, device_query{of_kernels, stream, clusters},
                    thread_plan_cache(), call);
 }
 
@@ -63,8 +60,8 @@ status run_valid(const norm_request& request, const Activation& activation, cons
                  cudaStream_t stream) {
   if (statistic_count(request) == 0) return {};
   planned_call call;
-  for (bool co_resident = true;; co_resident = false) {
-    if (status planned = plan_on_device<Layout, T, Backward, Activation>(request, stream, co_resident, call);
+  for (bool clusters = true;; clusters = false) {
+    if (status planned = plan_on_device<Layout, T, Backward, Activation>(request, stream, clusters, call);
         !planned.ok())
       return planned;
     if (request.options.report != nullptr) report_plan(call, thread_plan_cache(), *request.options.report);
@@ -72,7 +69,7 @@ status run_valid(const norm_request& request, const Activation& activation, cons
     const runtime_result result = launch_all<T, Backward>(kernels, call, activation, scratch, stream);
     // A device can have less room than it says, as under MPS. Another plan would give other bits, though, and only to
     // the batches that are large enough to be refused.
-    if (!result.too_large || !co_resident || is_batch_invariant(request)) return status_of(result);
+    if (!result.too_large || !clusters || is_batch_invariant(request)) return status_of(result);
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../../host/diagnostics.cuh"
+#include "../device/blanking_kernel.cuh"
 #include "../device/kernel.cuh"
 #include "make_parameters.hpp"
 #include "tags.hpp"
@@ -28,13 +29,12 @@ class compiled_builds {
 public:
   template <int... Kinds>
   static walker_kernels<Activation> kernels(std::integer_sequence<int, Kinds...>) {
-    return {query_limits<arguments, norm_kernel<Walker, Backward, Activation, compiled(Kinds, false)>...>,
-            query_limits<arguments, norm_kernel<Walker, Backward, Activation, compiled(Kinds)>...>,
+    return {query_limits<blanking_kernel<>, norm_kernel<Walker, Backward, Activation, compiled(Kinds, false)>...>,
+            query_limits<norm_kernel<Walker, Backward, Activation, compiled(Kinds)>...>,
             {norm_kernel<Walker, Backward, Activation, compiled(Kinds)>...}};
   }
 
 private:
-  using arguments = norm_kernel_arguments<Activation>;
   static constexpr bool is_relu = std::is_same_v<Activation, relu>;
   static constexpr bool is_cheap = is_relu || std::is_same_v<Activation, identity>;
   static constexpr build_kind general =
@@ -93,7 +93,7 @@ runtime_result launch_fold(const norm_request& request, final_sum_layout& layout
 template <class T>
 NORMSHIFT_COLD runtime_result launch_empty_sums(const norm_request& request, cudaStream_t stream) {
   launch_limits limits;
-  const runtime_result usable = query_limits<final_sum_parameters, final_sums_kernel<T>>(stream, limits);
+  const runtime_result usable = query_limits<final_sums_kernel<T>>(stream, limits);
   const tensor_desc& x = request.x();
   const channel_gradients& gradients = request.gradients;
   const final_sum_layout layout = lay_out_final_sums(
@@ -111,8 +111,14 @@ runtime_result launch_all(const walker_kernels<Activation>& kernels, const plann
   runtime_result result;
   launch_limits unused; // NOLINT(misc-const-correctness): the call sets it.
   if (call.plan.stash > 0) result = kernels.prepare_all(stream, unused);
+  feature_set in_place = 0;
+  if (list.blanked_bytes > 0 && result.error == nullptr) {
+    blanking_parameters blanking = make_blanking(call, scratch);
+    result = launch(blanking_kernel<>, list.blanking, stream, blanking);
+    in_place = only_if(call.geometry.request->works_in_place(), feature::in_place);
+  }
   for (int i = 0; i < list.tile_launches && result.error == nullptr; ++i) {
-    arguments.parameters.needs = list.tiles[i].needs;
+    arguments.parameters.needs = list.tiles[i].needs | in_place;
     result = launch(kernels.by_build[static_cast<int>(call.plan.build)], list.tiles[i].shape, stream, arguments);
   }
   if constexpr (Backward) {

@@ -13,6 +13,9 @@ struct norm_launch {
 };
 
 struct launch_list {
+  launch_shape blanking; ///< Ahead of a grid, if there are bytes to blank.
+  int64_t blanked_bytes = 0;
+  int patience = 0;
   norm_launch tiles[2]; ///< Of the norm kernel, in the plan's build.
   int tile_launches = 0;
   workspace_layout workspace;
@@ -42,14 +45,21 @@ inline feature_set cache_policies(const planner_input& input, const norm_plan& p
          only_if(tensor_bytes(problem) * problem.kept_inputs > 0.6 * l2_bytes, feature::evicts_outputs);
 }
 
+/// Taking turns makes a call several times as long. So a grid waits about that long for other kernels to make room,
+/// which is then never far worse than the better of the two. A poll takes some 500 ns.
+inline int patience_of(const planner_input& input) {
+  const double nanoseconds = 8 * tensor_bytes(input.problem) / input.device.dram_bytes_per_ns;
+  return static_cast<int>(std::clamp(nanoseconds / 500, 64.0, 8192.0));
+}
+
 inline launch_list list_launches(const planner_input& input, const norm_plan& plan) {
   using namespace feature;
   const norm_problem& problem = input.problem;
   const bool overlaps = input.kernel.dependent_launch != 0;
   launch_list list;
   norm_launch last = {{plan.blocks(), plan.threads(), plan.shared_bytes},
-                      needs_of(problem, plan) | cache_policies(input, plan)};
-  last.shape.cooperative = plan.schedule == schedule::grid;
+                      needs_of(problem, plan) | cache_policies(input, plan) |
+                          only_if(input.kernel.checked_tanh != 0, checked_tanh)};
   if (plan.schedule == schedule::cluster) last.shape.cluster_blocks = static_cast<int>(plan.team_size());
   list.first_evicted_step = static_cast<int>(plan.steps) - ((last.needs & evicts_inputs) != 0 ? plan.kept_steps() : 0);
   // A fifth of L2 is about what DRAM delivers during an exchange. Measured on Hopper, it gains up to 6%.
@@ -70,7 +80,7 @@ inline launch_list list_launches(const planner_input& input, const norm_plan& pl
 
   list.workspace = lay_out_workspace(problem, plan);
   if (const final_sum_layout& sums = list.workspace.final_sums; sums.workers > 0) {
-    if (plan.schedule == schedule::grid && !problem.has(folds_sums)) {
+    if (sums_in_grid(problem, plan, sums)) {
       const int extra_blocks = final_sum_blocks(input, plan, sums);
       list.first_final_sum_block = extra_blocks > 0 ? static_cast<int>(plan.blocks()) : 0;
       last.shape.blocks += extra_blocks;
@@ -79,6 +89,15 @@ inline launch_list list_launches(const planner_input& input, const norm_plan& pl
       list.launches_final_sums = true;
       last.needs |= only_if(overlaps && plan.schedule != schedule::grid, starts_next_launch);
     }
+  }
+  if (list.workspace.messages > 0) {
+    const workspace_layout& layout = list.workspace;
+    list.blanked_bytes =
+        (last.needs & takes_final_sums) != 0 ? layout.bytes - workspace_alignment : layout.gradient_partials;
+    // With a block on every SM, the grid's are dealt out evenly. Otherwise two may share an SM while another has none.
+    list.blanking = {input.device.sms, blanking_threads};
+    list.blanking.dependent = last.shape.dependent = overlaps;
+    list.patience = patience_of(input);
   }
   list.tiles[list.tile_launches++] = last;
   return list;

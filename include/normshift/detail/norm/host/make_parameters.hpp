@@ -217,15 +217,27 @@ inline void share_out_workspace(const planned_call& call, const workspace& scrat
   parameters.partials.plane_size = make_real_constant(plane_size, geometry.problem.element_bytes);
   if (layout.bytes == 0) return;
   char* const aligned = aligned_start(scratch);
-  parameters.messages = reinterpret_cast<uint64_t*>(aligned);
+  parameters.messages = reinterpret_cast<uint64_t*>(aligned + layout.messages);
+  parameters.patience = call.launches.patience;
   parameters.shared_totals = reinterpret_cast<uint64_t*>(aligned + layout.shared_totals);
   if (layout.final_sums.workers == 0) return;
   parameters.partials.pairs = reinterpret_cast<uint64_t*>(aligned + layout.gradient_partials);
-  parameters.partials.count = layout.final_sums.pairs;
   parameters.partials.split_pairs = x.sizes[0] * x.sizes[1];
   for (int kind = 0; kind < gradient_kinds; ++kind)
     parameters.partials.first_pairs[kind] = layout.final_sums.sums[kind].first_pair;
   parameters.final_sums = make_final_sum_work(x, layout.final_sums, call.launches.first_final_sum_block);
+}
+
+inline input_head head_of(const norm_request& request, operand which) {
+  if (!request.touches(which)) return {};
+  return make_input_head(base_of(request, which), span_bytes(request, which),
+                         element_count(request.x()) * request.element_bytes);
+}
+
+inline blanking_parameters make_blanking(const planned_call& call, const workspace& scratch) {
+  const norm_request& request = *call.geometry.request;
+  return {reinterpret_cast<uint64_t*>(aligned_start(scratch)), call.launches.blanked_bytes / 8,
+          head_of(request, x_operand), head_of(request, dy_operand)};
 }
 
 /// All but `needs`, which is each launch's own.

@@ -103,6 +103,16 @@ struct norm_request {
     return residual_mode != residual_mode::none && phase != norm_phase::reduce_only;
   }
 
+  /// Views that overlap have the same start, or the request is not valid.
+  [[nodiscard]] bool works_in_place() const {
+    for (int output = 0; output < operand_count; ++output) {
+      for (int other = 0; other < operand_count && writes(output) && touches(output); ++other) {
+        if (other != output && touches(other) && operands[other].data == operands[output].data) return true;
+      }
+    }
+    return false;
+  }
+
   [[nodiscard]] bool applies() const {
     bool any_output = relu_mask != nullptr && !backward;
     for (int which = 0; which < operand_count; ++which) any_output |= writes(which) && touches(which);

@@ -15,7 +15,7 @@ status launch_statistics(const argument_checker& check, Job<Real> job, cudaStrea
   static_assert(std::is_same_v<Real, statistic_t<Real>>, "statistics must be float or double");
   if (!check.ok() || job.count == 0) return check.result();
   launch_limits limits;
-  const runtime_result usable = query_limits<Job<Real>, statistics_kernel<Job<Real>>>(stream, limits);
+  const runtime_result usable = query_limits<statistics_kernel<Job<Real>>>(stream, limits);
   if (usable.error != nullptr) return status_of(usable);
   launch_shape shape;
   shape.threads = statistics_threads;
@@ -44,6 +44,9 @@ status run_merge_moments(const merge_moments_args<Real>& args, cudaStream_t stre
   check.require(args.local != nullptr || args.statistics == 0, "local is null, and this call needs it");
   check.aligned("local", args.local, sizeof(Real));
   check_statistics(check, outputs, sizeof(Real));
+  const bool uses_running = args.moving_statistics || args.frozen_statistics;
+  check.require(!uses_running || args.statistics == 0 || (args.running_mean != nullptr && args.running_var != nullptr),
+                "moving statistics need both running_mean and running_var");
   if (check.ok() && args.statistics > 0) {
     const int64_t bytes = args.statistics * int64_t{sizeof(Real)};
     // A thread reads all parts of its statistic before it writes, so the whole may replace one of them.
@@ -57,6 +60,11 @@ status run_merge_moments(const merge_moments_args<Real>& args, cudaStream_t stre
     add_written_statistics(memory, outputs, bytes);
     memory.require_apart(check);
   }
+  if (uses_running) {
+    outputs.given_mean = args.running_mean;
+    outputs.given_variance = args.running_var;
+  }
+  if (args.frozen_statistics) outputs.running_mean = outputs.running_var = nullptr;
   return launch_statistics(check, moments_merge<Real>{args.local, args.parts, args.statistics, outputs}, stream);
 }
 

@@ -38,6 +38,11 @@ NORMSHIFT_OUT_OF_LINE inline final_sum_layout lay_out_final_sums(const norm_prob
       {problem.has(feature::sums_affine), problem.has(feature::sums_modulation), problem.has(feature::sums_bias)});
 }
 
+/// Whether the launch of the tiles takes the final sums too.
+inline bool sums_in_grid(const norm_problem& problem, const norm_plan& plan, const final_sum_layout& sums) {
+  return plan.schedule == schedule::grid && sums.workers > 0 && !problem.has(feature::folds_sums);
+}
+
 inline char* aligned_start(const workspace& scratch) {
   const auto misalignment = reinterpret_cast<std::uintptr_t>(scratch.data) % workspace_alignment;
   return static_cast<char*>(scratch.data) + (workspace_alignment - misalignment) % workspace_alignment;
@@ -45,7 +50,8 @@ inline char* aligned_start(const workspace& scratch) {
 
 /// Byte offsets into the workspace, once that is aligned.
 struct workspace_layout {
-  int64_t shared_totals = 0; ///< The messages are at 0.
+  int64_t messages = 0; ///< A grid has its counters ahead of them.
+  int64_t shared_totals = 0;
   int64_t gradient_partials = 0;
   int64_t bytes = 0; ///< With room to align.
   final_sum_layout final_sums;
@@ -53,11 +59,14 @@ struct workspace_layout {
 
 NORMSHIFT_OUT_OF_LINE inline workspace_layout lay_out_workspace(const norm_problem& problem, const norm_plan& plan) {
   const int64_t one_each = problem.domains * message_bytes(problem.element_bytes);
-  const int64_t shared_totals = uses_global_messages(plan) ? one_each * plan.team_size() : 0;
-  const int64_t partials = shared_totals + (scatters_reduction(plan) ? one_each : 0);
   const final_sum_layout final_sums = lay_out_final_sums(problem, plan);
+  const bool calls_roll =
+      plan.schedule == schedule::grid && (uses_global_messages(plan) || sums_in_grid(problem, plan, final_sums));
+  const int64_t messages = calls_roll ? sizeof(grid_counters) : 0;
+  const int64_t shared_totals = messages + (uses_global_messages(plan) ? one_each * plan.team_size() : 0);
+  const int64_t partials = shared_totals + (scatters_reduction(plan) ? one_each : 0);
   const int64_t end = partials + final_sums.pairs * 2 * statistic_bytes(problem.element_bytes);
-  return {shared_totals, partials, end == 0 ? 0 : end + workspace_alignment, final_sums};
+  return {messages, shared_totals, partials, end == 0 ? 0 : end + workspace_alignment, final_sums};
 }
 
 } // namespace detail

@@ -57,7 +57,8 @@ NORMSHIFT_DEVICE float exponential(float factor, float value) {
 }
 NORMSHIFT_DEVICE double exponential(double factor, double value) { return ::exp(factor * value); }
 
-/// PTX promises only 11 bits of this tanh. Hopper's has far more near -1, so no other architecture's code uses it.
+/// PTX promises only 11 bits of this tanh. Hopper's has far more near -1, so no other architecture's code has it.
+/// That code may still run on a newer GPU: see `kernel_limits::checked_tanh`.
 #if __CUDA_ARCH__ == 900
 inline constexpr bool has_quick_tanh = true;
 #else

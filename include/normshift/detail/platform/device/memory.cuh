@@ -192,6 +192,18 @@ NORMSHIFT_DEVICE void load_relaxed_if(bool wanted, const uint64_t* global, uint6
                : "memory");
 }
 
+NORMSHIFT_DEVICE int load_relaxed(const int* global) {
+  int value = 0;
+  asm volatile("ld.relaxed.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(global) : "memory");
+  return value;
+}
+
+/// These two return what was there before.
+NORMSHIFT_DEVICE int fetch_and_add(int* global, int amount) { return atomicAdd(global, amount); }
+NORMSHIFT_DEVICE int compare_and_swap(int* global, int expected, int desired) {
+  return atomicCAS(global, expected, desired);
+}
+
 NORMSHIFT_DEVICE void sleep_for([[maybe_unused]] unsigned nanoseconds) {
 #if __CUDA_ARCH__ >= 700
   __nanosleep(nanoseconds);
@@ -209,11 +221,12 @@ NORMSHIFT_DEVICE const Parameter& rarely_read(const Parameter& parameter) {
 /// register and one into a thread's register go through separate caches. This fills the first up to `End`, and the
 /// second, which serves `rarely_read`, up to `RareEnd`.
 template <int First, int End, int RareEnd, class Parameters>
-NORMSHIFT_DEVICE void warm_parameters(const Parameters& parameters) {
+NORMSHIFT_DEVICE void warm_parameters(const Parameters& parameters, int word_in_line) {
   constexpr int line_words = 16;
   constexpr int last = (End - First) / 4 - 1;
   const auto* const words = reinterpret_cast<const uint32_t*>(&parameters) + First / 4;
-  const uint32_t any = words[(min)(static_cast<int>(threadIdx.x) & -line_words, (RareEnd - First) / 4 - 1)];
+  const uint32_t any =
+      words[(min)((static_cast<int>(threadIdx.x) & -line_words) + word_in_line, (RareEnd - First) / 4 - 1)];
   uint32_t all = words[last];
   NORMSHIFT_UNROLL
   for (int word = 0; word < last; word += line_words) all ^= words[word];

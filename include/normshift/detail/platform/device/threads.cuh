@@ -1,12 +1,10 @@
-// Where a thread is, and how it meets the others: in a warp, a block, a cluster, a grid and the next kernel.
+// Where a thread is, and how it meets the others: in a warp, a block, a cluster and the next kernel.
 //
 // CUB's warp collectives and <cuda/ptx> would spare a dozen lines here. But reading their headers adds a tenth to the
 // compile time of each file that calls a norm.
 #pragma once
 
 #include "memory.cuh"
-
-#include <cooperative_groups.h>
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -31,6 +29,10 @@ NORMSHIFT_DEVICE int64_t hidden_from_optimiser(int64_t value) {
 }
 
 NORMSHIFT_DEVICE void sync_block() { __syncthreads(); }
+/// Also a barrier. The vote tells the compiler that a branch on the answer cannot split a warp.
+NORMSHIFT_DEVICE bool any_in_block(bool condition) {
+  return __any_sync(0xffffffffU, __syncthreads_or(condition ? 1 : 0)) != 0;
+}
 NORMSHIFT_DEVICE void sync_warp() { __syncwarp(); }
 
 /// The value of the lane whose number differs from one's own in these bits. The whole warp must call.
@@ -123,10 +125,6 @@ NORMSHIFT_DEVICE void wait_for_bytes([[maybe_unused]] uint64_t* mbarrier, [[mayb
   asm volatile(NORMSHIFT_MBARRIER_FENCE ::: "memory");
 #endif
 }
-
-/// The two halves of a cooperative launch's barrier. Each is also a block barrier.
-NORMSHIFT_DEVICE uint32_t grid_arrive() { return cooperative_groups::this_grid().barrier_arrive(); }
-NORMSHIFT_DEVICE void grid_wait(uint32_t ticket) { cooperative_groups::this_grid().barrier_wait(+ticket); }
 
 /// Called in each turn of a loop that waits for another block.
 NORMSHIFT_DEVICE void keep_waiting(unsigned nanoseconds) {

@@ -15,8 +15,7 @@ NORMSHIFT_BEGIN_LAUNCHERS
 
 inline runtime_result result_of(cudaError_t error) {
   if (error == cudaSuccess) return {};
-  const bool too_large = error == cudaErrorCooperativeLaunchTooLarge || error == cudaErrorInvalidClusterSize;
-  return {cudaGetErrorString(error), too_large, status_code::cuda_error, error};
+  return {cudaGetErrorString(error), error == cudaErrorInvalidClusterSize, status_code::cuda_error, error};
 }
 
 inline cudaError_t query_device(int device, device_limits& limits) {
@@ -31,7 +30,6 @@ inline cudaError_t query_device(int device, device_limits& limits) {
       {&limits.shared_bytes_per_block, cudaDevAttrMaxSharedMemoryPerBlockOptin},
       {&limits.reserved_shared_bytes, cudaDevAttrReservedSharedMemoryPerBlock},
       {&limits.l2_bytes, cudaDevAttrL2CacheSize},
-      {&limits.cooperative_launch, cudaDevAttrCooperativeLaunch},
       {&kilohertz, cudaDevAttrMemoryClockRate},
       {&bus_bits, cudaDevAttrGlobalMemoryBusWidth},
   };
@@ -81,7 +79,8 @@ inline runtime_result prepare_kernel(const void* kernel, launch_limits& limits) 
       set_kernel_attribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limits.device.shared_bytes_per_block);
 
   // Code from older PTX has Hopper's instructions compiled out, whatever it runs on.
-  if (attributes.ptxVersion < 90) limits.kernel = {limits.kernel.registers, 1, 0};
+  if (attributes.ptxVersion < 90) limits.kernel = {limits.kernel.registers, 1, 0, 0};
+  if (attributes.binaryVersion != 90) limits.kernel.checked_tanh = 0;
   int blocks = 1;
   if (error == cudaSuccess && limits.kernel.max_cluster_blocks > 1)
     error = query_cluster_blocks(kernel, limits.device, blocks);
@@ -92,7 +91,7 @@ inline runtime_result prepare_kernel(const void* kernel, launch_limits& limits) 
 NORMSHIFT_COLD inline runtime_result prepare_kernels(std::initializer_list<const void*> kernels, int device,
                                                      const context_key& context, launch_limits& limits) {
   runtime_result result = result_of(query_device(device, limits.device));
-  limits.kernel = {1, largest_cluster, 1};
+  limits.kernel = {1, largest_cluster, 1, 1};
   if (const int sms = context_sms(context); sms > 0 && sms < limits.device.sms) {
     limits.device.sms = sms;
     limits.kernel.max_cluster_blocks = 1; // How a part of a device is grouped into clusters cannot be asked.
@@ -142,7 +141,7 @@ private:
 };
 
 /// A cache for each host thread spares a lock.
-template <class Parameters, void (*... Kernels)(Parameters)>
+template <auto... Kernels>
 runtime_result query_limits(cudaStream_t stream, launch_limits& limits) {
   thread_local limits_cache cache;
   return cache.query({reinterpret_cast<const void*>(Kernels)...}, stream, limits);
@@ -151,7 +150,7 @@ runtime_result query_limits(cudaStream_t stream, launch_limits& limits) {
 template <class Parameters>
 runtime_result launch(void (*kernel)(Parameters), const launch_shape& shape, cudaStream_t stream,
                       Parameters& parameters) {
-  cudaLaunchAttribute attributes[3] = {};
+  cudaLaunchAttribute attributes[2] = {};
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3(static_cast<unsigned>(shape.blocks));
   config.blockDim = dim3(static_cast<unsigned>(shape.threads));
@@ -165,12 +164,10 @@ runtime_result launch(void (*kernel)(Parameters), const launch_shape& shape, cud
   if (shape.cluster_blocks > 1) {
     add(cudaLaunchAttributeClusterDimension).clusterDim = {static_cast<unsigned>(shape.cluster_blocks), 1, 1};
   }
-  if (shape.cooperative) add(cudaLaunchAttributeCooperative).cooperative = 1;
   if (shape.dependent)
     add(cudaLaunchAttributeProgrammaticStreamSerialization).programmaticStreamSerializationAllowed = 1;
 
-  const bool may_be_refused = shape.cooperative || shape.cluster_blocks > 1;
-  const bool clean = may_be_refused && cudaPeekAtLastError() == cudaSuccess;
+  const bool clean = shape.cluster_blocks > 1 && cudaPeekAtLastError() == cudaSuccess;
   void* arguments[] = {&parameters};
   const runtime_result result =
       result_of(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), arguments));

@@ -48,7 +48,7 @@ template <class Operation, class Plan, void (*Kernel)(shift_kernel_arguments<Ope
 status launch_shift(const Operation& operation, Planner make_plan, cudaStream_t stream) {
   using arguments_type = shift_kernel_arguments<Operation, Plan>;
   launch_limits limits;
-  const runtime_result result = query_limits<arguments_type, Kernel>(stream, limits);
+  const runtime_result result = query_limits<Kernel>(stream, limits);
   if (result.error != nullptr) return status_of(result);
 
   arguments_type arguments{make_plan(limits.device), operation};

@@ -24,7 +24,7 @@ public:
     cluster_arrive();
   }
 
-  NORMSHIFT_DEVICE void before_first_walk() const { cluster_wait(); }
+  NORMSHIFT_DEVICE void before_first_walk(const block_tile<Walker>& /*tile*/) const { cluster_wait(); }
 
   template <class Finalize>
   NORMSHIFT_DEVICE void send(const block_tile<Walker>& tile, int domain, const Partial& own,
@@ -36,7 +36,9 @@ public:
     broadcast(tile, own, this->messages().warp_slot(tile));
   }
 
-  NORMSHIFT_DEVICE void wait() const { wait_for_bytes(this->messages().mbarrier(), 0); }
+  NORMSHIFT_DEVICE void wait(const block_tile<Walker>& /*tile*/) const {
+    wait_for_bytes(this->messages().mbarrier(), 0);
+  }
 
 private:
   NORMSHIFT_DEVICE void broadcast(const block_tile<Walker>& tile, const Partial& own, uint64_t* slot) const {

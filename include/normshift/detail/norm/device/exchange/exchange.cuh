@@ -11,9 +11,8 @@ namespace detail {
 template <class Protocol>
 class team_exchange : public Protocol {
 public:
-  NORMSHIFT_DEVICE team_exchange(const norm_parameters& parameters, const launch_features& features,
-                                 const block_role& role)
-      : Protocol(parameters, features, role), reduction_(parameters.reduction) {}
+  NORMSHIFT_DEVICE explicit team_exchange(const norm_parameters& parameters)
+      : Protocol(parameters), reduction_(parameters.reduction) {}
 
   /// Hands in what the thread's first walk gave. The whole block must call.
   template <class Tile, class Pass>
@@ -28,22 +27,20 @@ public:
     sync_block();
   }
 
-  /// Every block merges the same partials in the same order, so all get the same bits. `meanwhile()` is called
-  /// while the messages are on their way.
-  template <class Tile, class Pass, class Meanwhile>
-  NORMSHIFT_DEVICE void all_reduce(const Tile& tile, const Pass& pass, bool is_first_tile, Meanwhile meanwhile) const {
+  /// Reduces what the threads have handed in, unless their warps have sent it already.
+  template <class Tile, class Pass>
+  NORMSHIFT_DEVICE void send_for_block(const Tile& tile, const Pass& pass) const {
     using partial = typename Pass::partial;
-    const auto finalize = [&](int domain, const partial& total) { pass.finalize(domain, total); };
-    if (tile.has(feature::block_reduces) && !tile.has(feature::warps_send)) {
-      reduce_thread_partials<partial>(tile, reduction_,
-                                      [&](int domain, const partial& own) { this->send(tile, domain, own, finalize); });
-    }
-    if (is_first_tile) this->after_first_send();
-    meanwhile();
-    pass.reduce_column_sums();
-    if (!tile.has(feature::finalizes)) return;
-    this->wait();
-    this->receive(tile, finalize);
+    reduce_thread_partials<partial>(tile, reduction_, [&](int domain, const partial& own) {
+      this->send(tile, domain, own, [&](int finished, const partial& total) { pass.finalize(finished, total); });
+    });
+  }
+
+  /// Every block merges the same partials in the same order, so all get the same bits.
+  template <class Tile, class Pass>
+  NORMSHIFT_DEVICE void receive_totals(const Tile& tile, const Pass& pass) const {
+    this->wait(tile);
+    this->receive(tile, [&](int domain, const typename Pass::partial& total) { pass.finalize(domain, total); });
     sync_block();
     pass.write_small_outputs();
   }

@@ -21,11 +21,6 @@ public:
       : team_size_(parameters.tiling.team_size), reduction_(parameters.reduction), messages_(parameters.messages),
         shared_totals_(parameters.shared_totals) {}
 
-  NORMSHIFT_DEVICE uint64_t* slot(index domain, int rank) const {
-    return sealed::nth(messages_, domain * team_size() + rank);
-  }
-  NORMSHIFT_DEVICE uint64_t* shared_total(index domain) const { return sealed::nth(shared_totals_, domain); }
-
   NORMSHIFT_DEVICE void write(const block_tile<Walker>& tile, int domain, const Partial& own) const {
     sealed(own).write(slot(tile.first_domain + domain, tile.role.rank));
   }
@@ -33,11 +28,14 @@ public:
   template <class Finalize>
   NORMSHIFT_DEVICE void merge_team(const block_tile<Walker>& tile, Finalize finalize) const {
     if (!tile.has(feature::through_workspace)) return;
+    // Blocks that take turns cannot wait for each other's totals. Each merges all, in the order that their owners
+    // would.
+    const bool has_two_rounds = tile.has(feature::reduce_scatter) && !tile.takes_turns();
     // One loop for both rounds, so that the code that polls is in the kernel once.
-    bool scattering = tile.has(feature::reduce_scatter);
+    bool scattering = has_two_rounds;
     NORMSHIFT_NO_UNROLL
     while (true) {
-      const bool gathering = tile.has(feature::reduce_scatter) && !scattering;
+      const bool gathering = has_two_rounds && !scattering;
       const auto domain_of = [&](int output) {
         return tile.first_domain + (scattering ? tile.role.rank + output * team_size() : output);
       };
@@ -61,6 +59,10 @@ public:
 
 private:
   NORMSHIFT_DEVICE int team_size() const { return static_cast<int>(team_size_.value); }
+  NORMSHIFT_DEVICE uint64_t* slot(index domain, int rank) const {
+    return sealed::nth(messages_, domain * team_size() + rank);
+  }
+  NORMSHIFT_DEVICE uint64_t* shared_total(index domain) const { return sealed::nth(shared_totals_, domain); }
 
   const divisor<uint32_t>& team_size_;
   const reduction_layout& reduction_;

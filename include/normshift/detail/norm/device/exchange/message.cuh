@@ -35,17 +35,17 @@ public:
     words_ = bit_cast<message_words>(bits);
   }
 
-  NORMSHIFT_DEVICE void write(uint64_t* slot) const { store(slot, words_); }
+  NORMSHIFT_DEVICE void write(uint64_t* slot) const {
+    if constexpr (words == 1) {
+      store_relaxed(slot, words_[0]);
+    } else {
+      unrolled<words / 2>([&](int i) { store_relaxed(slot + 2 * i, words_[2 * i], words_[2 * i + 1]); });
+    }
+  }
 
   NORMSHIFT_DEVICE void send(uint64_t* mbarrier, int rank, uint64_t* slot) const {
     unrolled<words / 2>(
         [&](int i) { store_to_cluster(mbarrier, rank, slot + 2 * i, words_[2 * i], words_[2 * i + 1]); });
-  }
-
-  NORMSHIFT_DEVICE static void blank(uint64_t* slot) {
-    message_words ones;
-    unrolled<words>([&](int i) { ones[i] = ~uint64_t{0}; });
-    store(slot, ones);
   }
 
   /// Merges `count` messages that lie `stride` apart from `first` on. It reads a batch at a time, and again until all
@@ -80,14 +80,6 @@ private:
   using partial_bits = registers<field, used_fields>;
   using message_bits = registers<field, Fields>;
   using message_words = registers<uint64_t, words>;
-
-  NORMSHIFT_DEVICE static void store(uint64_t* slot, const message_words& content) {
-    if constexpr (words == 1) {
-      store_relaxed(slot, content[0]);
-    } else {
-      unrolled<words / 2>([&](int i) { store_relaxed(slot + 2 * i, content[2 * i], content[2 * i + 1]); });
-    }
-  }
 
   /// An empty partial if it is not wanted.
   NORMSHIFT_DEVICE static Partial peek_if(bool wanted, const uint64_t* slot) {

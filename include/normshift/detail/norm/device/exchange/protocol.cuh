@@ -13,17 +13,13 @@ class protocol {
 public:
   using messages_type = Messages;
 
-  NORMSHIFT_DEVICE protocol(const norm_parameters& parameters, const launch_features& /*features*/,
-                            const block_role& /*role*/)
-      : messages_(parameters) {}
+  NORMSHIFT_DEVICE explicit protocol(const norm_parameters& parameters) : messages_(parameters) {}
 
-  /// Once, before any load.
-  template <class Index>
-  NORMSHIFT_DEVICE void begin_launch(Index /*first_slice*/) {}
   /// Once the tile's first loads are issued.
   template <class Tile>
   NORMSHIFT_DEVICE void begin_tile(const Tile& /*tile*/) const {}
-  NORMSHIFT_DEVICE void before_first_walk() const {}
+  template <class Tile>
+  NORMSHIFT_DEVICE void before_first_walk(const Tile& /*tile*/) const {}
   /// By one thread for each domain, with the block's partial. If that is the total, it calls `finalize(domain, own)`.
   template <class Tile, class Partial, class Finalize>
   NORMSHIFT_DEVICE void send(const Tile& /*tile*/, int /*domain*/, const Partial& /*own*/,
@@ -31,10 +27,9 @@ public:
   /// In place of that with `feature::warps_send`: by the first lane of each warp, with the warp's partial.
   template <class Tile, class Partial>
   NORMSHIFT_DEVICE void send_for_warp(const Tile& /*tile*/, const Partial& /*own*/) const {}
-  /// Once, by the whole block.
-  NORMSHIFT_DEVICE void after_first_send() const {}
   /// Until the team's messages may be read.
-  NORMSHIFT_DEVICE void wait() const {}
+  template <class Tile>
+  NORMSHIFT_DEVICE void wait(const Tile& /*tile*/) const {}
   /// Calls `finalize(domain, total)` for each domain that `send` has not.
   template <class Tile, class Finalize>
   NORMSHIFT_DEVICE void receive(const Tile& tile, Finalize finalize) const {
@@ -54,43 +49,38 @@ class either {
 public:
   using messages_type = typename With::messages_type;
 
-  NORMSHIFT_DEVICE either(const norm_parameters& parameters, const launch_features& features, const block_role& role)
-      : features_(features), with_(parameters, features, role), without_(parameters, features, role) {}
+  NORMSHIFT_DEVICE explicit either(const norm_parameters& parameters) : with_(parameters), without_(parameters) {}
 
-  template <class Index>
-  NORMSHIFT_DEVICE void begin_launch(Index first_slice) {
-    chosen() ? with_.begin_launch(first_slice) : without_.begin_launch(first_slice);
-  }
   template <class Tile>
   NORMSHIFT_DEVICE void begin_tile(const Tile& tile) const {
-    chosen() ? with_.begin_tile(tile) : without_.begin_tile(tile);
+    tile.has(Features) ? with_.begin_tile(tile) : without_.begin_tile(tile);
   }
-  NORMSHIFT_DEVICE void before_first_walk() const {
-    chosen() ? with_.before_first_walk() : without_.before_first_walk();
+  template <class Tile>
+  NORMSHIFT_DEVICE void before_first_walk(const Tile& tile) const {
+    tile.has(Features) ? with_.before_first_walk(tile) : without_.before_first_walk(tile);
   }
   template <class Tile, class Partial, class Finalize>
   NORMSHIFT_DEVICE void send(const Tile& tile, int domain, const Partial& own, Finalize finalize) const {
-    chosen() ? with_.send(tile, domain, own, finalize) : without_.send(tile, domain, own, finalize);
+    tile.has(Features) ? with_.send(tile, domain, own, finalize) : without_.send(tile, domain, own, finalize);
   }
   template <class Tile, class Partial>
   NORMSHIFT_DEVICE void send_for_warp(const Tile& tile, const Partial& own) const {
-    chosen() ? with_.send_for_warp(tile, own) : without_.send_for_warp(tile, own);
+    tile.has(Features) ? with_.send_for_warp(tile, own) : without_.send_for_warp(tile, own);
   }
-  NORMSHIFT_DEVICE void after_first_send() const { chosen() ? with_.after_first_send() : without_.after_first_send(); }
-  NORMSHIFT_DEVICE void wait() const { chosen() ? with_.wait() : without_.wait(); }
+  template <class Tile>
+  NORMSHIFT_DEVICE void wait(const Tile& tile) const {
+    tile.has(Features) ? with_.wait(tile) : without_.wait(tile);
+  }
   /// The code that merges is large, so protocols that have the same messages share it.
   template <class Tile, class Finalize>
   NORMSHIFT_DEVICE void receive(const Tile& tile, Finalize finalize) const {
     if constexpr (!std::is_same_v<messages_type, typename Without::messages_type>) {
-      if (!chosen()) return without_.receive(tile, finalize);
+      if (!tile.has(Features)) return without_.receive(tile, finalize);
     }
     with_.receive(tile, finalize);
   }
 
 private:
-  NORMSHIFT_DEVICE bool chosen() const { return features_.has(Features); }
-
-  const launch_features& features_;
   With with_;
   Without without_;
 };

@@ -124,8 +124,6 @@ public:
     [[maybe_unused]] registers<long_sum<real>, columns> dsums; // NOLINT(misc-const-correctness): some builds add to it.
     storage.second_walk([&](const auto& step) {
       const terms term = recompute(step, coefficients, tile_.has(feature::adds) && !tile_.has(feature::reduces));
-      if (step.has(dresidual_operand))
-        step.store(dresidual_operand, tile_.has(feature::residual_after_activation) ? step.load(dy_operand) : term.dz);
       values dx;
       unrolled<elements>([&](int i) {
         const real_pair<real>& correction = corrections[i % columns];
@@ -134,7 +132,10 @@ public:
       if constexpr (Storage::fuses) {
         if (step.has(dsum_operand)) add_dsum(step, dx, dsums);
       }
+      // An output may take the place of any input. dx depends on them all, so no store can come before a load.
       if (step.has(result_operand)) step.store(result_operand, dx);
+      if (step.has(dresidual_operand))
+        step.store(dresidual_operand, tile_.has(feature::residual_after_activation) ? step.load(dy_operand) : term.dz);
     });
     if constexpr (Storage::fuses) {
       if (tile_.has(feature::sums_bias) && tile_.features.has(dsum_operand)) columns_.write_dbias(dsums);
@@ -201,7 +202,7 @@ private:
       unrolled<elements>(
           [&](int i) { z[i] = term.centred[i] * coefficients[i % columns].scale + coefficients[i % columns].shift; });
       if (step.has(residual_operand)) add_to(z, step.load(residual_operand));
-      pass_gradients<element>(activation_, z, term.dz);
+      pass_gradients<element>(activation_, tile_.features, z, term.dz);
     }
     if constexpr (Step::fuses) {
       if (adds && keeps_dz) term.dz = step.keep_sum(term.dz);

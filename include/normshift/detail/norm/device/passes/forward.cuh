@@ -118,7 +118,7 @@ public:
         unrolled<elements>([&](int i) { positive |= values[i] > 0 ? 1U << i : 0U; });
         step.store_mask(positive);
       }
-      activate<element>(activation_, values);
+      activate<element>(activation_, tile_.features, values);
       if (step.has(residual_operand) && adds_last) add_to(values, step.load(residual_operand));
       if (step.has(result_operand)) step.store(result_operand, values);
     });

@@ -70,7 +70,7 @@ public:
     }
     unrolled<Member::elements>(
         [&, mean = mean, rstd = rstd](int i) { x[i] = (x[i] - mean) * (gamma_[i] * rstd) + beta_[i]; });
-    activate<element>(activation_, x);
+    activate<element>(activation_, features_, x);
     member_.store(x);
   }
 

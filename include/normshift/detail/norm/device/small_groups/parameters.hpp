@@ -22,7 +22,8 @@ constexpr build small_group_build(bool backward) {
   using namespace feature;
   const feature_set required = feature_of(x_operand) | only_if(backward, feature_of(dy_operand)) |
                                feature_of(result_operand) | own_totals | reduces | block_reduces | finalizes | applies;
-  return {required, required | float_parameters | given_rstd | shrinks_far | only_if(backward, sums_affine)};
+  return {required,
+          required | float_parameters | given_rstd | shrinks_far | checked_tanh | only_if(backward, sums_affine)};
 }
 
 /// The threads that fit an SM without spills. Backward keeps six values for each element, and forward three. A build

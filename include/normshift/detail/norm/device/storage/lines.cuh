@@ -47,7 +47,7 @@ public:
 
     NORMSHIFT_DEVICE pack_values<element> keep_sum(const pack_values<element>& sum) const {
       kept_[augend] = narrow_pack<element>(sum);
-      if (has(sum_operand) && (walk_.features.has(feature::keeps_sum) || is_read_again_))
+      if (walk_.stores_sum() && (walk_.features.has(feature::keeps_sum) || is_read_again_))
         store_line<element>(lines(sum_operand), offset(sum_operand), valid_, kept_[augend], storage_.staging_,
                             make_cache_policy(false));
       return widen_pack<element>(kept_[augend]);

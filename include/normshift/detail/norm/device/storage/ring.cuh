@@ -44,7 +44,7 @@ public:
     NORMSHIFT_DEVICE pack_values<element> keep_sum(const pack_values<element>& sum) const {
       const pack_bits pack = narrow_pack<element>(sum);
       store_shared(pack_slot(augend), pack);
-      if (this->has(sum_operand) &&
+      if (storage_.walk_.stores_sum() &&
           (storage_.has(feature::keeps_sum) || index_ < storage_.first_past_stash() - storage_.depth_))
         this->store(sum_operand, pack, storage_.has(feature::evicts_outputs) && index_ >= storage_.first_evicted_step_);
       return widen_pack<element>(pack);

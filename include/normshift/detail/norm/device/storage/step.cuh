@@ -64,10 +64,13 @@ struct walk_context {
   std::uint8_t* const& relu_mask;
   Walker walker;
   int steps;
+  bool only_sends;
 
   NORMSHIFT_DEVICE walk_context(const norm_parameters& parameters, const block_tile<Walker>& tile)
       : features(tile.features), operands(parameters), relu_mask(parameters.relu_mask), walker(parameters, tile),
-        steps(tile.steps()) {}
+        steps(tile.steps()), only_sends(tile.only_sends()) {}
+
+  NORMSHIFT_DEVICE bool stores_sum() const { return features.has(sum_operand) && !only_sends; }
 
   /// Whether a step is read from the stored sum, in place of the two operands that make it.
   NORMSHIFT_DEVICE bool reads_sum(bool is_second_walk) const {

@@ -30,8 +30,7 @@ std::optional<status> run_on_pixels(const norm_request& request, const sample_la
                                     const Activation& activation, const workspace& scratch, cudaStream_t stream) {
   if (!suits_pixel_kernel(request)) return {};
   launch_limits limits;
-  runtime_result result =
-      query_limits<pixel_arguments<Activation>, pixel_kernel<T, Backward, Activation>>(stream, limits);
+  runtime_result result = query_limits<pixel_kernel<T, Backward, Activation>>(stream, limits);
   if (result.error != nullptr) return status_of(result);
   const std::optional<pixel_plan> plan = plan_pixels(request, pixels, limits, scratch);
   if (!plan) return {};
@@ -51,7 +50,7 @@ template <class T>
 status write_border(const norm_request& request, cudaStream_t stream) {
   if (!request.touches(result_operand) || element_count(request.operands[result_operand].desc) == 0) return {};
   launch_limits limits;
-  const runtime_result usable = query_limits<border_parameters, border_kernel<element_bits<T>>>(stream, limits);
+  const runtime_result usable = query_limits<border_kernel<element_bits<T>>>(stream, limits);
   if (usable.error != nullptr) return status_of(usable);
   border_parameters border = make_border_parameters(request);
   const int64_t threads = static_cast<int64_t>(border.plane_threads.value) * border.splits;

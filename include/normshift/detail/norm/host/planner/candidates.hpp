@@ -82,7 +82,7 @@ private:
     }
     if (allows(schedule::block) && tile.column_splits == 1) on_chip(tile, schedule::block, 1);
     if (allows(schedule::cluster)) clusters(tile);
-    if (allows(schedule::grid)) cooperative(tile);
+    if (allows(schedule::grid)) grids(tile);
     // Two launches are hardly ever the fastest where a grid may be used.
     if (allows(schedule::two_kernels) && (lists_all_ || forced() || input_.grid_sms == 0))
       streaming(tile, schedule::two_kernels);
@@ -119,7 +119,7 @@ private:
   }
 
   /// The device is filled once, and the teams take the slices in one wave or several.
-  NORMSHIFT_COLD void cooperative(norm_plan plan) {
+  NORMSHIFT_COLD void grids(norm_plan plan) {
     plan.schedule = schedule::grid;
     const int most_blocks = (std::min)(4, resident_blocks(input_.device, input_.kernel, plan.threads(), 0));
     for (int blocks_per_sm = 1; blocks_per_sm <= most_blocks; ++blocks_per_sm) {

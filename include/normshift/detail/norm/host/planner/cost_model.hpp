@@ -193,9 +193,7 @@ private:
   [[nodiscard]] double further_work(const norm_plan& plan, const final_sum_layout& sums, int spare_blocks) const {
     const double second_launch = plan.schedule == schedule::two_kernels ? tuned_.launch_ns : 0;
     if (sums.workers == 0 || spare_blocks > 0) return second_launch;
-    return second_launch +
-           (plan.schedule == schedule::grid && !problem_.has(feature::folds_sums) ? tuned_.grid_final_sum_ns
-                                                                                  : tuned_.launch_ns) +
+    return second_launch + (sums_in_grid(problem_, plan, sums) ? tuned_.grid_final_sum_ns : tuned_.launch_ns) +
            tuned_.final_sum_pair_ns * static_cast<double>(sums.pairs);
   }
 

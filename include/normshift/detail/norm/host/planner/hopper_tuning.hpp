@@ -56,7 +56,7 @@ inline constexpr tuning hopper_tuning = {
     0.001586,  // message_read_ns
     400.7,     // team_doubling_ns
     13.6,      // warp_launch_ns
-    111.7,     // grid_launch_ns
+    500,       // grid_launch_ns
     1683,      // launch_ns
     665.4,     // grid_final_sum_ns
     0.01176,   // final_sum_pair_ns

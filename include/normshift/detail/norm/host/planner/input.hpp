@@ -15,26 +15,25 @@ struct planner_input {
   device_limits device;
   kernel_limits kernel;
   NORMSHIFT_NAMESPACE::schedule schedule = schedule::automatic;
-  int grid_sms = 0; ///< What a cooperative grid may occupy. 0 rules it out.
+  int grid_sms = 0; ///< What a grid may occupy. 0 rules it out.
   int variant = 0;  ///< As `options::plan_variant`.
 };
 
 inline planner_input make_planner_input(const norm_problem& problem, build_set builds, const device_limits& device,
                                         const kernel_limits& kernel, const options& chosen) {
-  const bool has_grid = device.cooperative_launch != 0 && chosen.allow_grid_barrier;
   return {problem,
           builds,
           device,
           kernel,
           chosen.schedule,
-          has_grid ? (std::max)(0, device.sms - chosen.reserved_sms) : 0,
+          chosen.allow_grid_barrier ? (std::max)(0, device.sms - chosen.reserved_sms) : 0,
           chosen.plan_variant};
 }
 
 /// Blocks that a grid adds to take the final sums while the others write dx. If there is no room for enough of them,
 /// there are none, and all blocks share that work at their end.
 inline int final_sum_blocks(const planner_input& input, const norm_plan& plan, const final_sum_layout& sums) {
-  if (plan.schedule != schedule::grid || sums.workers == 0 || input.problem.has(feature::folds_sums)) return 0;
+  if (!sums_in_grid(input.problem, plan, sums)) return 0;
   // Their polling would hold up the loads of a strided tile on the same SM, which has nothing else to go on with.
   if (input.problem.walker == walker_kind::strided && plan.blocks() > input.grid_sms) return 0;
   // Only where some SMs have a block fewer than the others. Anywhere else they cost more than they save.

@@ -64,7 +64,7 @@ struct tuning {
   double message_read_ns;     ///< For each message that any block of the wave reads.
   double team_doubling_ns;    ///< To wait for the slowest block, each time a team doubles.
   double warp_launch_ns;      ///< To start a warp on an SM.
-  double grid_launch_ns;      ///< More for a cooperative launch.
+  double grid_launch_ns;      ///< More for a grid, with the launch that blanks its workspace.
   double launch_ns;           ///< For a second launch.
   double grid_final_sum_ns;   ///< For final sums that wait until a grid's tiles are done.
   double final_sum_pair_ns;   ///< For each pair that they read.

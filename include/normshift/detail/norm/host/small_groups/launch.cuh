@@ -15,9 +15,8 @@ std::optional<small_group_plan> plan_small_groups_on_device(const norm_request& 
                                                             cudaStream_t stream, launch_limits& limits) {
   const std::optional<group_shape> group = find_small_group(request, compiled);
   if (!group) return {};
-  using arguments = small_group_arguments<Activation>;
-  const auto query = group->takes_packs ? query_limits<arguments, small_group_kernel<T, Backward, Activation, true>>
-                                        : query_limits<arguments, small_group_kernel<T, Backward, Activation, false>>;
+  const auto query = group->takes_packs ? query_limits<small_group_kernel<T, Backward, Activation, true>>
+                                        : query_limits<small_group_kernel<T, Backward, Activation, false>>;
   if (query(stream, limits).error != nullptr) return {}; // The tiles' query meets the error again, and reports it.
   return plan_small_groups(request, *group, limits);
 }

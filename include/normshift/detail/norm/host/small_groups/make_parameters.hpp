@@ -48,12 +48,6 @@ inline void describe_members(const group_shape& group, int line_elements, small_
   }
 }
 
-inline input_head head_of(const norm_request& request, operand which) {
-  if (!request.touches(which)) return {};
-  return make_input_head(base_of(request, which), span_bytes(request, which),
-                         element_count(request.x()) * request.element_bytes);
-}
-
 inline small_group_parameters make_parameters(const norm_request& request, const small_group_plan& plan,
                                               const workspace& scratch) {
   const group_shape& group = plan.group;

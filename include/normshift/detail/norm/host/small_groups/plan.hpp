@@ -91,7 +91,8 @@ inline std::optional<small_group_plan> plan_small_groups(const norm_request& req
   if (group.blocks > limits.kernel.max_cluster_blocks) return {};
   small_group_plan plan;
   plan.group = group;
-  plan.needs = needs_of_request(request) | needs_of_gradients(request);
+  plan.needs = needs_of_request(request) | needs_of_gradients(request) |
+               only_if(limits.kernel.checked_tanh != 0, feature::checked_tanh);
   const int64_t samples = request.x().sizes[0];
   const int64_t warp_groups = group.warp_groups();
   // Each block of a backward leaves a share of dgamma for each of its channels, so there they should be few.

@@ -1,0 +1,54 @@
+// What both norms carry over from forward's arguments to those of their other calls.
+#pragma once
+
+#include "../../norm_types.hpp"
+#include "extent.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+/// An input that y has replaced is gone. Without its data, backward is refused rather than wrong.
+template <class T>
+tensor_view<const T> unless_replaced(const tensor_view<const T>& input, const tensor_view<T>& y) {
+  return {input.data == y.data ? nullptr : input.data, input.desc};
+}
+
+template <class Backward, class Forward>
+Backward shared_with_backward(const Forward& forward) {
+  Backward backward;
+  backward.x = unless_replaced(forward.x, forward.y);
+  backward.gamma = forward.gamma;
+  backward.beta = forward.beta;
+  backward.mean = forward.mean;
+  backward.rstd = forward.rstd;
+  backward.options = forward.options;
+  backward.residual = unless_replaced(forward.residual, forward.y);
+  backward.residual_mode = forward.residual_mode;
+  backward.relu_mask = forward.relu_mask;
+  backward.padding = forward.padding;
+  return backward;
+}
+
+/// N * G, or 0 without channels. -1, which `merge_moments` refuses, for a call that is not valid.
+inline int64_t group_statistics(const tensor_desc& x, int sample_axes, int64_t groups) {
+  if (sample_axes != 0 && (sample_axes < 0 || sample_axes > x.rank - 2 || element_count(x) < 0)) return -1;
+  const int64_t samples = x.sizes[1] == 0 ? 0 : fold_samples(x, sample_axes).sizes[0];
+  return samples >= 0 && groups >= 1 && product_fits(samples, groups) ? samples * groups : -1;
+}
+
+template <class Forward, class Statistic>
+merge_moments_args<Statistic> shared_with_merge(const Forward& forward, const moments<Statistic>* local, int parts) {
+  merge_moments_args<Statistic> merge;
+  merge.local = local;
+  merge.parts = parts;
+  merge.epsilon = forward.epsilon;
+  merge.mean = forward.mean;
+  merge.rstd = forward.rstd;
+  merge.running_mean = forward.running_mean;
+  merge.running_var = forward.running_var;
+  merge.momentum = forward.momentum;
+  return merge;
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE
