@@ -19,18 +19,15 @@ from setuptools.command.sdist import sdist
 HERE = Path(__file__).resolve().parent
 # An sdist has its own copy of what the package takes from the rest of the repository.
 ROOT = HERE / "normshift" if (HERE / "normshift").is_dir() else HERE.parents[1]
-CTYPES = "examples/c_api/normshift_ctypes.py"
 DTYPES = ("f16", "bf16", "f32", "f64")
 ACTIVATIONS = ("identity", "relu", "leaky_relu", "relu6", "silu", "gelu", "gelu_tanh", "hardswish", "mish")
 
 
-class BuildWithCtypes(build_py):
+class BuildWithOperators(build_py):
     def run(self) -> None:
         if not self.distribution.ext_modules:
             raise ModuleNotFoundError(f"The operators are built against PyTorch, and {sys.executable} has none")
         super().run()
-        self.mkpath(self.build_lib)
-        shutil.copy(ROOT / CTYPES, self.build_lib)
 
 
 class SdistWithHeaders(sdist):
@@ -38,9 +35,7 @@ class SdistWithHeaders(sdist):
         super().make_release_tree(base_dir, files)
         copy = Path(base_dir, "normshift")
         shutil.copytree(ROOT / "include", copy / "include")
-        (copy / CTYPES).parent.mkdir(parents=True)
-        for name in (CTYPES, "LICENSE"):
-            shutil.copy(ROOT / name, copy / name)
+        shutil.copy(ROOT / "LICENSE", copy)
 
 
 def kernel_sources() -> list[str]:
@@ -99,5 +94,5 @@ def extension() -> dict[str, Any]:
 
 
 settings = extension()
-settings["cmdclass"] |= {"build_py": BuildWithCtypes, "sdist": SdistWithHeaders}
+settings["cmdclass"] |= {"build_py": BuildWithOperators, "sdist": SdistWithHeaders}
 setup(packages=find_packages("src"), package_dir={"": "src"}, **settings)

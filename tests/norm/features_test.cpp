@@ -1,5 +1,5 @@
 // Residuals, fusions, moving statistics and split phases, each on its own.
-#include "../support/norm_trial.hpp"
+#include "../support/known_values.hpp"
 #include "../support/suite.hpp"
 #include "../support/variants.hpp"
 

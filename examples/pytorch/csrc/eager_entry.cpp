@@ -46,7 +46,7 @@ bool fuses_whole(const norm_call& call) {
   const Tensor &x = call.x, &residual = call.residual;
   const bool alike =
       !residual.defined() || (residual.scalar_type() == x.scalar_type() && residual.sizes() == x.sizes());
-  return alike && !call.is_summed() && x.dim() >= 2 && x.dim() <= ns::max_rank && call.eps >= 0 &&
+  return alike && !call.is_summed() && x.dim() >= 2 && x.dim() <= ns::max_rank && call.eps > 0 &&
          has_kernels(x.scalar_type(), call.activation->string());
 }
 

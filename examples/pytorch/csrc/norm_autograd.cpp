@@ -53,7 +53,9 @@ variable_list norm_gradients(const variable_list& outputs, Stack saved) {
   variable_list gradients(input_count + 1);
   if (!dy.defined()) std::swap(dy, dy2);
   if (!dy.defined() && !dsum.defined()) return gradients;
-  if (!dy.defined()) dy = without_border(at::zeros_like(dsum), saved, 1);
+  // Then the norm took no part in the loss, and its parameters get no gradient rather than one of zeros.
+  const bool has_only_dsum = !dy.defined();
+  if (has_only_dsum) dy = without_border(at::zeros_like(dsum), saved, 1);
 
   const bool passes_dx = torch::jit::pop(saved).toBool();
   const bool passes_dy = torch::jit::pop(saved).toBool();
@@ -73,6 +75,10 @@ variable_list norm_gradients(const variable_list& outputs, Stack saved) {
   std::transform(saved.begin(), saved.end(), gradients.begin(), norm_call::tensor_of);
   if (passes_dy) gradients[residual_input] = passed;
   if (passes_dx) gradients[skip_edge] = gradients[x_input];
+  if (has_only_dsum) {
+    for (const input unused : {weight_input, bias_input, residual_input, scale_input, shift_input})
+      gradients[unused] = Tensor();
+  }
   return gradients;
 }
 

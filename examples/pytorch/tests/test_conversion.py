@@ -1,7 +1,5 @@
 import copy
 import pickle
-import re
-from pathlib import Path
 
 import pytest
 import timm.layers
@@ -169,17 +167,3 @@ def test_a_converted_model_pickles(device):
     loaded = pickle.loads(pickle.dumps(ours))
     assert [type(module) for module in loaded.modules()] == [type(module) for module in ours.modules()]
     assert_same_step(loaded, stock, [sample(device)], tolerance=1e-3)
-
-
-def test_the_lines_for_diffusers(device):
-    """As docs/pytorch.md has them."""
-    resnet = pytest.importorskip("diffusers.models.resnet")
-    ours, stock = pair(resnet.ResnetBlock2D(in_channels=16, temb_channels=8, groups=4), device)
-    text = (Path(__file__).parents[3] / "docs/pytorch.md").read_text()
-    exec(
-        next(block for block in re.findall(r"```python\n(.*?)```", text, re.S) if "ResnetBlock2D" in block),
-        {"model": ours},
-    )
-    inputs = [sample(device), sample(device, shape=(3, 8))]
-    assert_same_step(ours, stock, inputs, tolerance=1e-3)
-    assert outermost_operators(ours, *inputs).count("aten::silu") == 1

@@ -79,17 +79,6 @@ def test_gradcheck(device, make):
     assert torch.autograd.gradgradcheck(function, inputs)
 
 
-@pytest.mark.parametrize(("groups", "frozen"), [(4, False), (0, False), (0, True)])
-def test_norm_opcheck(device, groups, frozen):
-    x, weight, bias = sample(device, torch.channels_last), sample(device, shape=16), sample(device, shape=16)
-    running = [None, None] if groups else [torch.zeros(16, device=device), torch.ones(16, device=device)]
-    arguments = (x, weight, bias, None, *running, groups, frozen, 0.1, 1e-5, "silu")
-    assert set(torch.library.opcheck(torch.ops.normshift.norm, arguments).values()) == {"SUCCESS"}
-    y, mean, rstd, _ = torch.ops.normshift.norm(*arguments)
-    arguments = (*(t.detach() for t in (y, x, weight, bias)), None, mean, rstd, groups, frozen, "silu")
-    assert set(torch.library.opcheck(torch.ops.normshift.norm_backward, arguments).values()) == {"SUCCESS"}
-
-
 @pytest.mark.parametrize("kind", ["group", "batch"])
 def test_a_dispatch_mode_changes_no_bit(device, kind):
     _, eager = pair(kind, device, "silu")

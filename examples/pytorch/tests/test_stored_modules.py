@@ -1,18 +1,22 @@
-"""What release 0.1 stored and named. release_0_1.pt was saved by that release, and must never be saved again."""
+"""Pickled modules and state dicts. Each file was saved by the release in its name, and must never be saved again."""
 
+import copy
 from pathlib import Path
 
-import pytest
 import torch
-from comparing import sample
-from normshift_torch import BatchNorm, GroupNorm, Shift, SyncBatchNorm, operators
+from comparing import outermost_operators, sample
+from normshift_torch import BatchNorm, GroupNorm, Shift, SyncBatchNorm
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
 
-def test_its_pickled_modules_and_state_dict(device):
-    stored = torch.load(Path(__file__).with_name("release_0_1.pt"), weights_only=False)
+def load(name):
+    return torch.load(Path(__file__).with_name(name), weights_only=False)
+
+
+def test_those_of_release_0_1(device):
+    stored = load("release_0_1.pt")
     norms = GroupNorm(1, 2, activation="silu"), BatchNorm(2, activation="relu"), SyncBatchNorm(2, activation="silu")
     fresh = nn.Sequential(*norms, Shift(2, pattern="temporal"))
     fresh.load_state_dict(stored["state"])
@@ -26,25 +30,14 @@ def test_its_pickled_modules_and_state_dict(device):
         assert_close(model.to(device).eval()(x), wanted, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("groups", [0, 4])
-@pytest.mark.parametrize("built", [True, False])
-def test_its_operators(device, groups, built, request):
-    if not built:
-        operators.BUILT.remove((torch.float32, "silu"))
-        request.addfinalizer(lambda: operators.BUILT.add((torch.float32, "silu")))
-    x, residual, dy, weight = sample(device), sample(device), sample(device), sample(device, shape=16)
-    running = [None, None] if groups else [x.new_zeros(16), x.new_ones(16)]
-    y, mean, rstd, updated = torch.ops.normshift.norm(
-        x, weight, None, residual, *running, groups, False, 0.1, 1e-5, "silu"
-    )
-    with torch.no_grad():
-        got = torch.ops.normshift.norm_backward(dy, x, weight, None, residual, mean, rstd, groups, False, "silu")
+def test_those_of_release_0_2(device):
+    stored = load("release_0_2.pt")
+    model, x = stored["model"].to(device), stored["x"].to(device)
+    assert_close(model(x).cpu(), stored["y"], atol=1e-4, rtol=1e-4)
+    assert not any(name.endswith("_norm") for name in outermost_operators(model, x) if name.startswith("aten"))
 
-    assert groups or not running[0].any()
-    wanted = F.silu(
-        (F.group_norm(x, groups, weight) if groups else F.batch_norm(x, *running, weight, None, True)) + residual
-    )
-    dx, dweight, dresidual = torch.autograd.grad(wanted, (x, weight, residual), dy)
-    assert_close((y, *got), (wanted, dx, dweight, x.new_empty(0), dresidual), atol=1e-4, rtol=1e-4)
-    assert_close(updated, x.new_empty(0) if groups else torch.stack(running))
-    assert mean.shape == rstd.shape == ((3, 4) if groups else (16,))
+    state = copy.deepcopy(stored["state"])
+    for tensor in model.state_dict().values():
+        tensor.zero_()
+    model.load_state_dict(state)
+    assert_close(model(x).cpu(), stored["y"], atol=1e-4, rtol=1e-4)

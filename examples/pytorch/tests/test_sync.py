@@ -60,9 +60,5 @@ def test_a_second_derivative_in_a_group_of_one(device, group_of_one):
     assert_close(x.grad.flatten().cpu(), torch.tensor([-0.245, 0.5, -0.255]), atol=1e-3, rtol=0)
 
 
-def test_a_process_group_rules_out_grid_barriers(request, monkeypatch):
-    assert options.as_arguments()[0]
-    request.getfixturevalue("group_of_one")
-    assert not options.as_arguments()[0]
-    monkeypatch.setattr(options, "allow_grid_barrier", True)
+def test_a_process_group_leaves_the_grid_schedule_on(group_of_one):
     assert options.as_arguments()[0]

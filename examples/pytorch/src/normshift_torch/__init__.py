@@ -4,7 +4,7 @@ model = normshift_torch.convert(model)             # eager
 model = torch.compile(model, backend="normshift")  # compiled
 """
 
-from . import functional, norm_ops
+from . import functional
 from .conversion import convert
 from .modules import BatchNorm, GroupNorm, InstanceNorm, Shift, SyncBatchNorm
 from .operators import options
@@ -19,6 +19,5 @@ __all__ = [
     "convert",
     "functional",
     "fusion_report",
-    "norm_ops",
     "options",
 ]

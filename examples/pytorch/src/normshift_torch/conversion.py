@@ -1,9 +1,9 @@
 """Converts a model by giving its modules subclasses of their own classes. Nothing else about a module changes, so its
 parameters, hooks, state dict keys and isinstance checks stay."""
 
-import copy
 from functools import cache
 from itertools import pairwise
+from types import MethodType
 from typing import Any, TypeVar
 
 from torch import nn
@@ -14,6 +14,8 @@ from torch.nn.utils import parametrize
 
 from . import fusing_blocks as blocks
 from .modules import BatchNorm, FusedNorm, GroupNorm, InstanceNorm, SyncBatchNorm
+from .scripting import lend_forward
+from .stock_code import activation_of, origin_of
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -32,6 +34,8 @@ NORMS: dict[type, type] = {
     _BatchNorm: BatchNorm,
     _InstanceNorm: InstanceNorm,
 }
+NORM_FORWARDS = {f"{base.__module__}.{base.__qualname__}.forward" for base in NORMS}
+OUR_MEMBERS = ("activation", "negative_slope", "_normalise", "_run")
 # These replace a forward whose whole text is known.
 FORWARDS: dict[str, type] = {
     "torch.nn.modules.container.Sequential.forward": blocks.FusingSequential,
@@ -48,52 +52,92 @@ FORWARDS: dict[str, type] = {
 class Converted:
     """Classes made at run time cannot be looked up by name, so these are pickled as the recipe for one."""
 
-    stock_class: type
+    stock_class: Any
+    _replaced: Any  # The class whose forward ours stands in for,
+    _replaced_forward: Any  # and that forward as its library wrote it.
+    _is_like_stock: bool  # False if it was made to synchronise.
+
+    def _is_patched(self) -> bool:
+        return self._is_like_stock and self._replaced.forward is not self._replaced_forward
 
     def __reduce_ex__(self: Any, protocol: Any) -> Any:
         return new_converted, (self.stock_class, isinstance(self, SyncBatchNorm)), self.__getstate__()
 
     def __prepare_scriptable__(self: Any) -> Any:
-        """TorchScript gets the stock module, wherever that computes the same."""
-        stock = copy.copy(self)
-        differs = isinstance(self, FusedNorm) and self.activation != "identity"
-        if not differs and isinstance(self, SyncBatchNorm) == issubclass(self.stock_class, nn.SyncBatchNorm):
-            stock.__class__ = self.stock_class
-        return stock
+        if not self._is_like_stock:
+            return SyncBatchNorm.__prepare_scriptable__(self)
+        fuses = isinstance(self, FusedNorm) and self._own_activation() != "identity"
+        return lend_forward(self, self.stock_class.forward, fuses)
+
+
+class EqualToStock(type):
+    """torch's tools for folding and quantising look a norm's class up in tables, where a subclass would be missing."""
+
+    stock_class: type
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.__dict__.get("stock_class")
+
+    def __hash__(cls) -> int:
+        stock = cls.__dict__.get("stock_class")
+        return type.__hash__(cls) if stock is None else hash(stock)
 
 
 def known_forward(stock: Any) -> Any:
-    return FORWARDS.get(f"{getattr(stock.forward, '__module__', '')}.{getattr(stock.forward, '__qualname__', '')}")
+    return FORWARDS.get(origin_of(stock.forward) or "")
+
+
+def converted_class(stock: Any, synchronised: bool) -> Any:
+    replaced: Any = stock if known_forward(stock) else next((base for base in NORMS if issubclass(stock, base)), stock)
+    is_original = known_forward(stock) or (origin_of(replaced.forward) or "") in NORM_FORWARDS
+    return make_class(stock, synchronised, replaced, replaced.forward if is_original else None)
 
 
 @cache
-def converted_class(stock: type, synchronised: bool) -> Any:
+def make_class(stock: type, synchronised: bool, replaced: type, original: Any) -> Any:
     ours = next((ours for base, ours in NORMS.items() if issubclass(stock, base)), None)
     if synchronised and ours is BatchNorm:
         ours = SyncBatchNorm
     bases = (stock,) if ours is None else (ours,) if issubclass(ours, stock) else (stock, ours)
     # With the stock module's name, tools that go by names see no change, and torch.fx takes a norm as a leaf.
     members = {"stock_class": stock, "__module__": stock.__module__, "__qualname__": stock.__qualname__}
+    is_alike = synchronised == issubclass(stock, nn.SyncBatchNorm)
+    members |= {"_is_like_stock": is_alike, "_replaced": replaced, "_replaced_forward": staticmethod(original)}
     if replacement := known_forward(stock):
         members["forward"] = replacement.forward
-    return type(stock.__name__, (Converted, *bases), members)
+    is_in_tables = ours is not None and stock.__module__.startswith("torch.") and type(stock) is type
+    return (EqualToStock if is_in_tables and is_alike else type)(stock.__name__, (Converted, *bases), members)
 
 
 def new_converted(stock: type, synchronised: bool) -> Any:
     return object.__new__(converted_class(stock, synchronised))
 
 
+def change_class(module: nn.Module, new_class: Any) -> None:
+    """A tool that has wrapped the module's forward, as accelerate does to offload it, keeps the old bound method."""
+    old_forward = type(module).forward
+    module.__class__ = new_class
+    for name, value in list(vars(module).items()):
+        if isinstance(value, MethodType) and value.__self__ is module and value.__func__ is old_forward:
+            vars(module)[name] = MethodType(new_class.forward, module)
+
+
 def can_change_class(module: nn.Module) -> bool:
-    """Lazy and parametrized modules change their own class, and ours must not hide a member of the module's."""
-    clashes = isinstance(module, tuple(NORMS)) and any(
-        hasattr(module, name) for name in ("activation", "negative_slope")
+    """Lazy and parametrized modules change their own class. Ours must not hide a member of the module's, nor pass over
+    one that it has overridden."""
+    clashes = isinstance(module, tuple(NORMS)) and any(hasattr(module, name) for name in OUR_MEMBERS)
+    overrides = isinstance(module, _InstanceNorm) and any(
+        origin_of(getattr(getattr(module, name), "__func__", None))
+        != f"{_InstanceNorm.__module__}._InstanceNorm.{name}"
+        for name in ("_apply_instance_norm", "_handle_no_batch_input")
     )
-    return not (clashes or isinstance(module, LazyModuleMixin | Converted) or parametrize.is_parametrized(module))
+    is_special = isinstance(module, LazyModuleMixin | Converted) or parametrize.is_parametrized(module)
+    return not (clashes or overrides or is_special)
 
 
 def gains_from_converting(module: nn.Module) -> bool:
     if isinstance(module, nn.Sequential) and not any(
-        isinstance(norm, tuple(NORMS)) and blocks.activation_of(after) for norm, after in pairwise(module)
+        isinstance(norm, tuple(NORMS)) and activation_of(after) for norm, after in pairwise(module)
     ):
         return False
     return isinstance(module, tuple(NORMS)) or known_forward(type(module)) is not None
@@ -103,8 +147,7 @@ def convert(model: Model) -> Model:
     """Replaces the model's group, batch and instance norms with ours, in place, and returns it."""
     for module in model.modules():
         if gains_from_converting(module) and can_change_class(module):
-            stock: type = type(module)
-            module.__class__ = converted_class(stock, isinstance(module, nn.SyncBatchNorm))
+            change_class(module, converted_class(type(module), isinstance(module, nn.SyncBatchNorm)))
     return model
 
 
@@ -125,5 +168,6 @@ def synchronise(model: Model, process_group: Any) -> Model:
         (norm, synchronised_class(name, norm)) for name, norm in model.named_modules() if isinstance(norm, _BatchNorm)
     ]
     for norm, new_class in norms:
-        norm.__class__, norm.process_group = new_class, process_group
+        change_class(norm, new_class)
+        norm.process_group = process_group
     return model

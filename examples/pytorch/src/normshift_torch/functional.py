@@ -105,7 +105,8 @@ def run(call: NormCall, batches: Tensor | None = None) -> Any:
         return y
     if batches is not None:
         batches.add_(1)
-    is_fused = has_kernel(*tensors_of(call)) and call.eps >= 0
+    # torch says which epsilon is too small: its batch norm refuses 0.
+    is_fused = has_kernel(*tensors_of(call)) and (call.eps >= 0 if call.groups else call.eps > 0)
     if (call.skip is not None or call.return_sum) and not (is_fused and fuses_skip(call.x, call.skip)):
         total = unfused.biased_input(call)
         y = run(call._replace(x=total, skip=None, input_bias=None, return_sum=False))
@@ -171,9 +172,9 @@ def instance_norm(
     if unknown := fused.keys() & {"skip", "return_sum", "sample_axes", "subtract_mean", "epsilon_mode"}:
         raise ValueError(f"only group norm takes {min(unknown)}")
     if has_kernel(input, weight, bias, running_mean, running_var, fused.get("residual")) and input.shape[1] > 0:
-        if not use_input_stats:
+        if not use_input_stats and eps > 0:
             return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps, **fused)
-        if running_mean is None and running_var is None:
+        if use_input_stats and running_mean is None and running_var is None:
             y: Tensor = group_norm(input, input.shape[1], weight, bias, eps, **fused)
             return y
     call = make_call(input, weight, bias, None, None, 1, False, momentum, eps, **fused)

@@ -1,19 +1,27 @@
 """The modules. Each norm derives from torch's own, so their state dicts are interchangeable."""
 
+import re
 import sys
-from functools import cached_property
 from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
-from . import functional
+from . import functional, unfused
 from .functional import make_call, one_of, run
 from .operators import ACTIVATIONS, EPSILON_MODES, NormCall, is_distributed
+from .scripting import lend_forward
 from .shift_ops import PATTERNS
 from .sync_ops import synchronised_norm
+
+# The functions with which torch, timm and others fold, freeze, synchronise or quantise a norm, by what they read of it.
+REBUILDERS = {
+    "running_var": re.compile(r"_?(fuse|fold|freeze|convert|revert)(_|$)"),
+    "weight": re.compile(r"from_(float|reference)$"),
+}
 
 
 class FusedNorm(nn.Module):
@@ -21,6 +29,7 @@ class FusedNorm(nn.Module):
 
     activation = "identity"
     negative_slope = 0.01
+    _replaced: Any  # The class of torch's whose forward this stands in for.
 
     def __init__(self, *args: Any, activation: str = "identity", negative_slope: float = 0.01, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -28,20 +37,43 @@ class FusedNorm(nn.Module):
         self.negative_slope = negative_slope
 
     def forward(self, input: Tensor, residual: Tensor | None = None, **fused: Any) -> Any:
-        return self._normalise(
-            input, activation=self.activation, negative_slope=self.negative_slope, residual=residual, **fused
-        )
+        activation, slope = self._own_activation(), self.negative_slope
+        if self._is_patched() and not fused:
+            call = NormCall(input, residual=residual, activation=activation, negative_slope=slope)
+            return unfused.finish(self._replaced.forward(self, input), call)
+        return self._normalise(input, activation=activation, negative_slope=slope, residual=residual, **fused)
 
     def _normalise(self, x: Tensor, **fused: Any) -> Tensor:
         raise NotImplementedError
 
+    def _own_activation(self) -> str:
+        """Hooks often keep a module's output under that name."""
+        return self.activation if isinstance(self.activation, str) else "identity"
+
+    def _is_patched(self) -> bool:
+        return False
+
+    def __getattr__(self, name: str) -> Any:
+        """A tool that puts another module in this one's place would drop the activation. Only its reads show it."""
+        if name in REBUILDERS and self._own_activation() != "identity" and not is_compiling():
+            tool = sys._getframe(1).f_code.co_name
+            if REBUILDERS[name].match(tool):
+                ours = "use normshift_torch.SyncBatchNorm.convert_sync_batchnorm"
+                remedy = ours if "sync" in tool else "give the activation a module of its own"
+                raise TypeError(f"{tool} would drop this norm's fused {self.activation}: {remedy}")
+        return super().__getattr__(name)
+
+    def __prepare_scriptable__(self) -> Any:
+        return lend_forward(self, self._replaced.forward, fuses=True)
+
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, activation={self.activation}"
+        return f"{super().extra_repr()}, activation={self._own_activation()}"
 
 
 class GroupNorm(FusedNorm, nn.GroupNorm):
     """Under autocast the output keeps the type of x, with float32 inside."""
 
+    _replaced = nn.GroupNorm
     # The keywords of `group_norm` that the constructor was given.
     _statistics_settings: dict[str, Any] | None = None
 
@@ -65,6 +97,11 @@ class GroupNorm(FusedNorm, nn.GroupNorm):
             fused = {**self._statistics_settings, **fused}
         return run(make_call(x, self.weight, self.bias, None, None, self.num_groups, False, 0.0, self.eps, **fused))
 
+    def __prepare_scriptable__(self) -> Any:
+        if self._statistics_settings:
+            raise NotImplementedError(f"torch.jit.script has no group norm with {self._statistics_settings}: trace it")
+        return super().__prepare_scriptable__()
+
     def extra_repr(self) -> str:
         return ", ".join(
             (super().extra_repr(), *(f"{name}={value}" for name, value in (self._statistics_settings or {}).items()))
@@ -74,11 +111,16 @@ class GroupNorm(FusedNorm, nn.GroupNorm):
 class InstanceNorm(FusedNorm, _InstanceNorm):
     """In place of InstanceNorm1d, 2d and 3d, for an input that has a batch."""
 
+    _replaced = _InstanceNorm
+
     def _check_input_dim(self, input: Tensor) -> None:
         pass
 
     def _get_no_batch_dim(self) -> int:
         return -1
+
+    def __prepare_scriptable__(self) -> Any:
+        return lend_forward(self, _InstanceNorm._apply_instance_norm, fuses=True)
 
     def _normalise(self, x: Tensor, **fused: Any) -> Tensor:
         self._check_input_dim(x)
@@ -91,6 +133,8 @@ class InstanceNorm(FusedNorm, _InstanceNorm):
 
 class BatchNorm(FusedNorm, _BatchNorm):
     """In place of BatchNorm1d, BatchNorm2d and BatchNorm3d."""
+
+    _replaced = _BatchNorm
 
     def _check_input_dim(self, input: Tensor) -> None:
         pass
@@ -111,15 +155,6 @@ class BatchNorm(FusedNorm, _BatchNorm):
     def _run(self, call: NormCall, batches: Tensor | None) -> Any:
         return run(call, batches)
 
-    @cached_property
-    def qconfig(self) -> Any:
-        """torch's and timm's converters would drop the activation in silence. They show only by asking for this."""
-        asker = sys._getframe(2).f_code.co_name  # Past cached_property's own frame.
-        if asker == "convert_sync_batchnorm" and self.activation != "identity":
-            ours = "normshift_torch.SyncBatchNorm.convert_sync_batchnorm"
-            raise TypeError(f"this converter would drop the fused {self.activation}: use {ours}")
-        raise AttributeError("qconfig")
-
 
 class SyncBatchNorm(BatchNorm):
     """Takes its training statistics over every process of the group. Their batches may differ in size, or be empty."""
@@ -134,6 +169,9 @@ class SyncBatchNorm(BatchNorm):
         if batches is not None:
             batches.add_(1)
         return synchronised_norm(call, self.process_group)
+
+    def __prepare_scriptable__(self) -> Any:
+        raise NotImplementedError("torch.jit.script cannot synchronise processes")
 
     @classmethod
     def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 
 from . import _operators  # type: ignore[attr-defined]
 
 run_eagerly = _operators.run_eagerly
+LIBRARY = torch.library.Library("normshift", "FRAGMENT")  # For those that Python implements.
 ops: Any = torch.ops.normshift
 fused_norm, fused_norm_update = ops.fused_norm.default, ops.fused_norm_update.default
 
@@ -27,14 +29,12 @@ PLAIN_TYPES = (Tensor, nn.Parameter)
 class Options:
     """The library's options, for every call. A compiled graph keeps those that it was compiled with."""
 
-    # A grid barrier can deadlock with a collective on another stream. None allows it until a process group exists.
-    allow_grid_barrier: bool | None = None
+    allow_grid_barrier: bool = True
     reserved_sms: int = 0
     batch_invariant: bool = False
 
     def as_arguments(self) -> tuple[bool, int, bool]:
-        allowed = not is_distributed() if self.allow_grid_barrier is None else self.allow_grid_barrier
-        return allowed, self.reserved_sms, self.batch_invariant
+        return self.allow_grid_barrier is not False, self.reserved_sms, self.batch_invariant
 
 
 options = Options()
@@ -106,12 +106,19 @@ def suits_kernels(x: Tensor) -> bool:
     )
 
 
+def is_ordinary(tensor: Any) -> bool:
+    """No subclass. torch.export runs a model on fake tensors, and so does ONNX, which has none of our operators."""
+    return type(tensor) in PLAIN_TYPES or (
+        type(tensor) is FakeTensor and torch.compiler.is_exporting() and not torch.onnx.is_in_onnx_export()
+    )
+
+
 def has_kernel(x: Tensor, *others: Tensor | None) -> bool:
-    """Not for tensor subclasses, nor under anything that traces or transforms the call, torch.compile aside."""
-    if type(x) not in PLAIN_TYPES or not suits_kernels(x):
+    """Not for tensor subclasses, nor under a tracer or a transform other than torch.compile and torch.export."""
+    if not is_ordinary(x) or not suits_kernels(x):
         return False
     for other in others:
-        if other is not None and type(other) not in PLAIN_TYPES:
+        if other is not None and not is_ordinary(other):
             return False
     is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     return not (is_traced or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)

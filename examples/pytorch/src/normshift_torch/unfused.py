@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .operators import INPUTS, NormCall, has_plain_statistics, ops
+from .operators import INPUTS, LIBRARY, NormCall, has_plain_statistics, ops
 
 FUNCTIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "identity": lambda z, slope: z,
@@ -160,7 +160,6 @@ def backward_operator(*arguments: Any) -> list[Tensor | None]:
     return gradients(NormCall(*arguments[:count]), *arguments[count:])
 
 
-LIBRARY = torch.library.Library("normshift", "FRAGMENT")
 # vmap's keys too, which would otherwise loop over an operator that they do not know.
 for key in ("CompositeImplicitAutograd", "Batched", "FuncTorchBatched"):
     LIBRARY.impl("unfused_norm_backward", backward_operator, key)

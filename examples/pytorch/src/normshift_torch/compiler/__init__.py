@@ -8,21 +8,32 @@ from torch.fx import GraphModule, Node
 
 from ..report import COMPILED, NormReport
 from .counters import count_together
+from .effects import last_writes, obstacle_in
 from .forking import fork_outputs
 from .layouts import LayoutKeeper
 from .matching import Fusion
 from .no_ops import remove_no_ops
-from .nodes import module_path, written_storages
+from .nodes import module_path
 from .norms import read_norm, reason_to_leave
 from .replacing import replace
 
 
 def rewrite(module: GraphModule) -> list[NormReport]:
     """Changes the graph in place, and those inside it, such as a checkpointed block's."""
-    reports = [report for inner in module.children() if isinstance(inner, GraphModule) for report in rewrite(inner)]
+    return rewrite_unless(module, None)
+
+
+def rewrite_unless(module: GraphModule, obstacle: str | None) -> list[NormReport]:
     graph, layouts = module.graph, LayoutKeeper(module.graph)
+    obstacle = obstacle or obstacle_in(graph)
+    inner = [child for child in module.children() if isinstance(child, GraphModule)]
+    reports = [report for child in inner for report in rewrite_unless(child, obstacle)]
+    if obstacle is not None:
+        norms = ((module_path(node), read_norm(node)) for node in graph.nodes)
+        return reports + [NormReport(path, norm.kind, (), obstacle) for path, norm in norms if norm is not None]
+
     remove_no_ops(graph, layouts)
-    written = written_storages(graph)
+    writes = last_writes(graph)
     outputs: dict[Node, int] = {}  # The index of each one's report.
     for node in list(graph.nodes):
         norm = read_norm(node)
@@ -30,13 +41,12 @@ def rewrite(module: GraphModule) -> list[NormReport]:
             continue
         path, reason = module_path(node), reason_to_leave(norm)
         if reason is None:
-            fusion = Fusion(norm, written)
+            fusion = Fusion(norm, writes)
             results = replace(fusion)
             outputs[results[0]] = len(reports)
-            for result in results:
-                layouts.note(result)
+            layouts.results.update(results)
         reports.append(NormReport(path, norm.kind, () if reason else tuple(fusion.parts), reason))
-    for y in fork_outputs(outputs, written_storages(graph)):
+    for y in fork_outputs(outputs):
         report = reports[outputs[y]]
         reports[outputs[y]] = report._replace(fused=(*report.fused, "second gradient"))
     layouts.finish()

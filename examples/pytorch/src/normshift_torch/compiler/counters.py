@@ -5,7 +5,8 @@ from collections import Counter
 import torch
 from torch.fx import Graph, Node
 
-from .nodes import insert_before, name_of, storage_of, value_of
+from .effects import is_plain, storage_of
+from .nodes import insert_before, name_of, value_of
 
 
 def is_counting(node: Node) -> bool:
@@ -14,7 +15,7 @@ def is_counting(node: Node) -> bool:
         return False
     counter = node.all_input_nodes[0]
     value = value_of(counter)
-    is_plain_integer = type(value) is torch._subclasses.FakeTensor and value.dim() == 0 and value.dtype == torch.int64
+    is_plain_integer = is_plain(value) and value.dim() == 0 and value.dtype == torch.int64
     return counter.op == "placeholder" and len(counter.users) == 1 and is_plain_integer
 
 

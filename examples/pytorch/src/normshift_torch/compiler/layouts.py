@@ -1,90 +1,89 @@
 """Keeps tensors channels-last through our calls, without letting the program see other strides than it was traced with.
 
 torch's group norm returns channels-first whatever it is given, and ours keeps the layout, which is much of the gain.
+That changes the strides of what follows. New memory keeps such strides only if nothing that could share it can tell.
+Any other is copied to its traced strides as soon as it is made, which Inductor fuses into whatever made it.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import size_hint
 
-from .nodes import argument, insert_before, name_of, share_storage, storage_of, value_of, written_by
-
-RESHAPES = {"view": "reshape", "view_as": "reshape_as"}
-# Whether these copy depends on the strides, which shows if the copy or the original is written later.
-MAY_COPY = (*RESHAPES, *RESHAPES.values(), "flatten", "unflatten", "ravel", "contiguous", "to")
-READ_STRIDES = ("as_strided", "as_strided_", "stride", "storage_offset", "is_contiguous", "view_as_complex", "data_ptr")
+from ..operators import LIBRARY, ops
+from .effects import RESHAPES, Kind, aliases_of, first_input, is_our_call, kind_of
+from .nodes import are_equal, argument, insert_before, is_one, name_of, value_of
 
 
-def is_checkpoint(node: Node) -> bool:
-    return getattr(node.target, "__name__", "") == "tag_activation_checkpoint"
+def in_order(tensor: Tensor, order: Sequence[int]) -> Tensor:
+    """Dense, with its axes in this order from the outermost. Costs nothing if it is already."""
+    strides: list[Any] = [1] * tensor.dim()
+    for inner, outer in zip(order[:0:-1], order[-2::-1], strict=True):
+        strides[outer] = strides[inner] * tensor.shape[inner]
+    return (
+        tensor if are_equal(tensor.stride(), strides) else tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+    )
 
 
-def depends_on_strides(graph: Graph) -> bool:
-    written_later: set[Any] = set()
-    for node in reversed(graph.nodes):
-        name = name_of(node)
-        reinterprets = name == "view" and isinstance(argument(node, 1, "dtype"), torch.dtype)
-        opaque = isinstance(node.target, torch._ops.HigherOrderOperator) and not is_checkpoint(node)
-        aten_view = str(node.target).startswith(("aten.view", "aten._unsafe_view", "aten.as_strided"))
-        if name in READ_STRIDES or reinterprets or opaque or aten_view:
-            return True
-        if name in MAY_COPY and share_storage([node, *node.all_input_nodes[:1]], written_later):
-            return True
-        written_later.update(map(storage_of, written_by(node)))
-    return False
+LIBRARY.define("in_order(Tensor(a) tensor, int[] order) -> Tensor(a)")
+LIBRARY.impl("in_order", in_order, "CompositeImplicitAutograd")
 
 
-def with_traced_strides(node: Node, place: Node) -> Node:
-    """Costs nothing if it has them. A tensor with gaps keeps the strides that it gets."""
-    value = value_of(node)
-    if value is None or value.layout != torch.strided or value.dim() < 2:
-        return node
-    if value.is_contiguous():
-        return insert_before(place, "contiguous", node)
-    order = value.dim_order()
-    if not value.permute(order).is_contiguous():
-        return node
-    dense = insert_before(place, "contiguous", insert_before(place, "permute", node, order))
-    return insert_before(place, "permute", dense, tuple(order.index(axis) for axis in range(value.dim())))
+def traced_order(value: Tensor) -> list[int]:
+    """An axis of size 1 has the stride of the next one out. The order is the same for any size that is not known."""
+    strides = [size_hint(stride, fallback=2**20) for stride in value.stride()]
+    return sorted(range(value.dim()), key=lambda axis: (-strides[axis], is_one(value.shape[axis])))
+
+
+def users_of_aliases(node: Node, kind: Kind) -> list[Node]:
+    users = [(alias, user) for alias in aliases_of(node) for user in alias.users if kind_of(user) is kind]
+    return [user for alias, user in users if kind is Kind.UNKNOWN or first_input(user) is alias]
+
+
+def takes_any_strides(node: Node) -> bool:
+    """Only known nodes see it, so it does not leave the graph either. And no write shows which of them made a copy."""
+    copies, writes = users_of_aliases(node, Kind.VIEW_OR_COPY), users_of_aliases(node, Kind.WRITE)
+    return not users_of_aliases(node, Kind.UNKNOWN) and not (copies and writes and min(copies) < max(writes))
 
 
 class LayoutKeeper:
-    """Made before the graph changes, and finished after."""
+    """Told of each change to the graph, and finished after the last."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.is_strict = depends_on_strides(graph)
-        self.changed: set[Node] = set()
-
-    def note(self, result: Node) -> None:
-        """Takes a tensor whose users may now see other strides, such as the result of one of our calls."""
-        if not self.is_strict:
-            self.changed.add(result)
-            return
-        users = set(result.users)
-        restored = with_traced_strides(result, result.next)
-        restored.meta["example_value"] = value_of(result)
-        result.replace_all_uses_with(restored, lambda user: user in users)
-
-    def may_change(self, node: Node) -> bool:
-        """Whether its users may be given a tensor with other strides."""
-        return not self.is_strict and not any(user.op == "output" or is_checkpoint(user) for user in node.users)
+        self.results: set[Node] = set()  # Those of our calls.
+        self.affected: set[Node] = set()  # Nodes that may be given other strides than they were traced with.
 
     def finish(self) -> None:
-        if self.changed:
+        if self.results or self.affected:
             self.convolve_channels_last()
         for node in list(self.graph.nodes):
-            affected = self.changed.intersection(node.all_input_nodes)
-            if not affected:
-                continue
-            self.changed.add(node)
-            if node.op == "call_method" and node.target in RESHAPES:
-                node.target = RESHAPES[node.target]
-                node.kwargs = {"shape" if key == "size" else key: value for key, value in node.kwargs.items()}
-            elif node.op == "output" or is_checkpoint(node):
-                for tensor in sorted(affected):
-                    node.replace_input_with(tensor, with_traced_strides(tensor, node))
+            if node in self.results or (node in self.affected and kind_of(node) is Kind.FRESH):
+                self.keep_or_restore(node)
+            elif node in self.affected:
+                self.pass_on(node)
+                if node.op == "call_method" and node.target in RESHAPES:
+                    node.target = RESHAPES[node.target]
+                    node.kwargs = {"shape" if key == "size" else key: value for key, value in node.kwargs.items()}
+
+    def pass_on(self, node: Node) -> None:
+        """A view or a write has the strides of its first argument alone."""
+        for user in node.users:
+            kind = kind_of(user)
+            if kind is Kind.FRESH or (kind is not Kind.UNKNOWN and first_input(user) is node):
+                self.affected.add(user)
+
+    def keep_or_restore(self, node: Node) -> None:
+        value = value_of(node)
+        if is_our_call(node) or (value is not None and takes_any_strides(node)):
+            self.pass_on(node)
+        elif value is not None and value.dim() > 1:
+            restored = insert_before(node.next, ops.in_order.default, node, traced_order(value))
+            restored.meta = node.meta | {"from_normshift": True}
+            node.replace_all_uses_with(restored, lambda user: user is not restored)
 
     def convolve_channels_last(self) -> None:
         """Inductor would do this itself, but then transpose on both sides of our calls to give them the traced layout.
@@ -95,8 +94,8 @@ class LayoutKeeper:
         ):
             return
         for node in convolutions:
-            x, weight = argument(node, 0, "input"), value_of(argument(node, 1, "weight"))
-            if value_of(x).dim() == 4 and not weight.is_contiguous(memory_format=torch.channels_last):
-                last = insert_before(node, "contiguous", x, memory_format=torch.channels_last)
-                node.replace_input_with(x, last)
-                self.changed.add(last)
+            x, weight = first_input(node), value_of(argument(node, 1, "weight"))
+            is_known = kind_of(node) is Kind.FRESH and value_of(x).dim() == 4
+            if is_known and not weight.is_contiguous(memory_format=torch.channels_last):
+                node.replace_input_with(x, insert_before(node, "contiguous", x, memory_format=torch.channels_last))
+                self.affected.add(node)

@@ -5,19 +5,17 @@ from typing import Any
 from torch.fx import Node
 
 from ..operators import BUILT, fuses_padding, tensors_of
+from .effects import can_replace, share_storage
 from .nodes import (
     CONVOLUTIONS,
     PRODUCTS,
     SUMS,
     are_equal,
     argument,
-    can_move_to_end,
     is_one,
     name_of,
     only_user,
     operands,
-    share_storage,
-    storage_of,
     value_of,
     writes_first_argument,
 )
@@ -36,7 +34,7 @@ def read_activation(node: Node) -> dict[str, Any] | None:
     if name == "leaky_relu":
         slope = argument(node, 1, "negative_slope", 0.01)
         return {"activation": name, "negative_slope": slope}
-    return {"activation": name} if name in ACTIVATIONS and "out" not in node.kwargs else None
+    return {"activation": name} if name in ACTIVATIONS else None
 
 
 def is_private_sum(total: Node) -> bool:
@@ -58,9 +56,9 @@ def is_in_memory(node: Node) -> bool:
 class Fusion:
     """Matches pad(act(norm(x + skip + input_bias) * (1 + scale) + shift + residual)), from the norm outwards."""
 
-    def __init__(self, norm: Norm, written: set[Any]) -> None:
-        """`written` has the storages that the graph changes in place."""
-        self.call, self.written = norm.call, written
+    def __init__(self, norm: Norm, writes: dict[Any, Node]) -> None:
+        """`writes` is from `last_writes`."""
+        self.call, self.writes = norm.call, writes
         self.x = value_of(norm.call.x)
         self.norm, self.last = norm.nodes[0], norm.nodes[-1]
         self.nodes = set(norm.nodes)  # Those whose work the call takes over.
@@ -112,24 +110,24 @@ class Fusion:
         if name_of(producer) not in CONVOLUTIONS or not self.takes_bias:
             return
         is_shared = len(producer.users) > 1
-        if is_shared and not (self.call.skip is None and self.can_return(producer)):
+        if not self.can_return(producer) or (is_shared and self.call.skip is not None):
             return
         weight, bias = (value_of(argument(producer, *place)) for place in ((1, "weight"), (2, "bias")))
         if (
             type(bias) is type(self.x)
             and weight.dim() == self.x.dim()
-            and self.can_move_to_end({*self.nodes, producer})
+            and can_replace(self.nodes, self.call, also_moved=producer)
         ):
             self.convolutions.append(producer)
             self.call = self.call._replace(return_sum=self.call.return_sum or is_shared)
             self.parts.append("convolution bias")
 
     def can_return(self, total: Node) -> bool:
-        """Whether the call's sum can serve the other users of this, if it has any."""
+        """Whether the call uses this only as a term of its sum, and that can serve its other users, if it has any."""
         others = [user for user in total.users if user not in self.nodes]
         if sum(field is total for field in tensors_of(self.call)) > 1 or len(total.users) > len(others) + 1:
             return False
-        is_unchanged = self.call.input_bias is None and not share_storage([total], self.written)
+        is_unchanged = self.call.input_bias is None and not share_storage([total], self.writes)
         return not others or (is_unchanged and min(others) > self.last)
 
     def take_padding(self) -> None:
@@ -172,19 +170,16 @@ class Fusion:
             self.take(fields["activation"], [user], **fields)
 
     def take(self, part: str, nodes: list[Node], **fields: Any) -> None:
-        if self.can_move_to_end({*self.nodes, *nodes}):
+        call = self.call._replace(**fields)
+        if can_replace({*self.nodes, *nodes}, call):
             self.nodes.update(nodes)
             self.last = max(self.last, *nodes)
-            self.call = self.call._replace(**fields)
+            self.call = call
             self.parts.append(part)
 
-    def can_move_to_end(self, nodes: set[Node]) -> bool:
-        running = () if self.call.frozen else (self.call.running_mean, self.call.running_var)
-        return can_move_to_end(nodes, set(map(storage_of, running)))
-
     def scale_in(self, gain: Any) -> Node | None:
-        """The scale, if `gain` is 1 + scale."""
-        for scale, one in operands(gain, ("add",)):
+        """The scale, if `gain` is 1 + scale and stays that."""
+        for scale, one in () if share_storage([gain], self.writes) else operands(gain, ("add",)):
             if isinstance(one, int | float) and one == 1 and self.is_per_channel(scale):
                 found: Node = scale
                 return found

@@ -1,23 +1,18 @@
-"""Takes out operations that change no value, which would otherwise stand between a norm and what it can fuse."""
+"""Takes out copies that change no value, which would otherwise stand between a norm and what it can fuse."""
+
+from typing import Any
 
 from torch.fx import Graph, Node
 
-from .layouts import LayoutKeeper
-from .nodes import CONVOLUTIONS, argument, can_move_to_end, name_of, only_user, value_of
+from .effects import Kind, aliases_of, first_input, is_idle_dropout, kind_of, last_writes, storage_of
+from .layouts import LayoutKeeper, users_of_aliases
+from .nodes import CONVOLUTIONS, argument, name_of, only_user, value_of
 from .norms import read_norm, reason_to_leave
 
 
-def is_idle_dropout(node: Node) -> bool:
-    return name_of(node) == "dropout" and (argument(node, 1, "p") == 0 or argument(node, 2, "training") is False)
-
-
-def divides_a_sum_by_one(node: Node) -> bool:
-    """As diffusers' blocks do. Nothing else sees the sum, so it can stand in for the copy."""
-    if name_of(node) != "truediv" or isinstance(node.args[1], Node) or node.args[1] != 1:
-        return False
-    total = node.all_input_nodes[0]
-    is_fresh = name_of(total) == "add" and "out" not in total.kwargs and len(total.users) == 1
-    return is_fresh and value_of(total) is not None and value_of(total).is_floating_point()
+def divides_by_one(node: Node) -> bool:
+    """As diffusers' blocks do."""
+    return name_of(node) == "truediv" and isinstance(node.args[1], int | float) and node.args[1] == 1
 
 
 def lays_out_for_a_norm(node: Node) -> bool:
@@ -27,18 +22,30 @@ def lays_out_for_a_norm(node: Node) -> bool:
 
 
 def pads_by_nothing(node: Node) -> bool:
-    """As a causal convolution of size 1 does. That is a copy, which a convolution can do without."""
-    widths, user = argument(node, 1, "pad") if name_of(node) == "pad" else None, only_user(node)
-    is_empty = isinstance(widths, tuple | list) and not any(widths)
-    return is_empty and name_of(user) in CONVOLUTIONS and can_move_to_end({node, user}, set())
+    """As a causal convolution of size 1 does."""
+    widths = argument(node, 1, "pad") if name_of(node) == "pad" else None
+    return isinstance(widths, tuple | list) and not any(widths) and name_of(only_user(node)) in CONVOLUTIONS
+
+
+def can_use_original(copy: Node, writes: dict[Any, Node]) -> bool:
+    """Whether nothing can tell the two apart: neither is written from here on, and only known nodes see the copy."""
+    original, value = value_of(first_input(copy)), value_of(copy)
+    storages = map(storage_of, (first_input(copy), *aliases_of(copy)))
+    return (
+        kind_of(copy) in (Kind.FRESH, Kind.VIEW_OR_COPY)
+        and original is not None
+        and (original.dtype, original.requires_grad) == (value.dtype, value.requires_grad)
+        and all(writes[storage] < copy for storage in storages if storage in writes)
+        and not users_of_aliases(copy, Kind.UNKNOWN)
+    )
 
 
 def remove_no_ops(graph: Graph, layouts: LayoutKeeper) -> None:
+    writes = last_writes(graph)
     for node in list(graph.nodes):
-        drops_layout = (lays_out_for_a_norm(node) or pads_by_nothing(node)) and layouts.may_change(node)
-        if drops_layout or is_idle_dropout(node) or divides_a_sum_by_one(node):
-            source = argument(node, 0, "input")
-            if drops_layout:
-                layouts.note(source)
-            node.replace_all_uses_with(source)
-            graph.erase_node(node)
+        if is_idle_dropout(node) or divides_by_one(node) or lays_out_for_a_norm(node) or pads_by_nothing(node):
+            original = first_input(node)
+            if can_use_original(node, writes):
+                layouts.pass_on(node)
+                node.replace_all_uses_with(original)
+                graph.erase_node(node)

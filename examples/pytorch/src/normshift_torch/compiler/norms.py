@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch._subclasses import FakeTensor
 from torch.fx import Node
 from torch.nn import functional
 
-from ..operators import NormCall, fused_norm, fused_norm_update, suits_kernels, tensors_of
+from ..operators import NormCall, suits_kernels, tensors_of
 from . import spelled_out
-from .nodes import can_move_to_end, name_of, value_of
+from .effects import can_replace, is_our_call, is_plain
+from .nodes import name_of, value_of
 
 
 class Norm(NamedTuple):
@@ -89,7 +89,7 @@ SPELLED_OUT = {
 
 
 def as_norm(kind: str, match: spelled_out.Match | None) -> Norm | None:
-    return Norm(kind, *match) if match and can_move_to_end(set(match[1]), set()) else None
+    return Norm(kind, *match) if match and can_replace(set(match[1]), match[0]) else None
 
 
 def read_norm(node: Node) -> Norm | None:
@@ -103,7 +103,7 @@ def read_norm(node: Node) -> Norm | None:
     if name_of(node) in SPELLED_OUT:
         kind, read = SPELLED_OUT[str(name_of(node))]
         return as_norm(kind, read(node))
-    if node.target in (fused_norm, fused_norm_update) and len(node.args) == len(NormCall._fields):
+    if is_our_call(node) and len(node.args) == len(NormCall._fields):
         used = [user for user in node.users if user.users]
         if len(used) == 1 and used[0].target is operator.getitem and used[0].args[1] == 0:
             call = NormCall._make(node.args)
@@ -116,10 +116,8 @@ def read_norm(node: Node) -> Norm | None:
 def reason_to_leave(norm: Norm) -> str | None:
     x = value_of(norm.call.x)
     tensors = [value_of(node) for node in tensors_of(norm.call) if node is not None]
-    if any(type(tensor) is not FakeTensor for tensor in tensors):
-        return "a tensor is a subclass, or under a torch.func transform"
-    if any("_dual" in str(node.target) for node in norm.nodes[0].graph.nodes):
-        return "the graph takes forward-mode derivatives"
+    if not all(map(is_plain, tensors)):
+        return "a tensor is a subclass"
     if not suits_kernels(x):
         return f"there is no kernel for a {x.dtype} tensor of rank {x.dim()} on {x.device.type}"
     return "eps is negative" if isinstance(norm.call.eps, int | float) and norm.call.eps < 0 else norm.obstacle

@@ -2,10 +2,12 @@
 
 import operator
 from functools import partial
+from typing import Any
 
 from torch.fx import Node
 
-from ..operators import operator_for, options
+from ..operators import INPUTS, NormCall, operator_for, options
+from .effects import storage_of
 from .matching import Fusion
 from .nodes import argument, insert_before, value_of
 
@@ -15,11 +17,21 @@ def replace(fusion: Fusion) -> list[Node]:
     call, last, dtype = fusion.call, fusion.last, fusion.x.dtype
     insert = partial(insert_before, last)
 
+    def unshared(node: Any) -> Any:
+        """Our backward may read what the program's own would not, which must not change. Inductor drops the copy."""
+        is_written = node is not None and fusion.writes.get(storage_of(node), last) > last
+        if not (is_written and value_of(last).requires_grad):
+            return node
+        copy = insert("clone", node)
+        copy.meta["example_value"] = value_of(node)
+        return copy
+
     def as_matrix(node: Node | None) -> Node | None:
-        if node is None or value_of(node).dim() == 2 and node in fusion.norm.args:
+        if node is None or value_of(node).dim() == 2:
             return node
         return insert("flatten", node, 1) if value_of(node).dim() == fusion.x.dim() else insert("reshape", node, 1, -1)
 
+    call = NormCall._make((*map(unshared, call[:INPUTS]), *call[INPUTS:]))
     input_bias = as_matrix(call.input_bias)
     for convolution in fusion.convolutions:
         row = insert("unsqueeze", insert("to", argument(convolution, 2, "bias"), dtype), 0)
@@ -40,7 +52,9 @@ def replace(fusion: Fusion) -> list[Node]:
     last.replace_all_uses_with(y)
     results = [y]
     if call.return_sum:
-        results.append(insert(operator.getitem, outputs, 3))
+        total = insert(operator.getitem, outputs, 3)
+        # It would otherwise need a gradient wherever the norm's weight does.
+        results.append(total if value_of(fusion.total).requires_grad else insert("detach", total))
         results[1].meta["example_value"] = value_of(fusion.total)
         fusion.total.replace_all_uses_with(results[1], lambda user: user > last)
 

@@ -1,0 +1,113 @@
+"""Small programs in which a careless rewrite would show, through the real Inductor. test_fuzzing.py draws many more."""
+
+import pytest
+import torch
+from normshift_torch import convert, fusion_report
+from random_programs import raw_memory
+from torch import nn
+from torch.testing import assert_close
+
+Z = torch.tensor([-1.3416, -0.4472, 0.4472, 1.3416])
+
+
+@pytest.fixture
+def parts(device):
+    """x, a group norm, and a convolution that changes nothing."""
+    conv = nn.Conv2d(2, 2, 3, padding=1, device=device)
+    nn.init.dirac_(conv.weight)
+    nn.init.zeros_(conv.bias)
+    yield torch.arange(4.0, device=device).view(1, 2, 1, 2), nn.GroupNorm(1, 2, device=device), conv
+    assert [report.left for report in fusion_report()] == [None]
+
+
+def compiled(function):
+    return torch.compile(function, backend="normshift")
+
+
+def assert_values(got, wanted):
+    assert_close(got.detach().flatten().cpu(), wanted, atol=1e-3, rtol=0)
+
+
+def test_an_operator_that_trusts_the_layout(parts):
+    x, norm, conv = parts
+    assert_values(compiled(lambda x: raw_memory(conv(norm(x))))(x), Z)
+
+
+@pytest.mark.parametrize(("view", "kept"), [(lambda y: y.view(-1), [0, 0, 0, 0]), (lambda y: y[:, :1], [0, 0, 1, 1])])
+@torch.no_grad()
+def test_a_view_that_is_written_after_a_break(parts, view, kept):
+    x, norm, conv = parts
+
+    def program(x):
+        y = conv(norm(x))
+        part = view(y)
+        torch._dynamo.graph_break()
+        part.zero_()
+        return y
+
+    assert_values(compiled(program)(x), Z * torch.tensor(kept))
+
+
+def test_a_write_inside_a_match(parts):
+    x, norm, _ = parts
+
+    def program(x, scale):
+        gain = 1 + scale
+        gain.clamp_(min=0)
+        return norm(x) * gain
+
+    assert_values(compiled(program)(x, x.new_full((1, 2, 1, 1), -3)), 0 * Z)
+
+
+def test_one_tensor_in_two_roles(parts):
+    x, norm, conv = parts
+    nn.init.constant_(conv.bias, 10)
+    convert(norm)
+    assert_values(compiled(lambda x: norm(h := conv(x), residual=h))(x), Z + torch.arange(4) + 10)
+
+
+@torch.no_grad()
+def test_a_copy_that_the_caller_writes(parts):
+    x, norm, _ = parts
+
+    def program(x):
+        copy = x.contiguous()
+        return norm(copy), copy[:, 1:]
+
+    x = x.contiguous(memory_format=torch.channels_last)
+    y, part = compiled(program)(x)
+    part.zero_()
+    assert_values(y, Z)
+    assert_values(x, torch.arange(4.0))
+
+
+def test_a_copy_made_without_gradients(parts):
+    x, norm, _ = parts
+
+    def program(x):
+        with torch.no_grad():
+            copy = x.contiguous()
+        return norm(copy)
+
+    x = x.contiguous(memory_format=torch.channels_last).requires_grad_()
+    compiled(program)(x).square().sum().backward()
+    assert x.grad is None and norm.weight.grad is not None
+
+
+def test_views_that_leave_the_graph_keep_their_strides(device):
+    norm, conv = nn.GroupNorm(1, 4, device=device), nn.Conv2d(4, 4, 3, padding=1, device=device)
+    x = torch.randn(2, 4, 1, 2, device=device)
+    program = lambda x: conv(norm(x)).chunk(2, 1)  # noqa: E731
+    assert_close(*([half.view(2, -1) for half in form(x)] for form in (compiled(program), program)), atol=1e-3, rtol=0)
+
+
+def test_a_norm_that_takes_no_part_in_the_loss_gets_no_gradient(parts):
+    x, norm, conv = parts
+
+    def program(x):
+        total = conv(x) + x
+        return norm(total).detach(), total.sin()
+
+    compiled(program)(x)[1].sum().backward()
+    assert fusion_report()[0].fused == ("skip", "convolution bias")
+    assert norm.weight.grad is None and conv.bias.grad is not None
