@@ -6,6 +6,7 @@ from normshift_torch import convert, fusion_report
 from random_programs import raw_memory
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 Z = torch.tensor([-1.3416, -0.4472, 0.4472, 1.3416])
 
@@ -111,3 +112,12 @@ def test_a_norm_that_takes_no_part_in_the_loss_gets_no_gradient(parts):
     compiled(program)(x)[1].sum().backward()
     assert fusion_report()[0].fused == ("skip", "convolution bias")
     assert norm.weight.grad is None and conv.bias.grad is not None
+
+
+def test_a_checkpointed_batch_norm_takes_its_batch_once(device):
+    """As under stock torch.compile. Eager takes it again in backward, so the fuzzer cannot tell."""
+    norm, x = nn.BatchNorm1d(1, device=device), torch.tensor([[1.0], [3.0]], device=device, requires_grad=True)
+    compiled(lambda x: checkpoint(norm, x, use_reentrant=False).sin())(x).sum().backward()
+    assert [report.left for report in fusion_report()] == [None]
+    assert_values(norm.running_mean, torch.tensor([0.2]))
+    assert norm.num_batches_tracked == 1
