@@ -136,19 +136,22 @@ def check(seed, device, backend):
         wanted = attempt(program, device)
     tolerance = 0.08 if program.has_autocast else 1e-3 if device == "cuda" else 1e-8
 
-    def own_and_stock_differences(backend):
-        fusion_report(clear=True)
-        found = differences(attempt(program, device, backend, rewrites=True), wanted, tolerance)
-        of_stock = differences(attempt(program, device, backend), wanted, tolerance) if found else {}
-        return {name: text for name, text in found.items() if not {name, "error"} & of_stock.keys()}, of_stock
+    def differences_under(backend, rewrites=False):
+        return differences(attempt(program, device, backend, rewrites), wanted, tolerance)
 
-    own, of_stock = own_and_stock_differences(backend)
+    fusion_report(clear=True)
+    own = differences_under(backend, rewrites=True)
     # aot_eager is ten times as quick, but takes strides as its kernels give them, where Inductor keeps the traced ones.
     if backend == "aot_eager" and own and all(name.endswith("strides") for name in own):
-        own, of_stock = own_and_stock_differences("inductor")
+        backend, own = "inductor", differences_under("inductor", rewrites=True)
+    stock_differs = False
+    for stock in dict.fromkeys((backend, "inductor")):
+        of_stock = differences_under(stock) if own else {}
+        own = {name: text for name, text in own.items() if not {name, "error"} & of_stock.keys()}
+        stock_differs |= bool(of_stock)
     fault = f"seed {seed}: {own}\n{program._replace(source='')}\n{program.source}" if own else ""
     replaced = [report for report in fusion_report() if report.left is None]
-    return Outcome(len(replaced), any(report.fused for report in replaced), bool(of_stock), fault)
+    return Outcome(len(replaced), any(report.fused for report in replaced), stock_differs, fault)
 
 
 def check_alone(seed, device, backend):

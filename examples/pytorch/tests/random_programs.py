@@ -22,6 +22,17 @@ raw_memory.register_fake(lambda x: x.new_empty(x.shape))
 raw_memory.register_autograd(lambda _, dy: dy)
 
 
+@torch.library.custom_op("fuzzing::checked_copy", mutates_args=())
+def checked_copy(x: Tensor) -> Tensor:
+    """Refuses what is not contiguous, in both directions, as other such kernels do."""
+    assert x.is_contiguous()
+    return x.clone()
+
+
+checked_copy.register_fake(lambda x: x.new_empty(x.shape))
+checked_copy.register_autograd(lambda _, dy: checked_copy(dy))
+
+
 @torch.library.custom_op("fuzzing::halve_", mutates_args=("x",))
 def halve_(x: Tensor) -> None:
     x.mul_(0.5)
@@ -66,6 +77,7 @@ BEFORE = (
     "{x}.add_({r})",
     "({x} + {r}) / 1.0",
     "{x}.contiguous()",
+    "m.conv(checked_copy({x}))",
 )
 NORMS = (
     *["m.group({x})"] * 4,
@@ -121,6 +133,8 @@ STEPS = (
     "{x} * ({x}.stride(1) == 1)",
     "raw_memory({x})",
     "raw_memory({x})",
+    "checked_copy({x})",
+    "checked_copy({x}.contiguous())",
     "torch.ops.aten.view({x}, [-1]).view({x}.shape)",
     "ReversesGradient.apply({x})",
     "checkpoint(lambda t: F.silu(m.group(m.conv(t))), {x}, use_reentrant=False)",
@@ -164,7 +178,8 @@ OTHERS = (
     "m.frozen.running_var.mul_(2)",
     "m.conv.bias.data.add_(1)",
     "{x}.transpose_(2, 3).transpose_(2, 3)",
-    "{x}.requires_grad and {x}.register_hook(lambda dy: 3 * dy)",
+    # PyTorch 2.11 crashes on hooking a view that has not been used since a write.
+    "({x} + 0).requires_grad and {x}.register_hook(lambda dy: 3 * dy)",
 )
 MODES = ("torch.no_grad()", "torch.no_grad()", "torch.enable_grad()")
 
@@ -180,8 +195,7 @@ class Program(NamedTuple):
     is_dynamic: bool
 
     def function(self):
-        namespace = {name: globals()[name] for name in ("torch", "F", "raw_memory", "halve_", "with_residual")}
-        namespace |= {"checkpoint": checkpoint, "ReversesGradient": ReversesGradient, "__name__": __name__}
+        namespace = globals() | {"checkpoint": checkpoint}
         exec(self.source, namespace)
         return namespace["program"]
 

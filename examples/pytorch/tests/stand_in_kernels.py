@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import torch
@@ -93,6 +94,13 @@ def shift(x, pattern, size, dilation, axis, reverse):
     return torch.empty_like(x).copy_(shift_by_padding(x.flip(flipped), pattern, size, dilation, axis).flip(flipped))
 
 
+def pad_as_on_a_gpu(operator, *arguments):
+    """torch's padding keeps channels-last on the CPU alone, which its own meta kernels do not know."""
+    arguments = tree_map_only(torch.Tensor, torch.Tensor.contiguous, arguments)
+    variant = "out" if "out" in operator.overloads() else "grad_input"
+    return getattr(operator, variant)(*arguments, **{variant: arguments[0].new_empty(0)})
+
+
 LIBRARY = torch.library.Library("normshift", "IMPL")
 for name, kernel in {
     "fused_norm": forward,
@@ -108,7 +116,9 @@ def cpu_kernels():
     absent = {(dtype, name) for dtype in operators.DTYPES for name in operators.ACTIVATIONS} - operators.BUILT
     operators.BUILT.update(absent)
     try:
-        with mock.patch.object(operators, "DEVICES", {"cpu"}):
+        with mock.patch.object(operators, "DEVICES", {"cpu"}), torch.library._scoped_library("aten", "IMPL") as aten:
+            for name in ("replication_pad2d", "replication_pad2d_backward"):
+                aten.impl(name, partial(pad_as_on_a_gpu, getattr(torch.ops.aten, name)), "CPU")
             yield
     finally:
         operators.BUILT.difference_update(absent)

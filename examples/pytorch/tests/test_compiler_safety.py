@@ -3,7 +3,7 @@
 import pytest
 import torch
 from normshift_torch import convert, fusion_report
-from random_programs import raw_memory
+from random_programs import checked_copy, raw_memory
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -32,6 +32,29 @@ def assert_values(got, wanted):
 def test_an_operator_that_trusts_the_layout(parts):
     x, norm, conv = parts
     assert_values(compiled(lambda x: raw_memory(conv(norm(x))))(x), Z)
+
+
+def test_an_operator_that_trusts_the_layout_of_its_gradient(parts):
+    x, norm, conv = parts
+    loss = compiled(lambda x: (conv(checked_copy(norm(x))) * x).sum())(x)
+    loss.backward()
+    assert_values(norm.bias.grad, torch.tensor([1.0, 5.0]))
+
+
+def test_gradients_that_leave_the_graph_keep_their_strides(parts):
+    x, norm, conv = parts
+    inputs = (x.requires_grad_(), conv.weight)
+    gradients = torch.autograd.grad(compiled(lambda x: norm(conv(x)).sin().sum())(x), inputs)
+    assert all(gradient.is_contiguous() for gradient in gradients)
+
+
+def test_a_residual_that_the_norm_updates(parts):
+    x = parts[0]
+
+    def program(x, residual):
+        return nn.functional.batch_norm(x, residual[0, :, 0, 0], x.new_ones(2), training=True, momentum=1.0) + residual
+
+    assert_values(compiled(program)(x, torch.zeros_like(x)), torch.tensor([-0.5, 1, 1.5, 1]))
 
 
 @pytest.mark.parametrize(("view", "kept"), [(lambda y: y.view(-1), [0, 0, 0, 0]), (lambda y: y[:, :1], [0, 0, 1, 1])])

@@ -10,6 +10,7 @@ from ..report import COMPILED, NormReport
 from .counters import count_together
 from .effects import last_writes, obstacle_in
 from .forking import fork_outputs
+from .gradient_layouts import restore_gradients
 from .layouts import LayoutKeeper
 from .matching import Fusion
 from .no_ops import remove_no_ops
@@ -50,6 +51,7 @@ def rewrite_unless(module: GraphModule, obstacle: str | None) -> list[NormReport
         report = reports[outputs[y]]
         reports[outputs[y]] = report._replace(fused=(*report.fused, "second gradient"))
     layouts.finish()
+    restore_gradients(graph, layouts.results | layouts.affected)
     count_together(graph)
     module.graph.lint()
     module.recompile()

@@ -169,9 +169,9 @@ def last_writes(graph: Graph) -> dict[Any, Node]:
 def can_replace(nodes: set[Node], call: NormCall, also_moved: Node | None = None) -> bool:
     """Whether one call can do the work of these nodes, where the last of them ran. It cannot take one of their results.
     What comes between must be known, must not change what they read, and must not look at what the call updates."""
-    if nodes.intersection(tensors_of(call)):
-        return False
     updated = set() if call.frozen else {storage_of(call.running_mean), storage_of(call.running_var)}
+    if nodes.intersection(tensors_of(call)) or share_storage([call.residual], updated):
+        return False
     nodes = nodes if also_moved is None else {*nodes, also_moved}
     read: set[Any] = set()
     node, last = min(nodes), max(nodes)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import size_hint
 
-from ..operators import LIBRARY, ops
+from ..operators import LIBRARY, ops, suits_kernels
 from .effects import RESHAPES, Kind, aliases_of, first_input, is_our_call, kind_of
 from .nodes import are_equal, argument, insert_before, is_one, name_of, value_of
 
@@ -95,7 +95,9 @@ class LayoutKeeper:
             return
         for node in convolutions:
             x, weight = first_input(node), value_of(argument(node, 1, "weight"))
-            is_known = kind_of(node) is Kind.FRESH and value_of(x).dim() == 4
+            is_known = kind_of(node) is Kind.FRESH and value_of(x).dim() == 4 and suits_kernels(value_of(x))
             if is_known and not weight.is_contiguous(memory_format=torch.channels_last):
-                node.replace_input_with(x, insert_before(node, "contiguous", x, memory_format=torch.channels_last))
+                laid_out = insert_before(node, "contiguous", x, memory_format=torch.channels_last)
+                laid_out.meta["example_value"] = value_of(x)
+                node.replace_input_with(x, laid_out)
                 self.affected.add(node)
