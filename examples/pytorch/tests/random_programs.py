@@ -218,7 +218,7 @@ class Writer:
         if into is not None:
             text = f"{name} = {text}"
             into.append(name)
-        if self.draw.random() < self.meddling / 4:
+        if self.draw.random() < self.meddling / (1 if "contiguous" in text else 4):
             text = f"with {self.draw.choice(MODES)}: {text}"
         elif self.has_autocast and self.draw.random() < 0.1:
             text = f"with torch.autocast(x.device.type, enabled=False): {text}"

@@ -118,6 +118,20 @@ def test_a_copy_made_without_gradients(parts):
     assert x.grad is None and norm.weight.grad is not None
 
 
+@pytest.mark.parametrize(("layout", "is_cut"), [(torch.contiguous_format, False), (torch.channels_last, True)])
+def test_whether_a_change_of_layout_cuts_the_gradient_off(parts, layout, is_cut):
+    x, norm, conv = parts
+
+    def program(x):
+        y = conv(norm(x))
+        with torch.no_grad():
+            same_or_copy = y.contiguous(memory_format=layout)
+        return same_or_copy + x
+
+    compiled(program)(x.requires_grad_()).sum().backward()
+    assert (conv.bias.grad is None) == is_cut
+
+
 def test_views_that_leave_the_graph_keep_their_strides(device):
     norm, conv = nn.GroupNorm(1, 4, device=device), nn.Conv2d(4, 4, 3, padding=1, device=device)
     x = torch.randn(2, 4, 1, 2, device=device)

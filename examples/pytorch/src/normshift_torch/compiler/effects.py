@@ -54,6 +54,7 @@ VIEWS_OR_COPIES = names("flatten ravel contiguous") | CASTS | {*RESHAPES, *RESHA
 WRITES = names("copy_ zero_ fill_")
 QUERIES = names("size dim numel shape ndim dtype device item")
 WITHOUT_EFFECT = (torch._C._log_api_usage_once, torch._C._are_functorch_transforms_active)
+GRAD_SWITCHES = (torch._C._set_grad_enabled, torch.autograd.grad_mode._enter_inference_mode)
 NUMBERS = (int, float, torch.Size, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -110,10 +111,21 @@ def kind_of_alias(node: Node, name: str, tensors: int) -> Kind:
         return Kind.VIEW if name != "getitem" or tensors <= 1 else Kind.UNKNOWN
     if name in VIEWS_OR_COPIES:
         source, result = value_of(first_input(node)), value_of(node)
-        if source is None or result is None or source.dtype == result.dtype:
+        if source is None or result is None:
             return Kind.VIEW_OR_COPY
-        return Kind.FRESH if name in CASTS else Kind.UNKNOWN
+        if source.dtype != result.dtype:
+            return Kind.FRESH if name in CASTS else Kind.UNKNOWN
+        # Under `no_grad` a copy cuts the gradient off, and the tensor itself does not. An input keeps its strides.
+        may_cut = source.requires_grad and first_input(node).op != "placeholder" and may_lack_grad_mode(node)
+        return Kind.UNKNOWN if may_cut else Kind.VIEW_OR_COPY
     return Kind.UNKNOWN
+
+
+def may_lack_grad_mode(node: Node) -> bool:
+    """Whether the graph has switched it off by then."""
+    switches = [each for target in GRAD_SWITCHES for each in node.graph.find_nodes(op="call_function", target=target)]
+    last = max((switch for switch in switches if switch < node), default=None)
+    return last is not None and (last.target, last.args) != (torch._C._set_grad_enabled, (True,))
 
 
 def is_fresh(name: str) -> bool:
