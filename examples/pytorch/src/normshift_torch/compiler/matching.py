@@ -91,9 +91,10 @@ class Fusion:
             self.take_convolution_bias(self.call.skip)
 
     def take_input_bias(self) -> None:
+        """Backward then reads both terms. Inductor's does too, unless they are the same size."""
         total = self.call.x
         for x, bias in operands(total, SUMS) if len(total.users) == 1 else ():
-            if is_private_sum(total) and self.is_like_x(x) and self.is_per_channel(bias):
+            if is_private_sum(total) and self.is_like_x(x) and self.is_per_channel(bias) and not self.is_like_x(bias):
                 self.take("input_bias", [total], x=x, input_bias=bias)
                 return
 
