@@ -29,7 +29,7 @@ add_custom_target(tune
   COMMAND normshift_bench --workloads=${CMAKE_CURRENT_SOURCE_DIR}/tuning_workloads.csv --sweep=40
           --csv=${results}/sweep_${NORMSHIFT_TUNED_CARD}.csv
   COMMAND normshift_fit ${results}/sweep_h100.csv ${results}/sweep_h200.csv
-          ${PROJECT_SOURCE_DIR}/include/normshift/detail/norm/host/planner/hopper_tuning.hpp
+          ${PROJECT_SOURCE_DIR}/include/normshift/detail/norm/host/plan/planner/hopper_tuning.hpp
   USES_TERMINAL)
 
 add_executable(normshift_host_overhead host_overhead.cu)

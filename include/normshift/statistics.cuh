@@ -1,7 +1,7 @@
 // Calls that work on statistics alone, for either norm.
 #pragma once
 
-#include "detail/norm/host/statistics_calls.cuh"
+#include "detail/norm/host/launch/statistics.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 NORMSHIFT_BEGIN_LAUNCHERS

@@ -3,7 +3,7 @@
 #include "planning.hpp"
 #include "retype.hpp"
 
-#include <normshift/detail/norm/host/lower.hpp>
+#include <normshift/detail/norm/host/validate/lower.hpp>
 
 #include <stdexcept>
 #include <string>

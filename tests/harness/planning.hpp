@@ -3,7 +3,7 @@
 
 #include "calls.hpp"
 
-#include <normshift/detail/norm/host/plan_call.hpp>
+#include <normshift/detail/norm/host/plan/plan_call.hpp>
 
 namespace harness {
 

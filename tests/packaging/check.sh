@@ -77,7 +77,8 @@ each_header_alone() {
   done
 }
 
-# A header may include its own layer and those above it in this list, and nothing of the other operator.
+# A header may include its own layer and those above it in this list, and nothing of the other operator or of another
+# kernel.
 includes_point_one_way() {
   layer_of() {
     case $1 in
@@ -86,12 +87,18 @@ includes_point_one_way() {
       *_args.hpp) echo 2 ;;
       detail/platform/*) echo 3 ;;
       detail/device/* | activations.cuh) echo 4 ;;
+      detail/norm/device/tiles/* | detail/norm/device/small_groups/* | detail/norm/device/pixels/*) echo 6 ;;
       detail/*/device/*) echo 5 ;;
-      detail/host/* | shift_patterns.cuh) echo 6 ;;
-      detail/*/host/*) echo 7 ;;
-      *) echo 8 ;;
+      detail/host/* | shift_patterns.cuh) echo 7 ;;
+      detail/norm/host/validate/*) echo 8 ;;
+      detail/norm/host/shape/*) echo 9 ;;
+      detail/norm/host/plan/*) echo 10 ;;
+      detail/norm/host/launch/*) echo 11 ;;
+      detail/*/host/*) echo 12 ;;
+      *) echo 13 ;;
     esac
   }
+  kernel_of() { (($(layer_of "$1") != 6)) || cut -d/ -f4 <<<"$1"; }
   local header included faults=0
   cd "$root/include/normshift"
   for header in $(find . -type f -printf '%P\n'); do
@@ -99,7 +106,10 @@ includes_point_one_way() {
       included=$(realpath --relative-to=. "$(dirname "$header")/$included")
       case $header:$included in
         detail/norm/*:detail/shift/* | detail/shift/*:detail/norm/* | *.hpp:*.cuh | detail/platform/device/*:detail/platform/host/*) ;;
-        *) (($(layer_of "$included") <= $(layer_of "$header"))) && continue ;;
+        *)
+          (($(layer_of "$included") < $(layer_of "$header"))) && continue
+          [[ $(layer_of "$included"):$(kernel_of "$included") == $(layer_of "$header"):$(kernel_of "$header") ]] && continue
+          ;;
       esac
       echo "$header must not include $included"
       faults=$((faults + 1))

@@ -1,7 +1,7 @@
 // Backward's and the merge's arguments, made from forward's. The trials of the kernels' tests are made that way too.
 #include "fake_arguments.hpp"
 
-#include <normshift/detail/norm/host/validate.hpp>
+#include <normshift/detail/norm/host/validate/validate.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>

@@ -1,7 +1,7 @@
 // Arguments for tests that only plan: their pointers are never followed.
 #pragma once
 
-#include <normshift/detail/norm/host/lower.hpp>
+#include <normshift/detail/norm/host/validate/lower.hpp>
 
 #include <cstdint>
 

@@ -4,8 +4,8 @@
 #include "../support/chooser.hpp"
 #include "fake_arguments.hpp"
 
-#include <normshift/detail/norm/host/batch_parts.hpp>
-#include <normshift/detail/norm/host/small_groups/make_parameters.hpp>
+#include <normshift/detail/norm/host/launch/small_group_parameters.hpp>
+#include <normshift/detail/norm/host/plan/batch_parts.hpp>
 #include <normshift/detail/shift/host/box_plan.hpp>
 #include <normshift/detail/shift/host/pixel_plan.hpp>
 

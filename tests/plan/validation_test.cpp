@@ -2,7 +2,7 @@
 #include "fake_arguments.hpp"
 #include <harness/calls.hpp>
 
-#include <normshift/detail/norm/host/validate.hpp>
+#include <normshift/detail/norm/host/validate/validate.hpp>
 #include <normshift/detail/shift/host/request.hpp>
 
 #include <catch2/catch_test_macros.hpp>

@@ -113,5 +113,15 @@ enum : feature_set {
 
 } // namespace feature
 
+/// A build has no code for a feature that it does not support, and no test for one that it requires.
+struct build {
+  feature_set required = 0;
+  feature_set supported = 0; ///< Empty for a build that is not compiled.
+
+  [[nodiscard]] constexpr bool serves(feature_set needs) const {
+    return (required & ~needs) == 0 && (needs & ~supported) == 0;
+  }
+};
+
 } // namespace detail
 NORMSHIFT_END_NAMESPACE

@@ -21,6 +21,9 @@ enum operand : int {
   operand_count
 };
 
+/// The operands from this one on are those that few calls have.
+inline constexpr int first_rare_operand = residual_operand;
+
 enum class operand_access {
   none,
   both_walks,  ///< Read for the statistics and again for the result, so it is kept on chip in between.

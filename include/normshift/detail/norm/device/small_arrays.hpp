@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../../../norm_types.hpp"
+#include "../../core/integer.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -48,6 +49,31 @@ struct domain_statistics {
   const void* given_moments = nullptr;
   int given_parts = 0;
   std::int64_t given_stride = 0; ///< From the sums of one part to those of the next.
+};
+
+/// The small arrays that every call reads. Each may be null.
+struct column_sources {
+  const void* gamma = nullptr;
+  const void* beta = nullptr;
+  const void* mean = nullptr;   ///< The statistics to use, or the running ones to update.
+  const void* spread = nullptr; ///< rstd or a variance.
+};
+
+struct saved_statistics {
+  void* mean = nullptr;
+  void* rstd = nullptr;
+};
+
+/// A float or a double, whichever the kernel computes in. Narrowing is slow enough on a GPU to leave it to the host.
+struct real_constant {
+  uint64_t bits = 0;
+};
+
+/// What turns a domain's own total into its result.
+struct domain_constants {
+  real_constant epsilon;
+  real_constant mean_weight; ///< These two are 0 where the elements are too few.
+  real_constant variance_weight;
 };
 
 } // namespace detail

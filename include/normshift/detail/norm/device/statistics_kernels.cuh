@@ -1,8 +1,8 @@
 // The small kernels of <normshift/statistics.cuh>: a thread for each statistic.
 #pragma once
 
-#include "long_sums.cuh"
-#include "passes/statistics.cuh"
+#include "reduce/long_sums.cuh"
+#include "statistics.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {

@@ -1,10 +1,10 @@
 // From a request to the GPU: validate, plan, launch.
 #pragma once
 
-#include "batch_parts.hpp"
-#include "launch.cuh"
-#include "lower.hpp"
-#include "small_groups/launch.cuh"
+#include "launch/small_groups.cuh"
+#include "launch/tiles.cuh"
+#include "plan/batch_parts.hpp"
+#include "validate/lower.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -138,7 +138,7 @@ status run_plain(const norm_request& request, const Activation& activation, cons
   return run_valid<Layout, T, Backward>(frozen, activation, scratch, stream);
 }
 
-/// What a tag does with a valid request. fusions/dispatch.cuh has that of `with_fusions`.
+/// What a tag does with a valid request. dispatch_fusions.cuh has that of `with_fusions`.
 template <class Layout>
 struct norm_dispatch {
   template <class T, bool Backward, bool SmallGroups, class Activation>

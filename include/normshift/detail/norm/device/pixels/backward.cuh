@@ -6,8 +6,8 @@
 #pragma once
 
 #include "../../../../activations.cuh"
-#include "../exchange/message.cuh"
-#include "../long_sums.cuh"
+#include "../reduce/long_sums.cuh"
+#include "../reduce/message.cuh"
 #include "forward.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE

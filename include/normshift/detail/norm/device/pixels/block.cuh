@@ -1,7 +1,8 @@
 // What the threads of a block share: the channels' parameters, and the pixels' totals.
 #pragma once
 
-#include "../passes/channel_values.cuh"
+#include "../channel_values.cuh"
+#include "../reduce/subwarp_reduce.cuh"
 #include "member.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE

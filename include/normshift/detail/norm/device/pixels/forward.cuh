@@ -1,8 +1,8 @@
 // Forward for one member of a few pixels.
 #pragma once
 
-#include "../passes/moment_accumulators.cuh"
-#include "../passes/statistics.cuh"
+#include "../reduce/moment_accumulators.cuh"
+#include "../statistics.cuh"
 #include "block.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE

@@ -5,7 +5,8 @@
 // patch's pixels are their *members*. Each holds a few patches in registers, and together they hold all the channels.
 #pragma once
 
-#include "../parameters.hpp"
+#include "../features.hpp"
+#include "../reduce/parameters.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {

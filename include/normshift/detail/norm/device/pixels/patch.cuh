@@ -1,7 +1,7 @@
 // One patch as it is in memory. Widening it, which would stall the thread, is left until its values are needed.
 #pragma once
 
-#include "../storage/step.cuh"
+#include "../../../device/elements.cuh"
 #include "parameters.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE

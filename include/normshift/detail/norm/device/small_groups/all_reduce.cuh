@@ -2,7 +2,8 @@
 // between warps. All members get the same bits.
 #pragma once
 
-#include "../exchange/message.cuh"
+#include "../reduce/message.cuh"
+#include "../reduce/subwarp_reduce.cuh"
 #include "member.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE

@@ -1,5 +1,5 @@
-// Backward for one member of a small group, by the formulas of passes/backward.cuh. Each element's sums for dgamma and
-// dbeta stay in registers over all of the thread's samples.
+// Backward for one member of a small group, by the formulas of tiles/passes/backward.cuh. Each element's sums for
+// dgamma and dbeta stay in registers over all of the thread's samples.
 #pragma once
 
 #include "forward.cuh"

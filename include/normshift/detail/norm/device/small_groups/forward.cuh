@@ -6,9 +6,9 @@
 // the mean that the first gave.
 #pragma once
 
-#include "../passes/activation.cuh"
-#include "../passes/moment_accumulators.cuh"
-#include "../passes/statistics.cuh"
+#include "../activation.cuh"
+#include "../reduce/moment_accumulators.cuh"
+#include "../statistics.cuh"
 #include "all_reduce.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE

@@ -9,7 +9,9 @@
 #pragma once
 
 #include "../../../core/input_head.hpp"
-#include "../parameters.hpp"
+#include "../../../core/line_layout.hpp"
+#include "../features.hpp"
+#include "../reduce/parameters.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {

@@ -1,0 +1,156 @@
+// The maths of forward: y = act((x - mean) * rstd * gamma + beta).
+#pragma once
+
+#include "../../activation.cuh"
+#include "../../reduce/moment_accumulators.cuh"
+#include "../../statistics.cuh"
+#include "../tile_memory.cuh"
+#include "chunks.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+template <class Walker, class Activation>
+class forward_pass {
+public:
+  using element = typename Walker::element;
+  using real = statistic_t<element>;
+  using partial = moments<real>;
+  static constexpr bool backward = false;
+  static constexpr int columns = Walker::columns;
+  static constexpr int elements = Walker::elements;
+  using accumulator = std::conditional_t<columns == elements, column_moments<real, columns>,
+                                         pack_moments<real, elements, Walker::kind == walker_kind::strided>>;
+  using thread_coefficients = registers<column_coefficients<real>, columns>;
+
+  NORMSHIFT_DEVICE forward_pass(const norm_parameters& parameters, const block_tile<Walker>& tile,
+                                const Activation& activation)
+      : tile_(tile), sources_(parameters.sources), constants_(parameters.constants), saved_(parameters.saved),
+        statistics_(parameters.statistics), memory_{tile.shared}, activation_(activation) {}
+
+  NORMSHIFT_DEVICE void prepare_column(int column, const column_inputs<Walker>& inputs) const {
+    const int result = memory_.padded(inputs.place.domain);
+    memory_.coefficients()[memory_.padded(column)] = inputs.channel.coefficients(sources_, tile_.features, result);
+    if (!inputs.place.first_in_tile) return;
+    if (tile_.has(feature::own_totals)) {
+      memory_.given()[inputs.place.domain] = inputs.given;
+      return;
+    }
+    const auto [mean, spread] = inputs.given;
+    const real rstd =
+        tile_.has(feature::given_rstd) ? spread : inverse_root(spread + value_of<real>(constants_.epsilon));
+    memory_.results()[result] = {mean, rstd};
+    if (inputs.place.first_in_grid) save(inputs.place.statistic, mean, rstd);
+  }
+
+  /// The first walk: a partial for each of the thread's columns.
+  template <class Storage>
+  NORMSHIFT_DEVICE accumulator reduce(Storage& storage) const {
+    thread_coefficients coefficients; // NOLINT(misc-const-correctness): some builds set it.
+    if constexpr (Storage::fuses) coefficients = memory_.coefficients_of(tile_.own_place());
+    const auto add = [&](accumulator& gathered, const auto& step) {
+      auto values = step.load(x_operand);
+      if constexpr (Storage::fuses) {
+        if (tile_.has(feature::adds)) values = add_skip(values, step, coefficients);
+      }
+      gathered.add(values, shrink(), step);
+    };
+    return sum_in_chunks<accumulator>(tile_.shared, storage, add, [&](const accumulator& a, const accumulator& b) {
+      return a.merged_with(b, shrink(), restore());
+    });
+  }
+
+  /// A bias only moves the mean of its column.
+  NORMSHIFT_DEVICE auto column_partials(const accumulator& gathered) const {
+    registers<partial, columns> own;
+    unrolled<columns>([&](int i) { own[i] = gathered.column(i, shrink()); });
+    if (tile_.has(feature::modulation) && !tile_.has(feature::summed) && own[0].count > 0) {
+      const thread_coefficients coefficients = memory_.coefficients_of(tile_.own_place());
+      unrolled<columns>([&](int i) { own[i].mean -= coefficients[i].centre * shrink(); });
+    }
+    return own;
+  }
+
+  // Forward has no use for sums over columns.
+  NORMSHIFT_DEVICE void keep_column_sums(const accumulator& /*gathered*/) const {}
+  NORMSHIFT_DEVICE void reduce_column_sums() const {}
+
+  /// From a domain's total to its mean and rstd.
+  NORMSHIFT_DEVICE void finalize(int domain, const partial& total) const {
+    memory_.results()[memory_.padded(domain)] = mean_and_rstd<element>(total, constants_, tile_.features);
+    memory_.totals()[domain] = total;
+  }
+
+  /// The saved and the running statistics.
+  NORMSHIFT_DEVICE void write_small_outputs() const {
+    if (tile_.role.rank != 0) return;
+    tile_.for_each(tile_.domains, [&](int domain) {
+      const auto [mean, rstd] = memory_.results()[memory_.padded(domain)];
+      const domain_statistics& statistics = rarely_read(statistics_);
+      save(tile_.first_domain + domain, mean, rstd);
+      if (tile_.has(feature::writes_totals))
+        record_moments(statistics, tile_.first_domain + domain, memory_.totals()[domain], memory_.given()[domain],
+                       restore());
+    });
+  }
+
+  template <class Storage>
+  NORMSHIFT_DEVICE void apply(Storage& storage) const {
+    thread_coefficients coefficients = memory_.coefficients_of(tile_.own_place());
+    unrolled<columns>([&](int i) {
+      const auto [mean, rstd] = memory_.results()[coefficients[i].result];
+      coefficients[i].centre = tile_.has(feature::summed) ? mean : coefficients[i].centre + mean;
+      coefficients[i].scale *= rstd;
+    });
+    const bool adds_last = tile_.has(feature::residual_after_activation);
+    storage.second_walk([&](const auto& step) {
+      auto values = step.load(x_operand);
+      if constexpr (Storage::fuses) {
+        if (tile_.has(feature::adds) && !tile_.has(feature::reduces))
+          values = add_skip(values, step, memory_.coefficients_of(tile_.own_place()));
+      }
+      unrolled<elements>([&](int i) {
+        const column_coefficients<real>& column = coefficients[i % columns];
+        values[i] = (values[i] - column.centre) * column.scale + column.shift;
+      });
+      if (step.has(residual_operand) && !adds_last) add_to(values, step.load(residual_operand));
+      if (std::is_same_v<Activation, relu> && tile_.has(feature::relu_mask)) {
+        uint32_t positive = 0;
+        unrolled<elements>([&](int i) { positive |= values[i] > 0 ? 1U << i : 0U; });
+        step.store_mask(positive);
+      }
+      activate<element>(activation_, tile_.features, values);
+      if (step.has(residual_operand) && adds_last) add_to(values, step.load(residual_operand));
+      if (step.has(result_operand)) step.store(result_operand, values);
+    });
+  }
+
+private:
+  /// x + skip + bias, as it is stored. Without the mean, `centre` is minus the bias.
+  template <class Step>
+  NORMSHIFT_DEVICE static pack_values<element> add_skip(pack_values<element> x, const Step& step,
+                                                        const thread_coefficients& coefficients) {
+    if (step.has(addend_operand)) add_to(x, step.load(addend_operand));
+    unrolled<elements>([&](int i) { x[i] -= coefficients[i % columns].centre; });
+    return step.keep_sum(x);
+  }
+
+  NORMSHIFT_DEVICE real shrink() const { return moment_unit<element>(tile_.features).shrink; }
+  NORMSHIFT_DEVICE real restore() const { return moment_unit<element>(tile_.features).restore; }
+
+  NORMSHIFT_DEVICE void save(int64_t statistic, real mean, real rstd) const {
+    write_if_wanted(saved_.mean, statistic, mean);
+    write_if_wanted(saved_.rstd, statistic, rstd);
+  }
+
+  const block_tile<Walker>& tile_;
+  const column_sources& sources_;
+  const domain_constants& constants_;
+  const saved_statistics& saved_;
+  const domain_statistics& statistics_;
+  tile_memory<Walker, partial> memory_;
+  const Activation& activation_;
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

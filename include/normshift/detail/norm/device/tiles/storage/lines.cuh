@@ -1,0 +1,199 @@
+// The strided walker's storage, with the interface of `ring_storage`.
+//
+// cp.async needs aligned addresses, so lines come through registers, and L2 is asked for them some steps ahead. The
+// first walk leaves its last `depth` lines in shared memory as packs, and the second starts on those. All the threads
+// of a block take the same number of steps, some with empty lines, because a warp stores its lines together.
+#pragma once
+
+#include "../../../../device/lines.cuh"
+#include "step.cuh"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+template <class Walker, bool Backward, bool Fuses>
+class line_storage {
+  static constexpr feature_set kept_operands = read_in_both_walks<Backward>;
+  static constexpr feature_set queued_operands = read_in_second_walk<Backward>;
+  static constexpr operand augend = augend_operand<Backward>;
+  static constexpr int lookahead = short_lookahead;
+
+public:
+  using element = typename Walker::element;
+  static constexpr bool fuses = Fuses;
+
+  class step {
+  public:
+    static constexpr bool fuses = Fuses;
+
+    NORMSHIFT_DEVICE step(const line_storage& storage, int index, bool is_second_walk = false)
+        : storage_(storage), walk_(storage.walk_), place_(walk_.walker.locate(index)),
+          valid_(index < walk_.steps ? walk_.walker.valid(place_) : 0), is_read_again_(index < storage.first_kept_),
+          reads_sum_(Fuses && walk_.reads_sum(is_second_walk)) {}
+
+    NORMSHIFT_DEVICE bool has(operand which) const { return walk_.features.has(which); }
+    NORMSHIFT_DEVICE uint32_t valid() const { return valid_; }
+    NORMSHIFT_DEVICE bool is_valid(int index) const { return (valid_ >> index & 1U) != 0; }
+    NORMSHIFT_DEVICE bool is_whole() const { return valid_ == (1U << Walker::elements) - 1; }
+
+    NORMSHIFT_DEVICE pack_values<element> load(operand which) const {
+      return widen_pack<element>((kept_operands >> which & 1U) != 0 ? kept_[which] : start_loading(which).get());
+    }
+
+    NORMSHIFT_DEVICE void store(operand which, const pack_values<element>& results) const {
+      store_line<element>(lines(which), offset(which), valid_, narrow_pack<element>(results), storage_.staging_,
+                          make_cache_policy(walk_.features.has(feature::evicts_outputs)));
+    }
+
+    NORMSHIFT_DEVICE pack_values<element> keep_sum(const pack_values<element>& sum) const {
+      kept_[augend] = narrow_pack<element>(sum);
+      if (walk_.stores_sum() && (walk_.features.has(feature::keeps_sum) || is_read_again_))
+        store_line<element>(lines(sum_operand), offset(sum_operand), valid_, kept_[augend], storage_.staging_,
+                            make_cache_policy(false));
+      return widen_pack<element>(kept_[augend]);
+    }
+
+    NORMSHIFT_DEVICE uint32_t load_mask() const {
+      uint32_t bits = 0;
+      for_each_in_mask([&](int i, const mask_place& at) { bits |= (*at.word >> at.shift & 1U) << i; });
+      return bits;
+    }
+
+    NORMSHIFT_DEVICE void store_mask(uint32_t bits) const {
+      for_each_in_mask(
+          [&](int i, const mask_place& at) { replace_bits(at.word, 1U << at.shift, bits >> i << at.shift); });
+    }
+
+    template <feature_set Operands>
+    NORMSHIFT_DEVICE void prefetch() const {
+      const auto one = [&](operand which) { prefetch_line<element>(lines(which), offset(which), valid_); };
+      for_each_present<Operands>([&](operand which) {
+        if (which != augend || !reads_sum_) one(which);
+      });
+      if constexpr (Fuses) {
+        if (reads_sum_) return one(sum_operand);
+        if (has(addend_operand)) one(addend_operand);
+      }
+    }
+
+    /// Reads all that both walks read, and calls `meanwhile` before it waits.
+    template <class Meanwhile>
+    NORMSHIFT_DEVICE void fetch(Meanwhile meanwhile) {
+      registers<loaded_line<element>, first_rare_operand> loading;
+      for_each_operand<common_operands>([&](operand which) { loading[which] = start_loading(which); });
+      meanwhile();
+      for_each_operand<common_operands>([&](operand which) { kept_[which] = loading[which].get(); });
+      for_each_present<kept_operands & ~common_operands>(
+          [&](operand which) { kept_[which] = start_loading(which).get(); });
+    }
+
+    NORMSHIFT_DEVICE void keep(int slot) const {
+      for_each_present<kept_operands>(
+          [&](operand which) { store_shared(storage_.address_of(which, slot), kept_[which]); });
+    }
+
+    NORMSHIFT_DEVICE void take_back(int slot) {
+      for_each_present<kept_operands>(
+          [&](operand which) { kept_[which] = load_shared_pack(storage_.address_of(which, slot)); });
+    }
+
+  private:
+    /// Those that are in flight together. More would not fit the registers.
+    static constexpr feature_set common_operands = kept_operands & ((feature_set{1} << first_rare_operand) - 1);
+
+    NORMSHIFT_DEVICE const line_layout& lines(operand which) const { return storage_.layout_.lines[which]; }
+    NORMSHIFT_DEVICE uint64_t offset(operand which) const { return walk_.walker.offset(which, place_); }
+    NORMSHIFT_DEVICE loaded_line<element> start_loading(operand which) const {
+      if constexpr (Fuses) {
+        if (which == augend && reads_sum_) return {lines(sum_operand), offset(sum_operand), valid_};
+      }
+      return {lines(which), offset(which), valid_};
+    }
+
+    template <feature_set Operands, class Body>
+    NORMSHIFT_DEVICE void for_each_present(Body body) const {
+      for_each_operand<Operands>([&](operand which) {
+        if (has(which)) body(which);
+      });
+    }
+
+    template <class Body>
+    NORMSHIFT_DEVICE void for_each_in_mask(Body body) const {
+      uint64_t x_offset = offset(x_operand);
+      NORMSHIFT_NO_UNROLL
+      for (int i = 0; is_valid(i); ++i, x_offset += lines(x_operand).spacing)
+        body(i, find_in_mask<element>(walk_.relu_mask, x_offset));
+    }
+
+    const line_storage& storage_;
+    const walk_context<Walker>& walk_;
+    typename Walker::place place_;
+    uint32_t valid_;
+    bool is_read_again_, reads_sum_;
+    mutable registers<pack_bits, first_rare_operand + 1> kept_ = {};
+    static_assert(kept_operands >> (first_rare_operand + 1) == 0);
+  };
+
+  NORMSHIFT_DEVICE line_storage(const norm_parameters& parameters, const block_tile<Walker>& tile)
+      : walk_(parameters, tile), layout_(parameters.strided), shared_(tile.shared), threads_(tile.tiling.threads),
+        steps_(tile.block_steps()), first_kept_(larger(steps_ - parameters.depth, 0)),
+        first_slot_(shared_base_address() + tile.role.thread * pack_bytes),
+        staging_(first_slot_ - tile.role.thread * pack_bytes + layout_.staging, tile.role.thread) {}
+
+  NORMSHIFT_DEVICE void start() const {
+    const bool down = walk_.features.has(feature::reduces);
+    NORMSHIFT_NO_UNROLL
+    for (int started = 0; started < smaller(lookahead, steps_); ++started)
+      step(*this, down ? started : steps_ - 1 - started).template prefetch<kept_operands>();
+  }
+
+  template <class Visit, class EndChunk>
+  NORMSHIFT_DEVICE void first_walk(Visit visit, EndChunk end_chunk) {
+    for_each_step<true>(steps_, end_chunk, [&](int index) {
+      step own(*this, index);
+      own.fetch([&] {
+        if (index + lookahead < steps_) step(*this, index + lookahead).template prefetch<kept_operands>();
+      });
+      if (Fuses) visit(own); // It may leave a sum to keep.
+      if (index >= first_kept_) own.keep(index - first_kept_);
+      if (!Fuses) visit(own);
+    });
+  }
+
+  NORMSHIFT_DEVICE void turn_round() const {}
+
+  template <class Visit>
+  NORMSHIFT_DEVICE void second_walk(Visit visit) {
+    NORMSHIFT_NO_UNROLL
+    for (int index = steps_ - 1; index >= 0; --index) {
+      if (const int ahead = index - lookahead;
+          ahead >= 0 && (ahead < first_kept_ || walk_.features.has(queued_operands)))
+        step(*this, ahead, true).template prefetch<kept_operands | queued_operands>();
+      step own(*this, index, true);
+      if (index >= first_kept_) {
+        own.take_back(index - first_kept_);
+      } else {
+        own.fetch([] {});
+      }
+      visit(own);
+    }
+  }
+
+private:
+  NORMSHIFT_DEVICE uint32_t address_of(operand which, int slot) const {
+    const int ring = which == x_operand ? 0 : (which == dy_operand ? shared_.dy_ring : walk_.operands.rare(which).ring);
+    return first_slot_ + ring + slot * threads_ * pack_bytes;
+  }
+
+  walk_context<Walker> walk_;
+  const strided_layout& layout_;
+  const shared_layout& shared_;
+  const int& threads_;
+  int steps_;      // Of the block.
+  int first_kept_; // The first step that stays in shared memory.
+  uint32_t first_slot_;
+  line_staging staging_;
+};
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

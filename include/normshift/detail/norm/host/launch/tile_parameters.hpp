@@ -1,0 +1,233 @@
+// The last form of a call: its kernels' parameters.
+#pragma once
+
+#include "../plan/plan_call.hpp"
+#include "small_arrays.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+inline norm_tiling make_tiling(const norm_problem& problem, const norm_plan& plan) {
+  norm_tiling tiling;
+  tiling.team_size = make_divisor<uint32_t>(plan.team_size());
+  tiling.column_splits = make_divisor<uint32_t>(plan.column_splits);
+  tiling.neighbours = make_divisor<uint32_t>(problem.has(feature::row_major) ? plan.threads_across : plan.threads_down);
+  if (problem.walker != walker_kind::strided) tiling.sample_columns = make_divisor<uint32_t>(problem.sample_columns);
+  tiling.threads_across = plan.threads_across;
+  tiling.threads_down = plan.threads_down;
+  tiling.threads = plan.threads();
+  tiling.fewest_steps = static_cast<int>(problem.rows / plan.row_step());
+  return tiling;
+}
+
+template <class Index>
+norm_extents<Index> make_extents(const norm_problem& problem, const norm_plan& plan) {
+  return {static_cast<Index>(problem.columns),
+          static_cast<Index>(plan.slice_domains * problem.domain_columns * problem.joined_pixels),
+          static_cast<Index>(problem.rows % plan.row_step()), static_cast<Index>(plan.row_step())};
+}
+
+template <class Index>
+norm_slicing<Index> make_slicing(const norm_problem& problem, const norm_plan& plan) {
+  return {static_cast<Index>(problem.domains), static_cast<Index>(plan.slices), plan.teams, plan.slice_domains};
+}
+
+/// The strided walker has no use for this.
+NORMSHIFT_OUT_OF_LINE inline packed_layout make_packed_layout(const operand_layout& layout, const norm_problem& problem,
+                                                              const norm_plan& plan) {
+  if (layout.base == nullptr) return {};
+  const int64_t row_packs = problem.walker == walker_kind::planes
+                                ? layout.row_strides[1] / pack_bytes - problem.run_rows
+                                : layout.row_strides[0] / pack_bytes;
+  const auto row_stride = static_cast<uint32_t>(row_packs);
+  return {layout.base - pack_lead(layout.base), static_cast<uint32_t>(layout.sample_stride / problem.element_bytes),
+          static_cast<uint32_t>(layout.column_stride / problem.element_bytes), row_stride,
+          row_stride * static_cast<uint32_t>(plan.row_step())};
+}
+
+inline void describe_operands(const norm_geometry& geometry, const norm_plan& plan, norm_parameters& parameters) {
+  const auto packed = [&](int which) {
+    return make_packed_layout(geometry.matrix.operands[which], geometry.problem, plan);
+  };
+  parameters.x = packed(x_operand);
+  parameters.result = packed(result_operand);
+  parameters.dy = packed(dy_operand);
+  if (const operand_layout& dy = geometry.matrix.broadcast_dy; dy.base != nullptr) {
+    const auto elements = [&](int64_t bytes) { return static_cast<uint32_t>(bytes / geometry.problem.element_bytes); };
+    parameters.dy = {dy.base, elements(dy.sample_stride), elements(dy.column_stride), elements(dy.row_strides[1]), 0};
+  }
+  for (int which = first_rare_operand; which < operand_count; ++which)
+    parameters.rare_operands[which - first_rare_operand] = {packed(which), ring_offset(geometry.problem, plan, which)};
+  parameters.relu_mask = const_cast<std::uint8_t*>(geometry.request->relu_mask); // Only forward writes it.
+}
+
+NORMSHIFT_COLD inline row_gap_layout make_row_gaps(const norm_matrix& matrix) {
+  row_gap_layout layout;
+  int64_t rows = 1;
+  for (int axis = 0; axis + 1 < matrix.row_axes; ++axis) {
+    layout.rows[axis] = make_divisor<uint32_t>(rows *= matrix.row_sizes[axis]);
+    for (int which = 0; which < operand_count; ++which) {
+      const int64_t* const strides = matrix.operands[which].row_strides;
+      layout.gaps[which][axis] =
+          static_cast<uint32_t>((strides[axis + 1] - strides[axis] * matrix.row_sizes[axis]) / pack_bytes);
+    }
+  }
+  return layout;
+}
+
+NORMSHIFT_COLD inline plane_skew make_plane_skew(const norm_geometry& geometry) {
+  const operand_layout* const operands = geometry.matrix.operands;
+  const auto elements = [&](int64_t bytes) { return static_cast<uint32_t>(bytes / geometry.problem.element_bytes); };
+  plane_skew skew = {
+      elements(pack_lead(operands[x_operand].base)), elements(operands[x_operand].row_strides[1] % pack_bytes), {}};
+  for (int which = 0; which < operand_count; ++which) {
+    if (operands[which].base == nullptr) continue;
+    const char* const end = operands[which].base + span_bytes(*geometry.request, which);
+    if (!is_pack_aligned(end)) skew.ends[which] = {end - pack_lead(end), static_cast<uint32_t>(pack_lead(end))};
+  }
+  return skew;
+}
+
+inline void describe_packed_walk(const norm_geometry& geometry, const norm_plan& plan, norm_parameters& parameters) {
+  const norm_matrix& matrix = geometry.matrix;
+  const norm_problem& problem = geometry.problem;
+  parameters.extents = make_extents<int>(problem, plan);
+  parameters.slicing = make_slicing<int>(problem, plan);
+  if (problem.walker == walker_kind::planes)
+    parameters.plane = {static_cast<int>(matrix.row_sizes[0]), make_divisor<uint32_t>(problem.run_rows)};
+  if (problem.has(feature::skewed_planes)) parameters.skew = make_plane_skew(geometry);
+  if (problem.has(feature::row_gaps)) parameters.row_gaps = make_row_gaps(matrix);
+  if (const sample_gaps* gaps = geometry.request->gaps) {
+    parameters.row_gaps.rows[0] = make_divisor<uint32_t>(gaps->samples);
+    for (int which = 0; which < operand_count; ++which)
+      parameters.row_gaps.gaps[which][0] = static_cast<uint32_t>(gaps->bytes[which] / pack_bytes);
+  }
+  parameters.channels.channel_columns = make_divisor<uint32_t>(matrix.channel_columns);
+  if (matrix.joined_pixels > 1)
+    parameters.channels.pixel_columns = make_divisor<uint32_t>(matrix.sample_columns / matrix.joined_pixels);
+}
+
+NORMSHIFT_COLD inline void describe_strided_walk(const norm_geometry& geometry, const norm_plan& plan,
+                                                 strided_layout& layout) {
+  const norm_matrix& matrix = geometry.matrix;
+  const norm_problem& problem = geometry.problem;
+  layout.extents = make_extents<int64_t>(problem, plan);
+  layout.slicing = make_slicing<int64_t>(problem, plan);
+  layout.sample_columns = make_divisor<uint64_t>(problem.sample_columns);
+  layout.staging = ring_bytes(problem, plan, plan.depth) - staging_bytes(problem, plan);
+  const int along = matrix.line_axis;
+  const int64_t lines = ceil_div(matrix.row_sizes[along], problem.step_elements);
+  layout.last_valid = (2U << (matrix.row_sizes[along] - 1) % problem.step_elements) - 1;
+  if (along == 0) {
+    layout.last_line = static_cast<uint32_t>(lines - 1);
+  } else {
+    layout.first_last_row = static_cast<uint32_t>(problem.rows - problem.rows / lines);
+  }
+  int longest = 0;
+  for (int axis = 0; axis < max_row_axes; ++axis) {
+    const int64_t size = axis == along ? lines : matrix.row_sizes[axis];
+    if (size > int64_t{1} << 32) longest = axis;
+    if (problem.has(feature::wide_rows)) {
+      layout.wide_row_sizes[axis] = make_divisor<uint64_t>(size);
+    } else {
+      layout.row_sizes[axis] = make_divisor<uint32_t>(size);
+    }
+  }
+  for (int which = 0; which < operand_count; ++which) {
+    operand_layout& operand = layout.operands[which] = matrix.operands[which];
+    if (operand.base == nullptr) continue;
+    int64_t* const strides = operand.row_strides;
+    const int64_t spacing = strides[along];
+    strides[along] *= problem.step_elements;
+    const int64_t steps =
+        operand.sample_stride | operand.column_stride | strides[0] | strides[1] | strides[2] | strides[3];
+    layout.lines[which] =
+        make_line_layout(operand.base, span_bytes(*geometry.request, which), spacing, problem.element_bytes,
+                         steps | matrix.row_sizes[along] * problem.element_bytes);
+    layout.longest_strides[which] = static_cast<uint32_t>(strides[longest]);
+  }
+}
+
+inline void describe_small_arrays(const norm_geometry& geometry, norm_parameters& parameters) {
+  const norm_request& request = *geometry.request;
+  parameters.sources = make_column_sources(request);
+  parameters.modulation = static_cast<const modulation_sources&>(request.channels);
+  parameters.saved = {request.statistics.mean, request.statistics.rstd};
+  parameters.gradients = request.gradients;
+  parameters.statistics = request.statistics;
+  if (request.frozen || geometry.matrix.rows == 0) parameters.statistics.given_sums = nullptr;
+  parameters.constants = make_domain_constants(request, geometry.matrix.domain_size());
+}
+
+inline void describe_reductions(const norm_problem& problem, const norm_plan& plan, norm_parameters& parameters) {
+  if (!problem.has(feature::reduces)) return;
+  const subwarp_job team = team_job(problem, plan);
+  parameters.reduction = {partial_pitch(problem, plan), domain_job(problem, plan).subwarp_log2, team.subwarp_log2,
+                          static_cast<int>(team.items)};
+  if (problem.has(feature::sums_columns))
+    parameters.column_sums = {column_job(problem, plan).subwarp_log2, spare_threads(problem, plan)};
+}
+
+inline final_sum_work make_final_sum_work(const tensor_desc& x, const final_sum_layout& layout, int first_block) {
+  final_sum_work work = {layout.workers, first_block, {}, make_divisor<uint64_t>(x.sizes[1])};
+  std::copy_n(layout.sums, gradient_kinds, work.sums);
+  return work;
+}
+
+inline void share_out_workspace(const planned_call& call, const workspace& scratch, norm_parameters& parameters) {
+  const norm_geometry& geometry = call.geometry;
+  const tensor_desc& x = geometry.request->x();
+  const workspace_layout& layout = call.launches.workspace;
+  const auto plane_size = static_cast<double>(geometry.matrix.rows * geometry.matrix.joined_pixels);
+  parameters.partials.plane_size = make_real_constant(plane_size, geometry.problem.element_bytes);
+  if (layout.bytes == 0) return;
+  char* const aligned = aligned_start(scratch);
+  parameters.messages = reinterpret_cast<uint64_t*>(aligned + layout.messages);
+  parameters.patience = call.launches.patience;
+  parameters.shared_totals = reinterpret_cast<uint64_t*>(aligned + layout.shared_totals);
+  if (layout.final_sums.workers == 0) return;
+  parameters.partials.pairs = reinterpret_cast<uint64_t*>(aligned + layout.gradient_partials);
+  parameters.partials.split_pairs = x.sizes[0] * x.sizes[1];
+  for (int kind = 0; kind < gradient_kinds; ++kind)
+    parameters.partials.first_pairs[kind] = layout.final_sums.sums[kind].first_pair;
+  parameters.final_sums = make_final_sum_work(x, layout.final_sums, call.launches.first_final_sum_block);
+}
+
+inline input_head head_of(const norm_request& request, operand which) {
+  if (!request.touches(which)) return {};
+  return make_input_head(base_of(request, which), span_bytes(request, which),
+                         element_count(request.x()) * request.element_bytes);
+}
+
+inline blanking_parameters make_blanking(const planned_call& call, const workspace& scratch) {
+  const norm_request& request = *call.geometry.request;
+  return {reinterpret_cast<uint64_t*>(aligned_start(scratch)), call.launches.blanked_bytes / 8,
+          head_of(request, x_operand), head_of(request, dy_operand)};
+}
+
+/// All but `needs`, which is each launch's own.
+inline norm_parameters make_parameters(const planned_call& call, const workspace& scratch) {
+  const norm_problem& problem = call.geometry.problem;
+  const norm_plan& plan = call.plan;
+  norm_parameters parameters;
+  parameters.tiling = make_tiling(problem, plan);
+  parameters.run_columns = make_divisor<uint32_t>(run_columns(problem, plan));
+  parameters.depth = plan.depth;
+  parameters.stash = plan.stash;
+  parameters.next_tile_steps = call.launches.next_tile_steps;
+  parameters.first_evicted_step = call.launches.first_evicted_step;
+  parameters.shared = lay_out_shared(problem, plan);
+  if (problem.walker == walker_kind::strided) {
+    describe_strided_walk(call.geometry, plan, parameters.strided);
+  } else {
+    describe_packed_walk(call.geometry, plan, parameters);
+  }
+  describe_operands(call.geometry, plan, parameters);
+  describe_small_arrays(call.geometry, parameters);
+  describe_reductions(problem, plan, parameters);
+  share_out_workspace(call, scratch, parameters);
+  return parameters;
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,127 @@
+// Decides whether a call takes the kernel for small groups, and shares its groups out among blocks.
+#pragma once
+
+#include "../../../core/launch_types.hpp"
+#include "../shape/small_groups.hpp"
+#include "batch_invariance.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+struct small_group_plan {
+  group_shape group;
+  feature_set needs = 0;
+  int threads = 0;
+  int tile_groups = 1;
+  int tile_samples = 1;
+  int64_t group_tiles = 1;
+  int64_t splits = 1; ///< Of the batch.
+  int steps = 1;
+  int staging = 0;
+  int mbarriers = 0;
+  int shared_bytes = 0;
+  final_sum_layout final_sums;
+  int64_t workspace_bytes = 0;
+
+  [[nodiscard]] int64_t step_samples() const { return tile_samples * splits; }
+  [[nodiscard]] int64_t blocks() const { return group_tiles * splits; }
+};
+
+// Rough times in floors, from 170 shapes that were timed both ways on an H100. The choice for a batch invariant call
+// must not depend on its batch, or on where that lies.
+
+/// A member's start costs about as much as half a step, and the device takes some 2 MB in each.
+inline double floors_in_registers(const norm_request& request, const group_shape& group) {
+  const bool invariant = request.wants_batch_invariance();
+  const auto bytes = static_cast<double>(element_count(request.x()) * request.element_bytes);
+  const double steps = invariant ? 4 : (std::max)(1.0, bytes / (2 << 20));
+  return (request.backward ? 1.0 : 0.85) + group.instructions / (group.takes_packs || invariant ? 700 : 300) +
+         0.6 / steps;
+}
+
+/// A tile pays for each column, so it is slow where those have few rows, and for each sample's share of dgamma.
+inline double floors_on_tiles(const norm_request& request, const group_shape& group, const norm_problem& tiles) {
+  const auto rows = static_cast<double>(tiles.rows);
+  const double sums =
+      tiles.has(feature::sums_affine) ? (std::min)(1.0, static_cast<double>(request.x().sizes[0]) / 2000) : 0;
+  if (tiles.walker == walker_kind::columns) return 1.05 + (request.backward ? 14 : 5) / rows + sums;
+  if (tiles.walker == walker_kind::planes) {
+    const double ends = (tiles.has(feature::ragged) ? 0.55 : 0) + (tiles.has(feature::skewed_planes) ? 0.35 : 0);
+    return 1 + ends + (request.backward ? 3.5 : 2.5) / rows + sums;
+  }
+  const double filled =
+      static_cast<double>(group.elements) / static_cast<double>(group.channels) / (rows * tiles.step_elements);
+  return ((request.backward ? 2.2 : 1.8) + (tiles.has(feature::row_major) ? 2 : 6) / rows) / filled + sums;
+}
+
+/// The request must be valid. Empty for a call that takes tiles.
+inline std::optional<group_shape> find_small_group(const norm_request& request, compiled_walkers compiled) {
+  const options& chosen = request.options;
+  if (request.batch_norm || element_count(request.x()) == 0 || request.x().sizes[1] > int32_limit / 2 ||
+      request.part.carry != nullptr || chosen.plan_variant != 0 ||
+      (chosen.schedule != schedule::automatic && chosen.schedule != schedule::block) ||
+      !small_group_build(request.backward).serves(needs_of_request(request) | needs_of_gradients(request)))
+    return {};
+  std::optional<group_shape> group = shape_small_group(request, 1);
+  // Beyond planes of 16 elements tiles are as fast. Whether there are packs depends on where the batch lies.
+  const bool has_tiny_planes = element_count(request.x()) / 16 <= request.x().sizes[0] * request.x().sizes[1];
+  if (!group && has_tiny_planes && chosen.schedule == schedule::automatic && !chosen.batch_invariant)
+    group = shape_for_cluster(request);
+  if (!group) return {};
+  const norm_request judged = chosen.batch_invariant ? one_aligned_sample(request) : request;
+  const double on_tiles = floors_on_tiles(judged, *group, make_geometry(judged, compiled).problem);
+  return floors_in_registers(request, *group) < on_tiles ? group : std::nullopt;
+}
+
+inline void lay_out_small_group_memory(const norm_request& request, small_group_plan& plan) {
+  const int pair_bytes = 2 * statistic_bytes(request.element_bytes);
+  const bool sums = (plan.needs & feature::sums_affine) != 0;
+  const int partials = plan.threads / warp_size * plan.group.warp_groups() * plan.group.blocks;
+  if (plan.group.all_warps() > 1) plan.staging = 2 * partials * message_bytes(request.element_bytes);
+  const int64_t shares = sums ? int64_t{plan.tile_groups} * plan.tile_samples * plan.group.elements * pair_bytes : 0;
+  plan.mbarriers = (std::max)(plan.staging + plan.threads * line_staging_bytes, static_cast<int>(shares));
+  plan.shared_bytes = plan.mbarriers + (plan.group.blocks > 1 ? 2 * static_cast<int>(sizeof(uint64_t)) : 0);
+  plan.final_sums = lay_out_final_sums(1, request.x().sizes[1], plan.splits, {sums, false, false});
+  plan.workspace_bytes = sums ? plan.final_sums.pairs * pair_bytes + workspace_alignment : 0;
+}
+
+/// Empty if the device or the workspace is too small.
+inline std::optional<small_group_plan> plan_small_groups(const norm_request& request, const group_shape& group,
+                                                         const launch_limits& limits) {
+  if (group.blocks > limits.kernel.max_cluster_blocks) return {};
+  small_group_plan plan;
+  plan.group = group;
+  plan.needs = needs_of_request(request) | needs_of_gradients(request) |
+               only_if(limits.kernel.checked_tanh != 0, feature::checked_tanh);
+  const int64_t samples = request.x().sizes[0];
+  const int64_t warp_groups = group.warp_groups();
+  // Each block of a backward leaves a share of dgamma for each of its channels, so there they should be few.
+  const int block_warps = request.backward && group.warps > 1 && group.elements == group.channels ? 16 : 8;
+  const int64_t slots = group.blocks > 1 ? 1 : warp_groups * std::max<int64_t>(1, block_warps / group.warps);
+  plan.group_tiles = ceil_div(request.groups * group.blocks, slots);
+  plan.tile_groups = static_cast<int>(ceil_div(request.groups * group.blocks, plan.group_tiles));
+  plan.tile_samples = static_cast<int>((std::min)(samples, slots / plan.tile_groups));
+  plan.threads =
+      static_cast<int>(ceil_div(int64_t{plan.tile_groups} * plan.tile_samples, warp_groups) * group.warps * warp_size);
+
+  const int on_each_sm = resident_blocks(limits.device, limits.kernel, plan.threads, 0);
+  const int64_t resident = int64_t{resident_clusters(limits.device, on_each_sm, group.blocks)} * group.blocks;
+  const int64_t rounds = ceil_div(samples, plan.tile_samples);
+  int64_t splits = std::max<int64_t>(1, resident / plan.group_tiles);
+  if (request.backward) {
+    const int64_t split_bytes = request.x().sizes[1] * 2 * statistic_bytes(request.element_bytes);
+    const auto room = static_cast<int64_t>(workspace_bound(request)) - workspace_alignment;
+    splits = std::clamp<int64_t>(room / split_bytes, 1, splits);
+  }
+  plan.steps = static_cast<int>(std::min<int64_t>(ceil_div(rounds, splits), chunk_steps));
+  plan.splits = ceil_div(rounds, plan.steps);
+  plan.steps = static_cast<int>(ceil_div(rounds, plan.splits));
+  lay_out_small_group_memory(request, plan);
+  const bool fits = resident_blocks(limits.device, limits.kernel, plan.threads, plan.shared_bytes) > 0 &&
+                    plan.splits <= int32_limit / plan.group_tiles &&
+                    plan.workspace_bytes <= static_cast<int64_t>(workspace_bound(request));
+  return fits ? std::optional(plan) : std::nullopt;
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE

@@ -1,0 +1,196 @@
+// From each public argument struct to a `norm_request`.
+#pragma once
+
+#include "../../../../batch_norm_args.hpp"
+#include "../../../../group_norm_args.hpp"
+#include "request.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace detail {
+
+template <template <class, class> class Args, class T, class Parameter>
+norm_request lower_common(const Args<T, Parameter>& args) {
+  static_assert(std::is_same_v<Parameter, T> || std::is_same_v<Parameter, float>,
+                "parameters must have the element type or float");
+  norm_request request;
+  request.element_bytes = sizeof(T);
+  request.operands[x_operand] = erase_type(args.x);
+  request.operands[residual_operand] = erase_type(args.residual);
+  request.residual_mode = args.residual_mode;
+  request.relu_mask = args.relu_mask;
+  request.channels.gamma = args.gamma;
+  request.channels.beta = args.beta;
+  request.channels.float_parameters = std::is_same_v<Parameter, float>;
+  request.options = args.options;
+  request.padding = args.padding;
+  return request;
+}
+
+template <class Args>
+norm_request lower_forward(const Args& args) {
+  norm_request request = lower_common(args);
+  request.operands[result_operand] = erase_type(args.y);
+  request.statistics.epsilon = args.epsilon;
+  request.statistics.mean = args.mean;
+  request.statistics.rstd = args.rstd;
+  return request;
+}
+
+template <class Args>
+norm_request lower_training(const Args& args) {
+  norm_request request = lower_forward(args);
+  request.statistics.running_mean = args.running_mean;
+  request.statistics.running_var = args.running_var;
+  request.statistics.momentum = args.momentum;
+  return request;
+}
+
+template <class Args>
+norm_request lower_backward(const Args& args) {
+  norm_request request = lower_common(args);
+  request.backward = true;
+  request.frozen = args.frozen_statistics;
+  request.operands[dy_operand] = erase_type(args.dy);
+  request.operands[result_operand] = erase_type(args.dx);
+  request.operands[dresidual_operand] = erase_type(args.dresidual);
+  request.operands[addend_operand] = erase_type(args.dy2);
+  request.summed = args.dy2.data != nullptr;
+  request.statistics.given_mean = args.mean;
+  request.statistics.given_rstd = args.rstd;
+  request.gradients.dgamma = args.dgamma;
+  request.gradients.dbeta = args.dbeta;
+  request.gradients.accumulate = args.accumulate;
+  request.gradients.gradient_scale = args.gradient_scale;
+  return request;
+}
+
+template <class Args>
+void lower_group_fields(const Args& args, norm_request& request) {
+  request.groups = args.groups;
+  request.sample_axes = args.sample_axes;
+  request.subtracts_mean = args.subtract_mean;
+  request.statistics.epsilon_mode = args.epsilon_mode;
+  request.statistics.variance = args.variance;
+  request.statistics.running_variance = args.variance;
+  request.channels.bias = {args.bias.data, args.bias.row_stride};
+  request.channels.scale = {args.scale.data, args.scale.row_stride};
+  request.channels.shift = {args.shift.data, args.shift.row_stride};
+}
+
+/// Makes a forward request normalise with these running statistics, and leave them as they are.
+inline void freeze(norm_request& request, const void* running_mean, const void* running_var) {
+  request.frozen = true;
+  request.moving = true;
+  request.statistics.given_mean = running_mean;
+  request.statistics.given_variance = running_var;
+  request.statistics.running_mean = nullptr;
+  request.statistics.running_var = nullptr;
+}
+
+template <class T, class Parameter>
+norm_request lower(const group_norm_forward_args<T, Parameter>& args) {
+  norm_request request = lower_training(args);
+  lower_group_fields(args, request);
+  request.operands[addend_operand] = erase_type(args.skip);
+  request.operands[sum_operand] = erase_type(args.sum);
+  request.keeps_sum = args.sum.data != nullptr;
+  request.summed = request.keeps_sum || args.skip.data != nullptr;
+  request.moving = args.running_mean != nullptr || args.running_var != nullptr;
+  if (args.frozen_statistics) freeze(request, args.running_mean, args.running_var);
+  return request;
+}
+
+template <class T, class Parameter>
+norm_request lower(const group_norm_backward_args<T, Parameter>& args) {
+  norm_request request = lower_backward(args);
+  lower_group_fields(args, request);
+  request.operands[dsum_operand] = erase_type(args.dsum);
+  if (!args.subtract_mean) request.statistics.given_mean = nullptr;
+  if (args.epsilon_mode == epsilon_mode::least_length) request.statistics.epsilon = args.epsilon;
+  request.gradients.dbias = {args.dbias.data, args.dbias.row_stride};
+  request.gradients.dscale = {args.dscale.data, args.dscale.row_stride};
+  request.gradients.dshift = {args.dshift.data, args.dshift.row_stride};
+  return request;
+}
+
+template <class T, class Parameter>
+norm_request lower(const batch_norm_forward_args<T, Parameter>& args) {
+  norm_request request = lower_training(args);
+  request.batch_norm = true;
+  request.statistics.running_variance = args.running_variance;
+  return request;
+}
+
+template <class T, class Parameter>
+norm_request lower(const batch_norm_inference_args<T, Parameter>& args) {
+  norm_request request = lower_forward(args);
+  request.batch_norm = true;
+  freeze(request, args.running_mean, args.running_var);
+  return request;
+}
+
+template <class T, class Parameter>
+norm_request lower(const batch_norm_backward_args<T, Parameter>& args) {
+  norm_request request = lower_backward(args);
+  request.batch_norm = true;
+  return request;
+}
+
+/// The first half of a request: it reduces, and writes nothing that has the shape of x.
+inline norm_request reduction_of(norm_request request) {
+  request.phase = norm_phase::reduce_only;
+  for (int which = 0; which < operand_count; ++which) {
+    if (request.writes(which) || which == dsum_operand) request.operands[which] = {};
+  }
+  request.gradients.dbias = {};
+  if (!request.backward) {
+    request.relu_mask = nullptr;
+    request.statistics.mean = nullptr;
+    request.statistics.rstd = nullptr;
+  }
+  return request;
+}
+
+/// Drops a forward request's running statistics, which in split phases belong to `merge_moments`.
+inline void ignore_running_statistics(norm_request& request) {
+  freeze(request, nullptr, nullptr);
+  request.frozen = false;
+  request.moving = false;
+}
+
+template <class Args>
+norm_request lower_reduction(const Args& args, void* totals) {
+  norm_request request = reduction_of(lower(args));
+  if (!request.backward) ignore_running_statistics(request);
+  request.statistics.totals = totals;
+  return request;
+}
+
+template <class Args>
+norm_request lower_forward_apply(const Args& args) {
+  norm_request request = lower(args);
+  ignore_running_statistics(request);
+  request.phase = norm_phase::apply_only;
+  request.statistics.given_mean = args.mean;
+  request.statistics.given_rstd = args.rstd;
+  request.statistics.mean = nullptr;
+  request.statistics.rstd = nullptr;
+  return request;
+}
+
+template <class Args, class Statistic>
+norm_request lower_backward_apply(const Args& args, const shared_sums<Statistic>& whole) {
+  norm_request request = lower(args);
+  request.phase = norm_phase::apply_only;
+  request.statistics.given_sums = whole.sums;
+  request.statistics.given_stride = request.batch_norm ? args.x.desc.sizes[1] : request.samples() * request.groups;
+  request.statistics.given_parts = whole.parts;
+  request.statistics.given_moments = whole.merged;
+  const sample_channel_view<void> dbias = request.gradients.dbias;
+  request.gradients = {};
+  request.gradients.dbias = dbias;
+  return request;
+}
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE
