@@ -20,6 +20,8 @@ DEFINITIONS = (
     "TORCH_EXTENSION_NAME=_operators",
     'NORMSHIFT_DEFAULT_WORKLOADS="workloads.csv"',
     'NORMSHIFT_RESULTS="results"',
+    'NORMSHIFT_INCLUDE="include"',
+    'TOOLKIT_INCLUDE="include"',
 )
 
 

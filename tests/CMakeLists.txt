@@ -38,10 +38,16 @@ target_link_libraries(runtime_tests PRIVATE normshift::normshift normshift_warni
 add_catch_test(runtime runtime_tests "~[old_driver]")
 add_catch_test(runtime.old_driver runtime_tests "[old_driver]")
 
-file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.cpp)
+add_executable(nvrtc_tests nvrtc/nvrtc_test.cpp)
+list(GET CUDAToolkit_INCLUDE_DIRS 0 toolkit_include)
+target_compile_definitions(nvrtc_tests PRIVATE NORMSHIFT_INCLUDE="${PROJECT_SOURCE_DIR}/include" TOOLKIT_INCLUDE="${toolkit_include}")
+target_link_libraries(nvrtc_tests PRIVATE CUDA::nvrtc normshift_warnings Catch2::Catch2WithMain)
+add_catch_test(nvrtc nvrtc_tests)
+
+file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.cpp gpu/*.cu)
 add_library(gpu_test_bodies OBJECT ${gpu_sources})
 target_link_libraries(gpu_test_bodies PUBLIC test_bodies $<TARGET_NAME_IF_EXISTS:harness_cudnn>)
-target_compile_options(gpu_test_bodies PRIVATE -O1)
+target_compile_options(gpu_test_bodies PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
 
 function(add_gpu_tests program platform)
   add_executable(${program} ${ARGN})

@@ -3,9 +3,6 @@
 
 #include "tensor.hpp"
 
-#include <cstddef>
-#include <type_traits>
-
 NORMSHIFT_BEGIN_NAMESPACE
 
 /// The type of statistics, and of all arithmetic: `double` for `double` elements, otherwise `float`.

@@ -1,4 +1,4 @@
-// The whole library.
+// Every call of the library. The device functions of moments.cuh are left out, since they bring in CUB.
 #pragma once
 
 #include "batch_norm.cuh"

@@ -3,8 +3,6 @@
 
 #include "tensor.hpp"
 
-#include <cstddef>
-
 NORMSHIFT_BEGIN_NAMESPACE
 
 inline constexpr int max_spatial_axes = max_rank - 2;

@@ -6,8 +6,14 @@
 // `shift_hint hint(shift_domain) const`.
 #pragma once
 
-#include "detail/host/diagnostics.cuh"
+#include "detail/core/extent.hpp"
+#include "detail/platform/platform.cuh"
 #include "shift_args.hpp"
+
+// NVRTC compiles no host code, so it gets the patterns without their checks.
+#ifndef __CUDACC_RTC__
+#include "detail/host/argument_checker.hpp"
+#endif
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -28,13 +34,6 @@ NORMSHIFT_HOST_DEVICE int64_t dilated(int64_t steps, int64_t dilation) {
   if (steps > -large && steps < large && dilation < large) return steps * dilation;
   const int64_t most = max_elements / dilation + 1;
   return (steps > most ? most : (steps < -most ? -most : steps)) * dilation;
-}
-
-inline status require_positive(std::initializer_list<std::pair<const char*, int64_t>> fields) {
-  argument_checker check;
-  for (const auto& [name, value] : fields)
-    check.require(value >= 1, "%s (%lld) must be at least 1", name, printable(value));
-  return check.result();
 }
 
 /// The hint of a pattern that moves runs of this many channels together. Only a run that ends inside a pack needs a
@@ -58,9 +57,11 @@ struct shiftnet {
     return offset_of<std::uint64_t>(channel, domain);
   }
 
+#ifndef __CUDACC_RTC__
   status check(shift_domain /*domain*/) const {
     return detail::require_positive({{"kernel_size", kernel_size}, {"dilation", dilation}});
   }
+#endif
 
   [[nodiscard]] shift_hint hint(shift_domain domain) const {
     const std::int64_t reach = detail::dilated(kernel_size / 2, dilation);
@@ -90,7 +91,9 @@ struct temporal_shift {
     return detail::on_axis(0, channel < fold ? 1 : (channel < 2 * fold ? -1 : 0));
   }
 
+#ifndef __CUDACC_RTC__
   status check(shift_domain /*domain*/) const { return detail::require_positive({{"divisor", divisor}}); }
+#endif
 
   [[nodiscard]] shift_hint hint(shift_domain domain) const {
     return detail::hint_for_runs(domain.channels / divisor, detail::on_axis(0, 1));
@@ -108,6 +111,7 @@ struct axial_shift {
     return detail::on_axis(axis, detail::dilated(shift_size / 2 - channel / run(domain), dilation));
   }
 
+#ifndef __CUDACC_RTC__
   status check(shift_domain domain) const {
     if (axis < 0 || axis >= domain.spatial_axes) {
       return detail::failure(status_code::invalid_argument, "axis (%d) must be one of the %d spatial axes, from 0",
@@ -115,6 +119,7 @@ struct axial_shift {
     }
     return detail::require_positive({{"shift_size", shift_size}, {"dilation", dilation}});
   }
+#endif
 
   [[nodiscard]] shift_hint hint(shift_domain domain) const {
     return detail::hint_for_runs(run(domain), detail::on_axis(axis, detail::dilated(shift_size / 2, dilation)));
@@ -136,7 +141,9 @@ struct four_way_shift {
     return {};
   }
 
+#ifndef __CUDACC_RTC__
   status check(shift_domain /*domain*/) const { return detail::require_positive({{"divisor", divisor}}); }
+#endif
 
   [[nodiscard]] shift_hint hint(shift_domain domain) const {
     return detail::hint_for_runs(domain.channels / divisor, detail::in_plane(domain, 1, 1));
@@ -153,12 +160,14 @@ struct offset_table {
     return {{row[0], domain.spatial_axes > 1 ? row[1] : 0, domain.spatial_axes > 2 ? row[2] : 0}};
   }
 
+#ifndef __CUDACC_RTC__
   status check(shift_domain domain) const {
     detail::argument_checker checker;
     checker.require(offsets != nullptr || domain.channels == 0, "offsets is null, and this call needs it");
     checker.aligned("offsets", offsets, sizeof(std::int32_t));
     return checker.result();
   }
+#endif
 
   [[nodiscard]] shift_hint hint(shift_domain domain) const { return {detail::in_plane(domain, reach, reach)}; }
 };

@@ -1,11 +1,7 @@
 // How tensors are described: sizes and strides beside a raw pointer.
 #pragma once
 
-#include "version.hpp"
-
-#include <cstdint>
-#include <initializer_list>
-#include <type_traits>
+#include "detail/standard.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 

@@ -82,7 +82,7 @@ each_header_alone() {
 includes_point_one_way() {
   layer_of() {
     case $1 in
-      version.hpp | status.hpp | tensor.hpp | options.hpp | norm_types.hpp) echo 0 ;;
+      version.hpp | detail/standard.hpp | status.hpp | tensor.hpp | options.hpp | norm_types.hpp) echo 0 ;;
       detail/core/*) echo 1 ;;
       *_args.hpp) echo 2 ;;
       detail/platform/*) echo 3 ;;

@@ -4,8 +4,6 @@
 
 #include "integer.hpp"
 
-#include <algorithm>
-
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
@@ -18,7 +16,7 @@ struct input_head {
 inline input_head make_input_head(const char* base, int64_t span_bytes, int64_t used_bytes) {
   constexpr int64_t most_bytes = int64_t{4} << 20;
   if (base == nullptr || span_bytes - used_bytes > used_bytes / 4) return {};
-  return {base, static_cast<uint32_t>((std::min)(span_bytes, most_bytes) / sector_bytes)};
+  return {base, static_cast<uint32_t>((span_bytes < most_bytes ? span_bytes : most_bytes) / sector_bytes)};
 }
 
 } // namespace detail

@@ -1,11 +1,8 @@
-// Integer arithmetic for planning, including the host's half of division by a constant.
+// Sizes, and integer arithmetic for planning, including the host's half of division by a constant.
 #pragma once
 
-#include "../../version.hpp"
+#include "../standard.hpp"
 #include "attributes.hpp"
-
-#include <cstdint>
-#include <limits>
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -18,7 +15,15 @@ inline constexpr int warp_size_log2 = 5;
 inline constexpr int warp_size = 1 << warp_size_log2;
 inline constexpr int pack_bytes = 16;       // The widest access a thread can make.
 inline constexpr int64_t sector_bytes = 32; // The least that L2 and DRAM move.
+inline constexpr int workspace_alignment = 32;
 inline constexpr int64_t int32_limit = (std::numeric_limits<std::int32_t>::max)();
+
+/// The 16 bytes that a thread moves at once.
+struct alignas(pack_bytes) pack_bits {
+  uint32_t words[4];
+};
+
+constexpr int statistic_bytes(int element_bytes) { return element_bytes == 8 ? 8 : 4; }
 
 constexpr int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
 constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }

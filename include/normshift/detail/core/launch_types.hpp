@@ -7,11 +7,6 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// The 16 bytes that a thread moves at once.
-struct alignas(pack_bytes) pack_bits {
-  uint32_t words[4];
-};
-
 struct launch_shape {
   int64_t blocks = 1;
   int threads = warp_size;

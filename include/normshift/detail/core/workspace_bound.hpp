@@ -9,9 +9,6 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-constexpr int statistic_bytes(int element_bytes) { return element_bytes == 8 ? 8 : 4; }
-
-inline constexpr int workspace_alignment = 32;
 inline constexpr int64_t small_tensor_allowance = int64_t{64} * 1024;
 
 /// Room for blocks to exchange partial sums. A plan that exchanged more than this would not be fast anyway.

@@ -127,5 +127,12 @@ private:
   status result_;
 };
 
+inline status require_positive(std::initializer_list<std::pair<const char*, int64_t>> fields) {
+  argument_checker check;
+  for (const auto& [name, value] : fields)
+    check.require(value >= 1, "%s (%lld) must be at least 1", name, printable(value));
+  return check.result();
+}
+
 } // namespace detail
 NORMSHIFT_END_NAMESPACE

@@ -1,7 +1,7 @@
 // Qualifiers, and which architectures get code.
 #pragma once
 
-#include "../core/launch_types.hpp"
+#include "../core/integer.hpp"
 #include "linkage.hpp"
 
 #if !defined(__CUDACC__)

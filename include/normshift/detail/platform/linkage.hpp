@@ -16,7 +16,7 @@
 #define NORMSHIFT_ARCHITECTURES sm_unknown
 #endif
 
-#ifdef _WIN32
+#if defined(_WIN32) || defined(__CUDACC_RTC__)
 #define NORMSHIFT_HIDDEN
 #else
 #define NORMSHIFT_HIDDEN __attribute__((visibility("hidden")))

@@ -8,5 +8,7 @@
 #include "device/arithmetic.cuh"
 #include "device/memory.cuh"
 #include "device/threads.cuh"
+#ifndef __CUDACC_RTC__
 #include "host/runtime.cuh"
+#endif
 #endif

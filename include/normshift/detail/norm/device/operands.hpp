@@ -4,8 +4,6 @@
 
 #include "../../core/integer.hpp"
 
-#include <iterator>
-
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
@@ -52,7 +50,7 @@ inline constexpr operand_row operand_table[] = {
     {{"sum", operand_access::written}, {"dy + dy2", operand_access::written}},
     {{}, {"dsum", operand_access::second_walk}},
 };
-static_assert(std::size(operand_table) == operand_count, "each operand needs a row");
+static_assert(std::extent_v<decltype(operand_table)> == operand_count, "each operand needs a row");
 
 /// The operand that the addend is added to.
 template <bool Backward>

@@ -6,9 +6,6 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include <cstring>
-#include <type_traits>
-
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 

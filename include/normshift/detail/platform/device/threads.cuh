@@ -102,7 +102,7 @@ NORMSHIFT_DEVICE void store_to_cluster([[maybe_unused]] uint64_t* mbarrier, [[ma
 
 // The senders release their bytes at the scope of the cluster, so the wait has to acquire at that. Done in the wait
 // itself that also empties L1. From CUDA 12.8 on a fence can do it for shared memory alone, at no cost.
-#if CUDART_VERSION >= 12080
+#if CUDART_VERSION >= 12080 || __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
 #define NORMSHIFT_MBARRIER_ORDER "relaxed"
 #define NORMSHIFT_MBARRIER_FENCE "fence.acquire.sync_restrict::shared::cluster.cluster;"
 #else

@@ -1,7 +1,6 @@
 // The sizes of messages and chunks, and what the host tells the kernels that take final sums.
 #pragma once
 
-#include "../../../core/workspace_bound.hpp"
 #include "../small_arrays.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE

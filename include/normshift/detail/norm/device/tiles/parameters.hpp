@@ -7,8 +7,6 @@
 #include "../reduce/parameters.hpp"
 #include "builds.hpp"
 
-#include <cstddef>
-
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
@@ -213,11 +211,12 @@ struct norm_parameters {
 };
 
 // Where the groups above end. Parameters start 16 bytes into a cache line, so these fill the lines that they touch.
-inline constexpr int first_loads_end = offsetof(norm_parameters, result);
-inline constexpr int forward_end = offsetof(norm_parameters, shared) + offsetof(shared_layout, dy_ring);
-inline constexpr int grid_forward_end = offsetof(norm_parameters, column_sums);
-inline constexpr int backward_end = offsetof(norm_parameters, statistics);
-inline constexpr int gradients_end = offsetof(norm_parameters, modulation);
+inline constexpr int first_loads_end = NORMSHIFT_OFFSETOF(norm_parameters, result);
+inline constexpr int forward_end =
+    NORMSHIFT_OFFSETOF(norm_parameters, shared) + NORMSHIFT_OFFSETOF(shared_layout, dy_ring);
+inline constexpr int grid_forward_end = NORMSHIFT_OFFSETOF(norm_parameters, column_sums);
+inline constexpr int backward_end = NORMSHIFT_OFFSETOF(norm_parameters, statistics);
+inline constexpr int gradients_end = NORMSHIFT_OFFSETOF(norm_parameters, modulation);
 static_assert(first_loads_end <= 192 && forward_end <= 304 && grid_forward_end <= 368 && backward_end <= 432,
               "a common call would wait for one more cache line of parameters");
 
