@@ -28,7 +28,7 @@ template <bool Gathers>
 __global__ void write_x(const pack* __restrict__ input, pack* __restrict__ x, ns::moments<float>* local) {
   const std::size_t part = blockIdx.x, statistic = blockIdx.y;
   const std::size_t first = (statistic * parts + part) * part_packs;
-  ns::moments<float> own = {};
+  ns::moments<float> own = {}; // NOLINT(misc-const-correctness): it grows if the kernel gathers.
 #pragma unroll 4
   for (std::size_t i = threadIdx.x; i < part_packs; i += threads) {
     pack result = input[first + i];

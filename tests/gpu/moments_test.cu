@@ -66,7 +66,7 @@ TEMPLATE_TEST_CASE("a user's kernel gathers moments", "[moments]", __half, __nv_
   const std::unique_ptr<void, decltype(&cudaFreeHost)> owner(data, cudaFreeHost);
   const auto [offset, spread] = GENERATE(table<double, double>({{0, 1}, {1000, 4}, {0.1, 0}}));
   std::tie(data->first_thread, data->end_thread) = GENERATE(table<int, int>({{0, threads}, {35, 70}, {0, 0}}));
-  std::mt19937 random(1);
+  std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed): the test has to repeat.
   for (auto& row : data->values) {
     for (TestType& value : row) value = static_cast<TestType>(offset + spread * std::normal_distribution<>()(random));
   }

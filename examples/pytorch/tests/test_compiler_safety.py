@@ -139,6 +139,19 @@ def test_views_that_leave_the_graph_keep_their_strides(device):
     assert_close(*([half.view(2, -1) for half in form(x)] for form in (compiled(program), program)), atol=1e-3, rtol=0)
 
 
+@torch.no_grad()
+def test_branches_on_a_tensor_that_would_become_channels_last(device):
+    norm, conv = nn.GroupNorm(2, 4, device=device), nn.Conv2d(4, 4, 3, padding=1, device=device)
+    x = torch.randn(3, 4, 4, 3, device=device)
+
+    def program(x):
+        return torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (conv(norm(x)),))
+
+    with torch._inductor.config.patch(layout_optimization=False):  # With it, stock Inductor can fail too.
+        assert_close(compiled(program)(x), program(x), atol=1e-3, rtol=0)
+    assert [report.left for report in fusion_report()] == ["torch.cond takes a tensor that the graph makes"]
+
+
 def test_a_norm_that_takes_no_part_in_the_loss_gets_no_gradient(parts):
     x, norm, conv = parts
 

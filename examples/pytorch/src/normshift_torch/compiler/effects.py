@@ -198,6 +198,10 @@ def can_replace(nodes: set[Node], call: NormCall, also_moved: Node | None = None
     return True
 
 
+def has_layout_to_choose(node: Node) -> bool:
+    return node.op != "placeholder" and value_of(node) is not None and value_of(node).dim() > 1
+
+
 def obstacle_in(graph: Graph) -> str | None:
     """Why nothing in this graph can be rewritten, if so."""
     for node in graph.nodes:
@@ -207,4 +211,7 @@ def obstacle_in(graph: Graph) -> str | None:
         # Dynamo keeps one fake tensor for before and after, so the sizes and strides of the first are lost.
         if name == "requires_grad_" or has_tag(name, torch.Tag.inplace_view):
             return f"the graph changes a tensor with {name}"
+        # Inductor lays its operands out like whatever they were made from, and then expects the traced strides.
+        if node.target is torch.ops.higher_order.cond and any(map(has_layout_to_choose, node.all_input_nodes)):
+            return "torch.cond takes a tensor that the graph makes"
     return None

@@ -193,7 +193,7 @@ NORMSHIFT_DEVICE void load_relaxed_if(bool wanted, const uint64_t* global, uint6
 }
 
 NORMSHIFT_DEVICE int load_relaxed(const int* global) {
-  int value = 0;
+  int value;
   asm volatile("ld.relaxed.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(global) : "memory");
   return value;
 }
