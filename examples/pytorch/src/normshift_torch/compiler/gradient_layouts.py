@@ -27,6 +27,7 @@ class GradientInOrder(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, None]:
         if gradient is not None:
+            # Unlike `in_order`, this makes no copy for the stride of an axis of size 1, which means nothing.
             gradient = gradient.permute(ctx.order).contiguous().movedim(list(range(gradient.dim())), ctx.order)
         return gradient, None
 

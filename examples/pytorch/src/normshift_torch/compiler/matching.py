@@ -5,7 +5,7 @@ from typing import Any
 from torch.fx import Node
 
 from ..operators import BUILT, fuses_padding, tensors_of
-from .effects import can_replace, share_storage
+from .effects import can_replace, first_input, share_storage
 from .nodes import (
     CONVOLUTIONS,
     PRODUCTS,
@@ -133,7 +133,7 @@ class Fusion:
 
     def take_padding(self) -> None:
         user = only_user(self.last)
-        if name_of(user) != "pad" or argument(user, 0, "input") is not self.last:
+        if name_of(user) != "pad" or first_input(user) is not self.last:
             return
         pad, mode = argument(user, 1, "pad"), PADDING_MODES.get(argument(user, 2, "mode", "constant"))
         if (

@@ -7,6 +7,7 @@ import torch
 from torch.fx import Node
 
 from ..operators import NormCall
+from .effects import first_input
 from .nodes import PRODUCTS, SUMS, are_equal, argument, is_one, name_of, only_user, operands, value_of
 
 RESHAPES = ("reshape", "view", "flatten", "unflatten")
@@ -81,7 +82,7 @@ def over_channels(node: Node) -> Match | None:
 
 def scaled_unit_vectors(node: Node) -> Match | None:
     """F.normalize(x, dim=1) * sqrt(C) * gamma + beta, with or without a detour through float32."""
-    x, nodes = argument(node, 0, "input"), [node]
+    x, nodes = first_input(node), [node]
     if (argument(node, 1, "p", 2), argument(node, 2, "dim", 1), argument(node, 4, "out")) != (2, 1, None):
         return None
     if name_of(back := only_user(node)) == "to" and len(back.args) == 2 and isinstance(back.args[1], torch.dtype):
