@@ -16,7 +16,7 @@ endif()
 target_compile_definitions(normshift_bench PRIVATE NORMSHIFT_DEFAULT_WORKLOADS="${CMAKE_CURRENT_SOURCE_DIR}/workloads.csv")
 
 set(NORMSHIFT_BENCH_KERNELS
-    "f16:identity:fusions;f16:relu:fusions;f16:leaky_relu;f16:silu:fusions;bf16:relu:fusions;bf16:silu:fusions;f32:relu:fusions;f32:silu;f64:silu"
+    "f16:identity:fusions;f16:relu:fusions;f16:leaky_relu;f16:silu:fusions;bf16:identity:fusions;bf16:relu:fusions;bf16:silu:fusions;f32:relu:fusions;f32:silu;f64:silu"
     CACHE STRING "Pairs of dtype and activation that the benchmark compiles, with :fusions for that tag")
 list(TRANSFORM NORMSHIFT_BENCH_KERNELS REPLACE "^([^:]*):(.*)$" "norm:\\1:any_layout:\\2" OUTPUT_VARIABLE instances)
 link_instances(normshift_bench gpu ${instances} shift:f16:any_layout:patterns shift:bf16:any_layout:patterns

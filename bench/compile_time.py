@@ -1,24 +1,22 @@
-"""CPU seconds to compile a norm's forward and backward for one type, layout and activation, against an empty file
-that includes cub/cub.cuh."""
+"""CPU seconds to compile a group norm's forward and backward under each kind of tag, against an empty file that
+includes cub/cub.cuh."""
 
 import resource
 import statistics
 import subprocess
 import tempfile
-from itertools import product
 from pathlib import Path
 
 INCLUDE = Path(__file__).resolve().parents[1] / "include"
 ROUNDS = 3
-LAYOUTS = ("channels_last", "channels_first", "any_layout")
-# An activation is part of each kernel, and batch norm with ReLU has the stashing ones too.
-NORMS = (("group_norm", "silu"), ("group_norm", "identity"), ("batch_norm", "relu"))
+TAGS = ("only<channels_last>", "only<channels_last, stages::residual>", "channels_last", "with_fusions<channels_last>")
 CALLS = """
-#include <normshift/NORM.cuh>
-namespace ns = normshift;
-bool step(ns::NORM_forward_args<__half> f, ns::NORM_backward_args<__half> b, ns::workspace w) {
-  return ns::NORM_forward<ns::LAYOUT>(f, ns::ACTIVATION{}, w, nullptr).ok() &&
-         ns::NORM_backward<ns::LAYOUT>(b, ns::ACTIVATION{}, w, nullptr).ok();
+#include <normshift/fusions.cuh>
+#include <normshift/group_norm.cuh>
+#include <normshift/stages.cuh>
+using namespace normshift;
+bool step(group_norm_forward_args<__half> f, group_norm_backward_args<__half> b, workspace w) {
+  return group_norm_forward<TAG>(f, silu{}, w, nullptr).ok() && group_norm_backward<TAG>(b, silu{}, w, nullptr).ok();
 }
 """
 
@@ -35,10 +33,7 @@ def cpu_seconds(source: str) -> float:
 
 
 def main() -> None:
-    sources = {"cub/cub.cuh": "#include <cub/cub.cuh>\n"}
-    for layout, (norm, activation) in product(LAYOUTS, NORMS):
-        source = CALLS.replace("NORM", norm).replace("LAYOUT", layout).replace("ACTIVATION", activation)
-        sources[f"{layout}, {norm}, {activation}"] = source
+    sources = {"cub/cub.cuh": "#include <cub/cub.cuh>\n"} | {tag: CALLS.replace("TAG", tag) for tag in TAGS}
     # The files take turns, so that a machine whose speed drifts treats them alike.
     rounds = [[cpu_seconds(source) for source in sources.values()] for _ in range(ROUNDS)]
     medians = [statistics.median(times) for times in zip(*rounds, strict=True)]

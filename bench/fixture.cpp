@@ -25,23 +25,22 @@ struct array_spec {
 
 std::vector<array_spec> arrays_of(const workload& job) {
   const bool norm = !job.is_shift();
-  const bool has_beta = norm && job.op != op::rms_norm_pixel;
+  const bool has_beta = norm && !job.has(stage::rms);
   const bool backward = job.has_backward();
-  const bool skips = job.op == op::group_norm_skip;
-  const bool embeds = skips || job.op == op::group_norm_bias || job.op == op::group_norm_modulated;
+  const bool embeds = job.has_bias() || job.has_modulation();
   const dtype statistic = statistic_of(job.element);
-  const int64_t embedding = 2 * job.samples() * job.channels();
+  const int64_t embedding = 3 * (job.has(stage::bias, stage::modulation) ? job.samples() : 1) * job.channels();
   return {
       {&buffers::x, true, job.element, job.x.room, 0.3, 4, job.x.offset},
       {&buffers::y, true, job.element, job.y.room, 0, 0, job.y.offset},
       {&buffers::dy, backward, job.element, job.y.room, 0, 2, job.y.offset},
       {&buffers::dx, backward, job.element, job.dx.room, 0, 0, job.dx.offset},
-      {&buffers::residual, job.residual, job.element, job.y.room, 0, 2, job.y.offset},
-      {&buffers::dresidual, job.residual && backward, job.element, job.y.room, 0, 0, job.y.offset},
-      {&buffers::skip, skips, job.element, job.dx.room, 0, 2, job.dx.offset},
-      {&buffers::sum, skips, job.element, job.dx.room, 0, 0, job.dx.offset},
-      {&buffers::dsum, skips, job.element, job.dx.room, 0, 1, job.dx.offset},
-      {&buffers::dy2, job.op == op::batch_norm_dy2, job.element, job.y.room, 0, 2, job.y.offset},
+      {&buffers::residual, job.residual, job.element, job.addend.room, 0, 2, job.addend.offset},
+      {&buffers::dresidual, job.residual && backward, job.element, job.addend.room, 0, 0, job.addend.offset},
+      {&buffers::skip, job.has_skip(), job.element, job.dx.room, 0, 2, job.dx.offset},
+      {&buffers::sum, job.is_summed(), job.element, job.dx.room, 0, 0, job.dx.offset},
+      {&buffers::dsum, job.has(stage::sum), job.element, job.dx.room, 0, 1, job.dx.offset},
+      {&buffers::dy2, job.has(stage::second_dy), job.element, job.y.room, 0, 2, job.y.offset},
       {&buffers::gamma, norm, job.parameter(), job.channels(), 1, 1},
       {&buffers::beta, has_beta, job.parameter(), job.channels(), 0, 1},
       {&buffers::dgamma, norm, job.parameter(), job.channels(), 0, 0},
@@ -100,7 +99,10 @@ fixture::fixture(const workload& job) : job_(job) {
     }
   }
   workspace_.data = next;
+  // Backward takes the sum as its x, whether or not the forward that is timed writes it.
+  if (job.is_summed()) job_.stages |= 1U << static_cast<int>(stage::sum);
   for (std::size_t set = 0; set < sets_.size(); ++set) normshift(false)(set, nullptr);
+  job_.stages = job.stages;
   check_cuda(cudaDeviceSynchronize());
 }
 
@@ -130,7 +132,8 @@ launcher fixture::floor(bool backward) const {
       launch_floor({set.dy, reads_x ? set.x : nullptr, set.dx, set.dresidual, set.dsum != nullptr ? set.dsum : set.dy2},
                    job_.bytes(), stream);
     } else {
-      launch_floor({set.x, set.residual, set.y, set.sum, set.skip}, job_.bytes(), stream);
+      launch_floor({set.x, set.residual, set.y, job_.has(stage::sum) ? set.sum : nullptr, set.skip}, job_.bytes(),
+                   stream);
     }
     return true;
   };

@@ -46,7 +46,9 @@ std::vector<candidate> fastest_first(const ns::detail::planner_input& input) {
 
 void record_sweep(const workload& job, std::size_t others, std::ostream& csv) {
   if (job.is_shift()) return; // It has one plan.
-  if (job.has_fusions()) throw std::runtime_error(job.name + ": a sweep lists only the plans of calls without fusions");
+  const bool fuses =
+      job.is_summed() || job.has(stage::second_dy, stage::rms) || job.has_border() || job.sample_axes() != 0;
+  if (fuses) throw std::runtime_error(job.name + ": a sweep lists only the plans of calls without fusions");
   const fixture workbench(job);
   for (const bool backward : {false, true}) {
     if (backward && !job.has_backward()) continue;

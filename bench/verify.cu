@@ -21,7 +21,7 @@ enum class quantity { input, squared_deviation, y_error, gradient, dx_error, shi
 constexpr int error_bins = 1024;
 
 struct reference_job {
-  ns::tensor_desc x, dx, y, dy; ///< Of rank 5.
+  ns::tensor_desc x, dx, y, dy, residual, skip; ///< Of rank 5.
   bench::op op;
   dtype element, parameter;
   harness::activation activation;
@@ -30,6 +30,8 @@ struct reference_job {
   int64_t folded; ///< How many samples each of x's own has become.
   double domain_size;
   bool backward;
+  bool has_mean;
+  int64_t bias_stride, modulation_stride; ///< From row to row, or -1 if there is none.
   // What earlier passes have summed.
   triple *inputs, *squares, *gradients; ///< By domain.
   triple* channel_gradients;
@@ -44,7 +46,7 @@ struct plane_terms {
 };
 
 struct element_place {
-  int64_t x, dx, y, dy;
+  int64_t x, dx, y, dy, residual, skip;
 };
 
 __device__ element_place place_of(const reference_job& job, int64_t plane, const int64_t (&at)[3]) {
@@ -53,33 +55,37 @@ __device__ element_place place_of(const reference_job& job, int64_t plane, const
     return plane / desc.sizes[1] * strides[0] + plane % desc.sizes[1] * strides[1] + at[0] * strides[2] +
            at[1] * strides[3] + at[2] * strides[4];
   };
-  return {offset_in(job.x), offset_in(job.dx), offset_in(job.y), offset_in(job.dy)};
+  return {offset_in(job.x),  offset_in(job.dx),       offset_in(job.y),
+          offset_in(job.dy), offset_in(job.residual), offset_in(job.skip)};
+}
+
+__device__ double entry_of(const reference_job& job, int64_t plane, int64_t row_stride, int third) {
+  const int64_t channels = job.x.sizes[1];
+  return row_stride < 0 ? 0
+                        : load_as(job.element, job.set.embedding,
+                                  plane / channels * row_stride + third * channels + plane % channels);
 }
 
 /// It reads only the sums that are complete before the pass for `wanted`.
 __device__ plane_terms terms_of(const reference_job& job, int64_t plane, quantity wanted) {
   const int64_t channels = job.x.sizes[1];
   const int64_t channel = plane % channels;
-  const int64_t entry = 2 * plane - channel;
   const bool frozen = job.op == op::batch_norm_inference;
   plane_terms terms;
   terms.domain =
       frozen || job.op == op::batch_norm || job.op == op::batch_norm_dy2 ? channel : plane / (channels / job.groups);
-  if (job.op == op::group_norm_bias) terms.bias = load_as(job.element, job.set.embedding, entry);
-  if (job.op == op::group_norm_modulated) {
-    terms.modulation += load_as(job.element, job.set.embedding, entry);
-    terms.offset = load_as(job.element, job.set.embedding, entry + channels);
-  }
+  if (job.set.sum == nullptr) terms.bias = entry_of(job, plane, job.bias_stride, 0);
+  terms.modulation += entry_of(job, plane, job.modulation_stride, 1);
+  terms.offset = entry_of(job, plane, job.modulation_stride, 2);
   terms.gain = load_as(job.parameter, job.set.gamma, channel) * terms.modulation;
   if (job.set.beta != nullptr) terms.offset += load_as(job.parameter, job.set.beta, channel) * terms.modulation;
   const auto mean_of = [&](const void* running, const triple* sums) {
     return frozen ? load_as(job.parameter, running, channel) : sums[terms.domain].first / job.domain_size;
   };
-  const bool has_mean = job.op != op::rms_norm_pixel;
-  if (wanted > quantity::input && has_mean) terms.mean = mean_of(job.set.running_mean, job.inputs);
+  if (wanted > quantity::input && job.has_mean) terms.mean = mean_of(job.set.running_mean, job.inputs);
   if (wanted > quantity::squared_deviation) terms.rstd = 1 / sqrt(mean_of(job.set.running_var, job.squares) + 1e-5);
   if (wanted == quantity::dx_error) {
-    if (has_mean) terms.plain = job.gradients[terms.domain].first / job.domain_size;
+    if (job.has_mean) terms.plain = job.gradients[terms.domain].first / job.domain_size;
     terms.weighted = job.gradients[terms.domain].second / job.domain_size;
   }
   return terms;
@@ -127,8 +133,9 @@ __device__ triple shift_error(const reference_job& job, int64_t plane, const int
 }
 
 __device__ triple sum_error(const reference_job& job, int64_t plane, element_place place) {
-  const double exact = load_as(job.element, job.set.x, place.x) + load_as(job.element, job.set.skip, place.dx) +
-                       load_as(job.element, job.set.embedding, plane % job.x.sizes[1]);
+  const double exact = load_as(job.element, job.set.x, place.x) +
+                       (job.set.skip == nullptr ? 0 : load_as(job.element, job.set.skip, place.skip)) +
+                       entry_of(job, plane, job.bias_stride, 0);
   return error_of(job.element, load_as(job.element, job.set.sum, place.dx), exact);
 }
 
@@ -143,7 +150,7 @@ __device__ triple norm_quantity(const reference_job& job, quantity wanted, const
   if (wanted == quantity::squared_deviation) return {deviation * deviation};
 
   const double normalised = deviation * terms.rstd;
-  const double z = normalised * terms.gain + terms.offset + load(job.set.residual, place.y);
+  const double z = normalised * terms.gain + terms.offset + load(job.set.residual, place.residual);
   const support::activated function = support::reference_activation(job.activation, z);
   if (wanted == quantity::y_error) return error_of(job.element, load(job.set.y, place.y), function.value);
 
@@ -224,6 +231,8 @@ public:
                   with_rank_5(job_.dx.desc),
                   with_rank_5(job_.y.desc),
                   with_rank_5(job_.dy.desc),
+                  with_rank_5(job_.addend.desc),
+                  with_rank_5(job_.skip.desc),
                   job_.op,
                   job_.element,
                   job_.parameter(),
@@ -235,6 +244,9 @@ public:
                   job_.samples() / job_.x.desc.sizes[0],
                   static_cast<double>(job_.elements()) / static_cast<double>(job_.domains()),
                   false,
+                  !job_.has(stage::rms),
+                  row_stride(stage::bias, stage::row_bias),
+                  row_stride(stage::modulation, stage::row_modulation),
                   sums,
                   sums + domains,
                   sums + 2 * domains,
@@ -266,6 +278,10 @@ public:
   }
 
 private:
+  [[nodiscard]] int64_t row_stride(stage by_sample, stage shared) const {
+    return job_.has(by_sample) ? 3 * job_.channels() : (job_.has(shared) ? 0 : -1);
+  }
+
   [[nodiscard]] ns::tensor_desc with_rank_5(ns::tensor_desc desc) const {
     for (; desc.rank < ns::max_rank; ++desc.rank) {
       const int first = job_.op == op::temporal_shift ? 3 : 2;

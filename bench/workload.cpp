@@ -29,12 +29,31 @@ public:
 
   template <std::size_t Count>
   int choice(const std::string& column, const std::array<std::string_view, Count>& names) {
-    const std::string name = clean_[column] = row_.keyword(column);
+    return index_of(column, clean_[column] = row_.keyword(column), row_.text(column), names);
+  }
+
+  /// A bit for each of the words.
+  template <std::size_t Count>
+  unsigned choices(const std::string& column, const std::array<std::string_view, Count>& names) {
+    unsigned chosen = 0;
+    std::istringstream words(row_.text(column));
+    for (std::string word; words >> word;) {
+      std::string name = word;
+      std::transform(name.begin(), name.end(), name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+      chosen |= 1U << index_of(column, name, word, names);
+      clean_[column].append(clean_[column].empty() ? "" : " ").append(name);
+    }
+    return chosen;
+  }
+
+  template <std::size_t Count>
+  [[nodiscard]] int index_of(const std::string& column, const std::string& name, const std::string& as_written,
+                             const std::array<std::string_view, Count>& names) const {
     const auto found = std::find(names.begin(), names.end(), name);
     if (found != names.end()) return static_cast<int>(found - names.begin());
     std::string known;
     for (const std::string_view each : names) known.append(known.empty() ? "" : ", ").append(each);
-    row_.refuse(column, "'" + row_.text(column) + "' is none of " + known);
+    row_.refuse(column, "'" + as_written + "' is none of " + known);
   }
 
   /// Numbers from 1 up, with an x between them.
@@ -86,16 +105,18 @@ struct layout {
   int x_border = 0;     ///< How many more there are at each end of each spatial axis.
   int y_border = 0;
   bool broadcasts_dy = false;
+  int x_chunks = 1; ///< x is the first of so many along the channels.
 };
 
 constexpr std::array<std::string_view, 12> op_names = {
     "group_norm",     "group_norm_bias", "group_norm_modulated", "batch_norm",       "batch_norm_inference",
     "shift",          "temporal_shift",  "group_norm_skip",      "group_norm_frame", "group_norm_pixel",
     "rms_norm_pixel", "batch_norm_dy2"};
-constexpr std::array<std::string_view, 12> layout_names = {
-    "channels_first", "channels_last", "strided_first", "strided_last", "first_to_last",   "last_to_first",
-    "crop_first",     "crop_last",     "padded_first",  "padded_last",  "broadcast_first", "broadcast_last"};
-constexpr std::array<layout, 12> layouts = {{{false, false},
+constexpr std::array<std::string_view, 14> layout_names = {
+    "channels_first",  "channels_last",  "strided_first", "strided_last", "first_to_last",
+    "last_to_first",   "crop_first",     "crop_last",     "padded_first", "padded_last",
+    "broadcast_first", "broadcast_last", "chunk_first",   "chunk_last"};
+constexpr std::array<layout, 14> layouts = {{{false, false},
                                              {true, true},
                                              {false, false, 1},
                                              {true, true, 1},
@@ -106,11 +127,30 @@ constexpr std::array<layout, 12> layouts = {{{false, false},
                                              {false, false, 0, 0, 1},
                                              {true, true, 0, 0, 1},
                                              {false, false, 0, 0, 0, true},
-                                             {true, true, 0, 0, 0, true}}};
+                                             {true, true, 0, 0, 0, true},
+                                             {false, false, 0, 0, 0, false, 2},
+                                             {true, true, 0, 0, 0, false, 2}}};
+constexpr std::array<std::string_view, 11> stage_names = {
+    "skip",           "crossed_skip", "sum", "bias",        "row_bias",        "modulation",
+    "row_modulation", "second_dy",    "rms", "zero_border", "reflected_border"};
+
+constexpr unsigned bit_of(stage one) { return 1U << static_cast<int>(one); }
+
+unsigned stages_of(op shorthand) {
+  switch (shorthand) {
+  case op::group_norm_bias: return bit_of(stage::bias);
+  case op::group_norm_modulated: return bit_of(stage::modulation);
+  case op::group_norm_skip: return bit_of(stage::skip) | bit_of(stage::sum) | bit_of(stage::row_bias);
+  case op::rms_norm_pixel: return bit_of(stage::rms);
+  case op::batch_norm_dy2: return bit_of(stage::second_dy);
+  default: return 0;
+  }
+}
 
 /// The interior of a dense tensor. It has no room if that is too large to describe.
-placement place(std::vector<int64_t> sizes, bool last, int border, int misalignment) {
+placement place(std::vector<int64_t> sizes, bool last, int border, int misalignment, int chunks) {
   const auto rank = static_cast<int>(sizes.size());
+  sizes[1] *= chunks;
   for (int axis = 2; axis < rank; ++axis) sizes[axis] += 2 * border;
   placement placed = {last ? ns::make_desc<ns::channels_last>(rank, sizes.data())
                            : ns::make_desc<ns::channels_first>(rank, sizes.data()),
@@ -118,6 +158,7 @@ placement place(std::vector<int64_t> sizes, bool last, int border, int misalignm
   const int64_t count = ns::detail::element_count(placed.desc);
   if (count < 0) return {};
   placed.room = count + misalignment;
+  placed.desc.sizes[1] /= chunks;
   for (int axis = 2; axis < rank; ++axis) {
     placed.desc.sizes[axis] -= 2 * border;
     placed.offset += border * placed.desc.strides[axis];
@@ -134,6 +175,7 @@ workload parse_workload(const csv_row& row, const std::vector<std::string>& colu
   job.activation = static_cast<harness::activation>(read.choice("activation", harness::activation_names));
   job.groups = read.optional_number("groups");
   job.residual = read.flag("residual");
+  job.stages = read.choices("stages", stage_names) | stages_of(job.op);
   job.kernel_size = read.optional_number("kernel_size");
   job.dilation = read.optional_number("dilation");
 
@@ -145,18 +187,24 @@ workload parse_workload(const csv_row& row, const std::vector<std::string>& colu
     row.refuse("groups", "it must divide c");
   if (job.op == op::temporal_shift && (rank == ns::max_rank || job.kernel_size < 1 || sizes[0] % job.kernel_size != 0))
     row.refuse("kernel_size", "temporal_shift needs one that divides n, and at most two spatial axes");
+  constexpr unsigned of_batch_norm =
+      bit_of(stage::second_dy) | bit_of(stage::zero_border) | bit_of(stage::reflected_border);
+  if ((job.is_shift() && job.stages != 0) || (job.is_batch_norm() && (job.stages & ~of_batch_norm) != 0))
+    row.refuse("stages", "batch norm takes only second_dy and a border, and a shift takes none");
   // The check clears dy at each kink, and one dy that stands for all would not survive that.
   const bool is_smooth = job.activation == harness::activation::identity || job.activation == harness::activation::silu;
   if (order.broadcasts_dy && !is_smooth) row.refuse("activation", "a broadcast dy needs identity or silu");
-  const auto describe = [&](bool last, int border) {
-    placement placed = place(sizes, last, border, order.misalignment);
+  const auto describe = [&](bool last, int border, int chunks = 1) {
+    placement placed = place(sizes, last, border, order.misalignment, chunks);
     if (placed.room == 0) row.refuse("spatial", "the tensor has more than 2^56 elements");
     if (job.op == op::temporal_shift) placed.desc = as_clips(placed.desc, job.kernel_size);
     return placed;
   };
-  job.x = describe(order.x_is_last, order.x_border);
+  job.x = describe(order.x_is_last, order.x_border, order.x_chunks);
   job.dx = describe(order.x_is_last, 0);
-  job.dy = job.y = describe(order.y_is_last, order.y_border);
+  job.dy = job.y = describe(order.y_is_last, job.has_border() ? 1 : order.y_border);
+  job.addend = describe(order.y_is_last, order.y_border);
+  job.skip = describe(order.x_is_last != job.has(stage::crossed_skip), 0);
   if (order.broadcasts_dy) std::fill_n(job.dy.desc.strides, ns::max_rank, 0);
 
   std::vector<std::string> cells;
@@ -167,6 +215,7 @@ workload parse_workload(const csv_row& row, const std::vector<std::string>& colu
   job.name = read.clean("op") + '/' + read.clean("layout") + '/' + read.clean("dtype") + '/' + read.clean("n") + 'x' +
              read.clean("c") + 'x' + read.clean("spatial") + '/' + read.clean("activation") +
              (job.residual ? "+residual" : "");
+  for (const std::string& word : split(read.clean("stages"), ' ')) job.name += word.empty() ? "" : '+' + word;
   return job;
 }
 
@@ -176,9 +225,11 @@ Args with_common(Args args, const workload& job, const buffers& set, const ns::o
   args.gamma = set.gamma;
   args.beta = set.beta;
   args.options = options;
+  for (int axis = 2; job.has_border() && axis < job.x.desc.rank; ++axis)
+    args.padding.before[axis - 2] = args.padding.after[axis - 2] = 1;
   args.relu_mask = static_cast<std::uint8_t*>(set.mask);
   if (job.residual) {
-    args.residual = {set.residual, job.y.desc};
+    args.residual = {set.residual, job.addend.desc};
     args.residual_mode = ns::residual_mode::before_activation;
   }
   if (job.op != op::batch_norm_inference) {
@@ -189,20 +240,31 @@ Args with_common(Args args, const workload& job, const buffers& set, const ns::o
 }
 
 template <class T>
-ns::sample_channel_view<T> half_of(void* embedding, const workload& job, int half) {
-  return {static_cast<char*>(embedding) + half * job.channels() * static_cast<int64_t>(size_of(job.element)),
-          2 * job.channels()};
+ns::tensor_view<T> with_border(const workload& job, void* interior, const placement& placed) {
+  ns::tensor_view<T> view = {interior, placed.desc};
+  for (int axis = 2; job.has_border() && interior != nullptr && axis < view.desc.rank; ++axis) {
+    view.desc.sizes[axis] += 2;
+    view.data = interior =
+        static_cast<char*>(interior) - view.desc.strides[axis] * static_cast<int64_t>(size_of(job.element));
+  }
+  return view;
+}
+
+template <class T>
+ns::sample_channel_view<T> third_of(void* embedding, const workload& job, int third, bool by_sample = true) {
+  return {static_cast<char*>(embedding) + third * job.channels() * static_cast<int64_t>(size_of(job.element)),
+          by_sample ? 3 * job.channels() : 0};
 }
 
 template <class Args>
 Args with_groups(Args args, const workload& job, const buffers& set) {
   args.groups = job.groups;
   args.sample_axes = job.sample_axes();
-  args.subtract_mean = job.op != op::rms_norm_pixel;
-  if (job.op == op::group_norm_bias) args.bias = half_of<const void>(set.embedding, job, 0);
-  if (job.op == op::group_norm_modulated) {
-    args.scale = half_of<const void>(set.embedding, job, 0);
-    args.shift = half_of<const void>(set.embedding, job, 1);
+  args.subtract_mean = !job.has(stage::rms);
+  if (job.has_bias()) args.bias = third_of<const void>(set.embedding, job, 0, job.has(stage::bias));
+  if (job.has_modulation()) {
+    args.scale = third_of<const void>(set.embedding, job, 1, job.has(stage::modulation));
+    args.shift = third_of<const void>(set.embedding, job, 2, job.has(stage::modulation));
   }
   return args;
 }
@@ -210,7 +272,8 @@ Args with_groups(Args args, const workload& job, const buffers& set) {
 template <class Args>
 Args forward_args(const workload& job, const buffers& set, const ns::options& options) {
   Args args;
-  args.y = {set.y, job.y.desc};
+  args.y = with_border<void>(job, set.y, job.y);
+  if (job.has(stage::reflected_border)) args.padding.mode = ns::padding_mode::reflect;
   args.running_mean = static_cast<float*>(set.running_mean);
   args.running_var = static_cast<float*>(set.running_var);
   return with_common(args, job, set, options);
@@ -219,10 +282,10 @@ Args forward_args(const workload& job, const buffers& set, const ns::options& op
 template <class Args>
 Args backward_args(const workload& job, const buffers& set, const ns::options& options) {
   Args args;
-  args.dy = {set.dy, job.dy.desc};
+  args.dy = with_border<const void>(job, set.dy, job.dy);
   args.dx = {set.dx, job.dx.desc};
-  args.dresidual = {set.dresidual, job.y.desc};
-  args.dy2 = {set.dy2, job.y.desc};
+  args.dresidual = {set.dresidual, job.addend.desc};
+  args.dy2 = with_border<const void>(job, set.dy2, job.y);
   args.dgamma = set.dgamma;
   args.dbeta = set.dbeta;
   return with_common(args, job, set, options);
@@ -233,7 +296,7 @@ Args backward_args(const workload& job, const buffers& set, const ns::options& o
 int64_t workload::elements() const { return ns::detail::element_count(x.desc); }
 
 bool workload::is_ordinary() const {
-  return x.offset == 0 && y.offset == 0 && x.desc.strides[1] == y.desc.strides[1] &&
+  return x.room == elements() && y.offset == 0 && x.desc.strides[1] == y.desc.strides[1] &&
          y.desc.strides[1] == dy.desc.strides[1];
 }
 
@@ -257,19 +320,18 @@ harness::norm_call make_norm_call(const workload& job, const buffers& set, bool 
     call.args = forward_args<harness::batch_forward>(job, set, options);
   } else if (backward) {
     auto args = with_groups(backward_args<harness::group_backward>(job, set, options), job, set);
-    if (job.op == op::group_norm_bias) args.dbias = half_of<void>(set.dembedding, job, 0);
-    if (job.op == op::group_norm_modulated) {
-      args.dscale = half_of<void>(set.dembedding, job, 0);
-      args.dshift = half_of<void>(set.dembedding, job, 1);
+    if (job.has(stage::bias)) args.dbias = third_of<void>(set.dembedding, job, 0);
+    if (job.has(stage::modulation)) {
+      args.dscale = third_of<void>(set.dembedding, job, 1);
+      args.dshift = third_of<void>(set.dembedding, job, 2);
     }
-    if (job.op == op::group_norm_skip) args.x = {set.sum, job.dx.desc};
+    if (job.is_summed()) args.x = {set.sum, job.dx.desc}, args.bias = {};
     args.dsum = {set.dsum, job.dx.desc};
     call.args = args;
   } else {
     auto args = with_groups(forward_args<harness::group_forward>(job, set, options), job, set);
-    if (job.op == op::group_norm_skip) args.bias = {set.embedding, 0};
-    args.skip = {set.skip, job.dx.desc};
-    args.sum = {set.sum, job.dx.desc};
+    args.skip = {set.skip, job.skip.desc};
+    if (job.has(stage::sum)) args.sum = {set.sum, job.dx.desc};
     call.args = args;
   }
   return call;

@@ -26,6 +26,21 @@ enum class op {
   batch_norm_dy2,   ///< Backward takes two gradients.
 };
 
+/// The words of the column `stages`. The later values of `op` stand for some of them.
+enum class stage {
+  skip,
+  crossed_skip, ///< In the other layout.
+  sum,          ///< Forward writes it, and backward adds its gradient to dx.
+  bias,
+  row_bias, ///< One row for all samples, and no gradient.
+  modulation,
+  row_modulation,
+  second_dy,
+  rms,
+  zero_border, ///< Of one element.
+  reflected_border,
+};
+
 /// Where a tensor lies in memory of its own that starts aligned. All in elements.
 struct placement {
   ns::tensor_desc desc;
@@ -41,23 +56,32 @@ struct workload {
   harness::dtype element = harness::dtype::f32;
   harness::activation activation = harness::activation::identity;
   placement x, dx;
-  placement y;  ///< Of the residual too.
-  placement dy; ///< The same, unless it is broadcast.
+  placement y;            ///< Without its border.
+  placement dy;           ///< The same, unless it is broadcast.
+  placement addend, skip; ///< The first is the residual's.
+  unsigned stages = 0;    ///< A bit for each.
   int64_t groups = 1;
   bool residual = false;
   int64_t kernel_size = 1;
   int64_t dilation = 1;
 
+  [[nodiscard]] bool has(stage one) const { return (stages >> static_cast<int>(one) & 1U) != 0; }
+  [[nodiscard]] bool has(stage one, stage or_other) const { return has(one) || has(or_other); }
+  [[nodiscard]] bool has_skip() const { return has(stage::skip, stage::crossed_skip); }
+  [[nodiscard]] bool is_summed() const { return has_skip() || has(stage::sum); }
+  [[nodiscard]] bool has_bias() const { return has(stage::bias, stage::row_bias); }
+  [[nodiscard]] bool has_modulation() const { return has(stage::modulation, stage::row_modulation); }
+  [[nodiscard]] bool has_border() const { return has(stage::zero_border, stage::reflected_border); }
   [[nodiscard]] bool is_shift() const { return op == op::shift || op == op::temporal_shift; }
   [[nodiscard]] bool is_batch_norm() const {
     return op == op::batch_norm || op == op::batch_norm_inference || op == op::batch_norm_dy2;
   }
-  /// Whether it needs the tag `with_fusions`.
-  [[nodiscard]] bool has_fusions() const { return op >= op::group_norm_skip; }
   /// Whether all its tensors are dense, aligned and in one layout.
   [[nodiscard]] bool is_ordinary() const;
   [[nodiscard]] bool has_backward() const { return op != op::batch_norm_inference; }
-  [[nodiscard]] bool uses_mask() const { return residual && has_backward() && activation == harness::activation::relu; }
+  [[nodiscard]] bool uses_mask() const {
+    return residual && has_backward() && activation == harness::activation::relu && sample_axes() == 0 && !is_summed();
+  }
   [[nodiscard]] int sample_axes() const {
     return op == op::group_norm_pixel || op == op::rms_norm_pixel ? x.desc.rank - 2
                                                                   : (op == op::group_norm_frame ? 1 : 0);
@@ -79,7 +103,7 @@ struct buffers {
   void *x = nullptr, *y = nullptr, *dy = nullptr, *dx = nullptr, *residual = nullptr, *dresidual = nullptr;
   void *gamma = nullptr, *beta = nullptr, *dgamma = nullptr, *dbeta = nullptr;
   void *mean = nullptr, *rstd = nullptr, *running_mean = nullptr, *running_var = nullptr;
-  void *embedding = nullptr, *dembedding = nullptr; ///< [N, 2C]: a bias in the first half, or a scale and a shift.
+  void *embedding = nullptr, *dembedding = nullptr; ///< [N, 3C]: a bias, a scale and a shift.
   void* mask = nullptr;
   void *skip = nullptr, *sum = nullptr, *dsum = nullptr, *dy2 = nullptr;
 };

@@ -68,6 +68,15 @@ TEST_CASE("a crop and a padded output are the interior of a larger tensor") {
   CHECK((padded.y.offset == (7 + 1) * 3 && padded.y.desc.strides[2] == 7 * 3 && padded.x.desc.strides[2] == 5 * 3));
 }
 
+TEST_CASE("stages are words in any case, and a wrong one is named") {
+  const std::string start = "op,layout,dtype,n,c,spatial,activation,stages\ngroup_norm,chunk_first,f16,2,4,5,relu,";
+  const bench::workload job = bench::parse_workloads(bench::parse_csv(start + "Skip  ZERO_border", "w.csv")).at(0);
+  CHECK((job.has_skip() && job.has_border() && !job.has_bias() && job.x.desc.strides[0] == 2 * 4 * 5));
+  CHECK(job.line == "group_norm,chunk_first,f16,2,4,5,relu,skip zero_border");
+  CHECK_THROWS_WITH(lines_of(start + "skip gate"),
+                    Catch::Matchers::ContainsSubstring("column stages: 'gate' is none of"));
+}
+
 TEST_CASE("a survey has valid problems of 4 MB and more, of every kind") {
   const bench::csv_table table = bench::survey_table(300);
   const auto jobs = bench::parse_workloads(table);

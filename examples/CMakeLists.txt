@@ -8,6 +8,7 @@ endfunction()
 add_example(quickstart)
 add_example(tiled_group_norm)
 add_example(epilogue_moments)
+add_example(gated_norm)
 
 # Having no GPU is not an error of the build.
 add_custom_target(run_quickstart COMMAND sh -c "\"$0\" || test $? -eq 77" $<TARGET_FILE:quickstart> VERBATIM USES_TERMINAL)

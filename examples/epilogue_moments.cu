@@ -5,11 +5,10 @@
 #include <normshift/group_norm.cuh>
 #include <normshift/moments.cuh>
 
-#include <chrono>
-
 namespace ns = normshift;
 using example::check;
 using example::device_array;
+using example::microseconds;
 
 namespace {
 
@@ -40,18 +39,6 @@ __global__ void write_x(const pack* __restrict__ input, pack* __restrict__ x, ns
     own = ns::block_merge_moments<threads>(own);
     if (threadIdx.x == 0) local[part * statistics + statistic] = own;
   }
-}
-
-/// The mean of 20 runs after a first.
-template <class Work>
-double microseconds(Work work) {
-  constexpr int runs = 20;
-  work();
-  check(cudaDeviceSynchronize());
-  const auto start = std::chrono::steady_clock::now();
-  for (int run = 0; run < runs; ++run) work();
-  check(cudaDeviceSynchronize());
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / runs;
 }
 
 } // namespace

@@ -5,6 +5,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -80,6 +81,18 @@ double relative_error(const std::vector<Got>& got, const std::vector<Exact>& exa
     squared_norm += std::pow(static_cast<double>(exact[i]), 2);
   }
   return std::sqrt(squared_error / squared_norm);
+}
+
+/// The mean of 20 runs after a first.
+template <class Work>
+double microseconds(Work work) {
+  constexpr int runs = 20;
+  work();
+  check(cudaDeviceSynchronize());
+  const auto start = std::chrono::steady_clock::now();
+  for (int run = 0; run < runs; ++run) work();
+  check(cudaDeviceSynchronize());
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / runs;
 }
 
 } // namespace example

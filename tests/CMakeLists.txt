@@ -16,6 +16,7 @@ set(instances
     norm:f16:any_layout:identity:fusions norm:f32:any_layout:identity norm:bf16:channels_first:leaky_relu:fusions
     norm:f16:any_layout:silu norm:f16:any_layout:relu:fusions norm:f32:any_layout:relu:fusions
     norm:bf16:any_layout:relu norm:f64:channels_last:relu:fusions
+    norm:f16:any_layout:silu:own_stage norm:f16:any_layout:relu:exact_tag
     shift:f16:any_layout:any shift:bf16:any_layout:any shift:f32:any_layout:any shift:f64:any_layout:any)
 
 # One CTest test for each group of test cases. Catch2 returns 4 when all were skipped, but also when four assertions

@@ -15,6 +15,8 @@ REPLAYS = 15
 class Workload:
     def __init__(self, row: dict[str, str]) -> None:
         self.row, self.op, self.layout, self.activation = row, row["op"], row["layout"], row["activation"]
+        if row.get("stages") or self.layout.startswith("chunk"):
+            raise SystemExit("the peers take neither the column `stages` nor a chunk of x")
         self.dtype = DTYPES[row["dtype"]]
         self.sizes = [int(row["n"]), int(row["c"]), *map(int, row["spatial"].split("x"))]
         self.channels = self.sizes[1]

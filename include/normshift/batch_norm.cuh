@@ -1,7 +1,7 @@
 // Batch norm, fused with an activation.
 //
 // Every call checks its arguments, queues its work on `stream` and returns. `Layout` chooses which tuned kernels are
-// compiled. Each call that takes an activation also has a form without.
+// compiled. Each call that takes an activation also has a form without, and takes a stage (stages.cuh) in its place.
 #pragma once
 
 #include "activations.cuh"
@@ -16,7 +16,7 @@ NORMSHIFT_BEGIN_LAUNCHERS
 template <class Layout = any_layout, class T, class Parameter, class Activation>
 status batch_norm_forward(const batch_norm_forward_args<T, Parameter>& args, const Activation& activation,
                           workspace scratch, cudaStream_t stream) {
-  return detail::run_norm<Layout, T, false>(detail::lower(args), activation, scratch, stream);
+  return detail::run_norm<Layout, T, detail::norm_kind::batch, false>(detail::lower(args), activation, scratch, stream);
 }
 
 template <class Layout = any_layout, class T, class Parameter>
@@ -28,7 +28,7 @@ status batch_norm_forward(const batch_norm_forward_args<T, Parameter>& args, wor
 template <class Layout = any_layout, class T, class Parameter, class Activation>
 status batch_norm_inference(const batch_norm_inference_args<T, Parameter>& args, const Activation& activation,
                             cudaStream_t stream) {
-  return detail::run_norm<Layout, T, false>(detail::lower(args), activation, {}, stream);
+  return detail::run_norm<Layout, T, detail::norm_kind::batch, false>(detail::lower(args), activation, {}, stream);
 }
 
 template <class Layout = any_layout, class T, class Parameter>
@@ -53,7 +53,7 @@ status batch_norm_inference(const batch_norm_inference_args<T, Parameter>& args,
 template <class Layout = any_layout, class T, class Parameter, class Activation>
 status batch_norm_backward(const batch_norm_backward_args<T, Parameter>& args, const Activation& activation,
                            workspace scratch, cudaStream_t stream) {
-  return detail::run_norm<Layout, T, true>(detail::lower(args), activation, scratch, stream);
+  return detail::run_norm<Layout, T, detail::norm_kind::batch, true>(detail::lower(args), activation, scratch, stream);
 }
 
 template <class Layout = any_layout, class T, class Parameter>
@@ -68,14 +68,16 @@ status batch_norm_backward(const batch_norm_backward_args<T, Parameter>& args, w
 template <class Layout = any_layout, class T, class Parameter>
 status batch_norm_moments(const batch_norm_forward_args<T, Parameter>& args, moments<statistic_t<T>>* local,
                           workspace scratch, cudaStream_t stream) {
-  return detail::run_norm<Layout, T, false>(detail::lower_reduction(args, local), identity{}, scratch, stream);
+  return detail::run_norm<Layout, T, detail::norm_kind::batch, false>(detail::lower_reduction(args, local), identity{},
+                                                                      scratch, stream);
 }
 
 /// Normalises with `args.mean` and `args.rstd`, which it reads. Ignores the running statistics.
 template <class Layout = any_layout, class T, class Parameter, class Activation>
 status batch_norm_apply(const batch_norm_forward_args<T, Parameter>& args, const Activation& activation,
                         cudaStream_t stream) {
-  return detail::run_norm<Layout, T, false>(detail::lower_forward_apply(args), activation, {}, stream);
+  return detail::run_norm<Layout, T, detail::norm_kind::batch, false>(detail::lower_forward_apply(args), activation, {},
+                                                                      stream);
 }
 
 template <class Layout = any_layout, class T, class Parameter>
@@ -88,7 +90,8 @@ template <class Layout = any_layout, class T, class Parameter, class Activation>
 status batch_norm_backward_reduce(const batch_norm_backward_args<T, Parameter>& args,
                                   gradient_sums<statistic_t<T>>* sums, const Activation& activation, workspace scratch,
                                   cudaStream_t stream) {
-  return detail::run_norm<Layout, T, true>(detail::lower_reduction(args, sums), activation, scratch, stream);
+  return detail::run_norm<Layout, T, detail::norm_kind::batch, true>(detail::lower_reduction(args, sums), activation,
+                                                                     scratch, stream);
 }
 
 template <class Layout = any_layout, class T, class Parameter>
@@ -102,7 +105,8 @@ template <class Layout = any_layout, class T, class Parameter, class Activation>
 status batch_norm_backward_apply(const batch_norm_backward_args<T, Parameter>& args,
                                  const shared_sums<statistic_t<T>>& whole, const Activation& activation,
                                  workspace scratch, cudaStream_t stream) {
-  return detail::run_norm<Layout, T, true>(detail::lower_backward_apply(args, whole), activation, scratch, stream);
+  return detail::run_norm<Layout, T, detail::norm_kind::batch, true>(detail::lower_backward_apply(args, whole),
+                                                                     activation, scratch, stream);
 }
 
 template <class Layout = any_layout, class T, class Parameter>

@@ -1,7 +1,7 @@
 // The work around a norm: skip sums, a second dy, padding, statistics by frame or by pixel, and RMS norm.
 #pragma once
 
-#include "detail/norm/host/dispatch_fusions.cuh"
+#include "detail/norm/host/shape/tags.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 

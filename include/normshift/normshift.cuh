@@ -5,3 +5,4 @@
 #include "fusions.cuh"
 #include "group_norm.cuh"
 #include "shift.cuh"
+#include "stages.cuh"

@@ -12,7 +12,6 @@
 #include <type_traits>
 #include <utility>
 
-#define NORMSHIFT_DEVICE inline
 #define NORMSHIFT_HOST_DEVICE inline
 #define NORMSHIFT_KERNEL(resident_threads)
 #define NORMSHIFT_GRID_CONSTANT

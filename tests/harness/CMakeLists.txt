@@ -8,7 +8,7 @@ add_library(harness_gpu OBJECT gpu_device.cpp held_sms.cu)
 target_link_libraries(harness_gpu PUBLIC harness CUDA::cudart_static)
 
 # Links instances into a program, and compiles each at most once for all programs. An instance is named
-# norm:<dtype>:<layout>:<activation>, with :fusions after it for that tag, or shift:<dtype>:<layout>:<any or patterns>.
+# norm:<dtype>:<layout>:<activation>, with :fusions, :own_stage or :exact_tag after it, or shift:<dtype>:<layout>:<any or patterns>.
 # `platform` is gpu, cpu, or compute_<number> for that PTX alone. A draft has only a sample of those for a GPU.
 function(link_instances program platform)
   set(source_suffix cu)
@@ -24,16 +24,17 @@ function(link_instances program platform)
     string(REPLACE ":" "_" name "${instance}_${platform}")
     if(NOT TARGET ${name})
       string(REPLACE ":" ";" fields ${instance})
-      list(POP_FRONT fields operator dtype layout variant fusions)
+      list(POP_FRONT fields operator dtype layout variant flavour)
       set(definitions "#define INSTANCE_DTYPE ${dtype}\n#define INSTANCE_LAYOUT ${layout}\n")
       if(variant STREQUAL patterns)
         string(APPEND definitions "#define INSTANCE_PATTERNS\n")
       else()
         string(APPEND definitions "#define INSTANCE_ACTIVATION ${variant}\n")
       endif()
-      if(fusions)
-        string(APPEND definitions "#define INSTANCE_FUSIONS\n")
+      if(NOT flavour)
+        set(flavour plain)
       endif()
+      string(APPEND definitions "#define INSTANCE_FLAVOUR ${flavour}\n")
       set(source ${PROJECT_BINARY_DIR}/instances/${name}.${source_suffix})
       file(CONFIGURE OUTPUT ${source}
            CONTENT "${definitions}#include \"${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${operator}_instance.cu\"\n")
@@ -46,9 +47,10 @@ function(link_instances program platform)
       elseif(instance MATCHES "${draft_sass}")
         set_target_properties(${name} PROPERTIES NEEDS_SASS ON)
       endif()
-      # Kernels that choose their activation at run time make calls, which need a stack. Two of float's fusing kernels
-      # spill: the forward by pixel 100 bytes, and the general backward in channels-last one predicate.
-      if(NORMSHIFT_WERROR AND platform STREQUAL gpu AND NOT variant STREQUAL any AND NOT (fusions AND dtype STREQUAL f32))
+      # Kernels that choose their activation at run time make calls, which need a stack. docs/testing.md lists the few that
+      # spill under `with_fusions`.
+      set(may_spill ":any|(f32|bf16):.*:fusions|:own_stage")
+      if(NORMSHIFT_WERROR AND platform STREQUAL gpu AND NOT "${dtype}:${variant}:${flavour}" MATCHES "${may_spill}")
         target_compile_options(${name} PRIVATE -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
       endif()
     endif()

@@ -5,6 +5,7 @@
 
 #include <normshift/detail/norm/host/validate/lower.hpp>
 
+#include <map>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -20,13 +21,14 @@ std::vector<instance<Call>>& instances() {
 
 template <class Call>
 const instance<Call>& closest_instance(const Call& call, activation wanted, std::optional<pattern_kind> pattern,
-                                       bool fusions = false) {
+                                       bool fusions = false, route way = route::usual) {
   const instance<Call>* best = nullptr;
   const auto closeness = [fusions](const instance<Call>& kernels) {
     return (fusions && kernels.has_fusions ? 4 : 0) + (kernels.activation ? 2 : 0) + (kernels.pattern ? 1 : 0);
   };
   for (const instance<Call>& kernels : instances<Call>()) {
-    const bool serves = kernels.element == call.element && kernels.activation.value_or(wanted) == wanted &&
+    const bool serves = kernels.route == way && kernels.element == call.element &&
+                        kernels.activation.value_or(wanted) == wanted &&
                         (!kernels.pattern || kernels.pattern == pattern);
     if (serves && (best == nullptr || closeness(kernels) > closeness(*best))) best = &kernels;
   }
@@ -49,9 +51,24 @@ ns::detail::norm_request request_of(const norm_call& call) {
     using T = decltype(type);
     return std::visit([](const auto& args) { return ns::detail::lower(retype<T, T>(args)); }, call.args);
   });
-  request.relu = call.activation == activation::relu;
-  request.identity = call.activation == activation::identity;
+  request.own.relu = call.activation == activation::relu;
+  request.own.identity = call.activation == activation::identity;
   return request;
+}
+
+bool uses_fusions(const norm_call& call) {
+  return (stages_to_name(request_of(call)) & ~ns::detail::tag_traits<ns::any_layout>::stages) != 0;
+}
+
+/// Those of `with_fusions` and ReLU, which has the most.
+const ns::detail::tile_builds& builds_for(const ns::detail::norm_request& request) {
+  static std::map<std::array<bool, 3>, ns::detail::tile_builds> lists;
+  ns::detail::compiled_call compiled;
+  compiled.batch_norm = request.batch_norm;
+  compiled.backward = request.backward;
+  compiled.own.relu = true;
+  const bool fusing = request.needs_fusing_build();
+  return lists.try_emplace({request.batch_norm, request.backward, fusing}, compiled.tiles(fusing)).first->second;
 }
 
 } // namespace
@@ -71,7 +88,7 @@ ns::status invoke(const norm_call& call) {
       std::holds_alternative<group_forward>(call.args) || std::holds_alternative<batch_forward>(call.args);
   const bool has_activation = !forward || call.phase != phase::reduce;
   return closest_instance(call, has_activation ? call.activation : activation::identity, std::nullopt,
-                          request_of(call).uses_fusions())
+                          uses_fusions(call), call.route)
       .invoke(call);
 }
 
@@ -86,7 +103,7 @@ ns::detail::planned_call plan_on(const ns::detail::norm_request& request, const 
     return ns::status{};
   };
   ns::detail::planned_call planned;
-  const ns::status result = plan_call(request, {}, ns::detail::all_builds, query, cache, planned);
+  const ns::status result = plan_call(request, {}, builds_for(request), query, cache, planned);
   if (!result.ok()) throw std::runtime_error(result.message());
   return planned;
 }
@@ -94,7 +111,7 @@ ns::detail::planned_call plan_on(const ns::detail::norm_request& request, const 
 call_plan plan_of(const norm_call& call) {
   call_plan planned;
   const ns::status result =
-      closest_instance(call, call.activation, std::nullopt, request_of(call).uses_fusions()).plan(call, planned);
+      closest_instance(call, call.activation, std::nullopt, uses_fusions(call), call.route).plan(call, planned);
   if (!result.ok()) throw std::runtime_error(result.message());
   return planned;
 }

@@ -34,12 +34,20 @@ using batch_backward = ns::batch_norm_backward_args<void>;
 
 enum class phase { fused, reduce, apply };
 
+/// Other ways to make the same call.
+enum class route {
+  usual,
+  own_stage, ///< A stage of the user's does the work of a residual before SiLU.
+  exact_tag, ///< The tag names a residual, the ReLU mask, a modulation and a second dy.
+};
+
 struct norm_call {
   dtype element = dtype::f32;
   bool float_parameters = false;
   harness::activation activation = activation::identity;
   std::variant<group_forward, group_backward, batch_forward, batch_inference, batch_backward> args;
   harness::phase phase = phase::fused;
+  harness::route route = route::usual;
   void* totals = nullptr;       ///< What `phase::reduce` writes.
   ns::shared_sums<float> whole; ///< What backward's `phase::apply` reads.
   ns::workspace workspace;
@@ -91,6 +99,7 @@ struct instance {
   ns::status (*invoke)(const Call&);
   ns::status (*plan)(const Call&, call_plan&) = nullptr; ///< Only norms have one.
   bool has_fusions = false;
+  harness::route route = route::usual;
 };
 
 bool add_instance(const instance<norm_call>& kernels) noexcept;

@@ -5,6 +5,7 @@
 #include "retype.hpp"
 
 #include <normshift/activations.cuh>
+#include <normshift/stages.cuh>
 
 #include <tuple>
 
@@ -22,6 +23,28 @@ struct custom_activation {
   template <class Real>
   NORMSHIFT_DEVICE Real derivative(Real z) const {
     return z + 1;
+  }
+};
+
+/// A stage as a user would write it.
+struct silu_of_sum : ns::stage {
+  struct other : input {
+    static constexpr auto name = "other";
+  };
+  struct dother : gradient {
+    static constexpr auto name = "dother";
+  };
+  using operands = list<other, dother>;
+
+  template <class At, class Values>
+  NORMSHIFT_DEVICE Values forward(const At& at, const Values& z) const {
+    return (z + at.load(other{})).map([](auto sum) { return ns::silu{}.value(sum); });
+  }
+  template <class At, class Values>
+  NORMSHIFT_DEVICE Values backward(const At& at, const Values& z, const Values& dy) const {
+    const Values dz = dy * (z + at.load(other{})).map([](auto sum) { return ns::silu{}.derivative(sum); });
+    at.store(dother{}, dz);
+    return dz;
   }
 };
 

@@ -3,28 +3,46 @@
 #include "planning.hpp"
 
 #include <normshift/batch_norm.cuh>
-#include <normshift/group_norm.cuh>
-#ifdef INSTANCE_FUSIONS
 #include <normshift/fusions.cuh>
-#endif
+#include <normshift/group_norm.cuh>
+#include <normshift/stages.cuh>
 
 namespace harness {
 namespace {
 
+/// By the names that the build uses.
+enum class flavour { plain, fusions, own_stage, exact_tag };
+constexpr flavour chosen = flavour::INSTANCE_FLAVOUR;
+
 using element = type_of<dtype::INSTANCE_DTYPE>;
 using statistic = ns::statistic_t<element>;
 using plain_layout = ns::INSTANCE_LAYOUT;
-#ifdef INSTANCE_FUSIONS
-using layout = ns::with_fusions<plain_layout>;
-#else
-using layout = plain_layout;
-#endif
+using exact_tag =
+    ns::only<plain_layout, ns::stages::second_dy, ns::stages::residual, ns::stages::relu_mask, ns::stages::modulation>;
+using layout =
+    std::conditional_t<chosen == flavour::plain, plain_layout,
+                       std::conditional_t<chosen == flavour::exact_tag, exact_tag, ns::with_fusions<plain_layout>>>;
 using functor = functors::INSTANCE_ACTIVATION;
+
+template <class Args>
+constexpr bool is_backward = std::is_same_v<Args, group_backward> || std::is_same_v<Args, batch_backward>;
+
+/// The call's activation, or the user's stage, which takes the residual away from `args`.
+template <class Erased, class Args>
+auto take_own_stage([[maybe_unused]] const norm_call& call, [[maybe_unused]] Args& args) {
+  if constexpr (chosen == flavour::own_stage) {
+    ns::tensor_view<element> gradient;
+    if constexpr (is_backward<Erased>) gradient = std::exchange(args.dresidual, {});
+    args.residual_mode = ns::residual_mode::none;
+    return ns::with_tensors(silu_of_sum{}, std::exchange(args.residual, {}), gradient);
+  } else {
+    return functor::make(call.activation);
+  }
+}
 
 template <class Parameter>
 struct typed_call {
   const norm_call& call;
-  decltype(functor::make({})) function = functor::make(call.activation);
 
   /// The moments take no activation, so only the instance without one compiles them.
   static constexpr bool has_moments = std::is_same_v<functor, functors::identity>;
@@ -33,7 +51,8 @@ struct typed_call {
   [[nodiscard]] auto* sums() const { return static_cast<ns::gradient_sums<statistic>*>(call.totals); }
 
   ns::status operator()(const group_forward& erased) const {
-    const auto args = retype<element, Parameter>(erased);
+    auto args = retype<element, Parameter>(erased);
+    const auto function = take_own_stage<group_forward>(call, args);
     if (call.phase == phase::fused) return ns::group_norm_forward<layout>(args, function, call.workspace, call.stream);
     if (call.phase == phase::apply) return ns::group_norm_apply<layout>(args, function, call.stream);
     if constexpr (has_moments) return ns::group_norm_moments<layout>(args, moments(), call.workspace, call.stream);
@@ -41,7 +60,8 @@ struct typed_call {
   }
 
   ns::status operator()(const batch_forward& erased) const {
-    const auto args = retype<element, Parameter>(erased);
+    auto args = retype<element, Parameter>(erased);
+    const auto function = take_own_stage<batch_forward>(call, args);
     if (call.phase == phase::fused) return ns::batch_norm_forward<layout>(args, function, call.workspace, call.stream);
     if (call.phase == phase::apply) return ns::batch_norm_apply<layout>(args, function, call.stream);
     if constexpr (has_moments) return ns::batch_norm_moments<layout>(args, moments(), call.workspace, call.stream);
@@ -49,11 +69,14 @@ struct typed_call {
   }
 
   ns::status operator()(const batch_inference& erased) const {
-    return ns::batch_norm_inference<layout>(retype<element, Parameter>(erased), function, call.stream);
+    auto args = retype<element, Parameter>(erased);
+    const auto function = take_own_stage<batch_inference>(call, args);
+    return ns::batch_norm_inference<layout>(args, function, call.stream);
   }
 
   ns::status operator()(const group_backward& erased) const {
-    const auto args = retype<element, Parameter>(erased);
+    auto args = retype<element, Parameter>(erased);
+    const auto function = take_own_stage<group_backward>(call, args);
     if (call.phase == phase::fused) return ns::group_norm_backward<layout>(args, function, call.workspace, call.stream);
     if (call.phase == phase::reduce)
       return ns::group_norm_backward_reduce<layout>(args, sums(), function, call.workspace, call.stream);
@@ -62,7 +85,8 @@ struct typed_call {
   }
 
   ns::status operator()(const batch_backward& erased) const {
-    const auto args = retype<element, Parameter>(erased);
+    auto args = retype<element, Parameter>(erased);
+    const auto function = take_own_stage<batch_backward>(call, args);
     if (call.phase == phase::fused) return ns::batch_norm_backward<layout>(args, function, call.workspace, call.stream);
     if (call.phase == phase::reduce)
       return ns::batch_norm_backward_reduce<layout>(args, sums(), function, call.workspace, call.stream);
@@ -79,33 +103,27 @@ ns::status invoke_here(const norm_call& call) {
 ns::status plan_here(const norm_call& call, call_plan& found) {
   const auto plan = [&](const auto& erased) {
     using args = std::decay_t<decltype(erased)>;
-    using activation = decltype(functor::make({}));
+    auto typed = retype<element, element>(erased);
+    const auto given = take_own_stage<args>(call, typed);
+    using own = ns::detail::own_stage_of<std::decay_t<decltype(given)>>;
     constexpr bool is_group = std::is_same_v<args, group_forward> || std::is_same_v<args, group_backward>;
-    constexpr bool backward = std::is_same_v<args, group_backward> || std::is_same_v<args, batch_backward>;
-    using tag = std::conditional_t<is_group, ns::detail::group_norm_layout<plain_layout>, plain_layout>;
-    ns::detail::norm_request request = ns::detail::lower(retype<element, element>(erased));
+    ns::detail::norm_request request = ns::detail::lower(typed);
     request.channels.float_parameters |= call.float_parameters;
-    ns::detail::note_activation<activation>(request);
+    ns::detail::note_own_stage<element>(given, request);
+    using call_type = ns::detail::call_type<layout, element, !is_group, is_backward<args>, typename own::type>;
     ns::detail::planned_call planned;
-    const auto plan_with = [&](auto builds) {
-      return ns::detail::plan_on_device<decltype(builds), element, backward, activation>(request, call.stream, true,
-                                                                                         planned);
-    };
-#ifdef INSTANCE_FUSIONS
-    request = ns::detail::with_sums_for_tiles(request);
-    const ns::status result = request.needs_fusing_build() ? plan_with(ns::detail::fusing_builds<tag>{})
-                                                           : plan_with(ns::detail::extra_builds<tag>{});
-#else
-    const ns::status result = plan_with(tag{});
-#endif
+    const ns::status result =
+        ns::detail::tiled_call<call_type>(own::get(given), call.stream).plan(with_sums_for_tiles(request), planned);
     found = {planned.input, planned.plan};
     return result;
   };
   return std::visit(plan, call.args);
 }
 
+constexpr route way =
+    chosen == flavour::own_stage ? route::own_stage : (chosen == flavour::exact_tag ? route::exact_tag : route::usual);
 [[maybe_unused]] const bool added = add_instance(instance<norm_call>{
-    dtype::INSTANCE_DTYPE, functor::kind, std::nullopt, invoke_here, plan_here, !std::is_same_v<layout, plain_layout>});
+    dtype::INSTANCE_DTYPE, functor::kind, std::nullopt, invoke_here, plan_here, chosen == flavour::fusions, way});
 
 } // namespace
 } // namespace harness

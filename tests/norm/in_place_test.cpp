@@ -81,7 +81,7 @@ TEST_CASE("each output takes the place of each input, or is refused as documente
   if (fuses) test.dsum = test.x;
   if (has_sums) test.skip = test.sum = test.dy2 = test.x;
   if (kind == path::crossed) (GENERATE(false, true) ? test.x : test.dy) = channels_last(test.sizes);
-  test.shared_bias = has_sums;
+  test.shared_rows = has_sums;
   norm_trial trial(test);
   const norm_tensors& t = trial.tensors();
   check_pairs<group_forward>(test, trial, has_sums, {&t.y, &t.sum},

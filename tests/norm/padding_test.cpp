@@ -30,6 +30,16 @@ TEST_CASE("a causal convolution's padding matches the reference", "[schedules]")
   if (last) CHECK(trial.forward_plan.tuned);
 }
 
+TEST_CASE("lines write the ends of their rows", "[schedules]") {
+  NEEDS_DEVICE();
+  // The last line of a row is whole, short, or too short to hold what a reflection repeats.
+  norm_case test = batch_norm_case({2, 3, 5, GENERATE(24, 26, 25)}, GENERATE(dtype::f16, dtype::f64));
+  test.activation = activation::relu;
+  const auto [before, after] = GENERATE(table<int64_t, int64_t>({{1, 1}, {1, 0}, {0, 1}}));
+  test.padding = {{before, before}, {0, after}, static_cast<ns::padding_mode>(GENERATE(0, 1, 2))};
+  run(test);
+}
+
 TEST_CASE("the border of an empty tensor is still written") {
   NEEDS_DEVICE();
   norm_case test = group_norm_case({2, 4, 0}, 2);

@@ -28,7 +28,7 @@ std::map<bool, int> variants_of(const norm_case& test, bool backward, build_kind
   for_each_candidate(plan_of(backward ? unplanned.backward_call() : unplanned.forward_call()).input,
                      ns::detail::search_scope::everything, [&](const norm_plan& plan, const auto&) {
                        ++variant;
-                       if (plan.build == build && (plan.steps < lookahead_of(backward, build)) == is_short)
+                       if (plan.build->kind == build && (plan.steps < lookahead_of(backward, *plan.build)) == is_short)
                          variants.emplace(plan.team_size() > 1, variant);
                      });
   return variants;
@@ -48,8 +48,7 @@ TEST_CASE("the end of a residual block is right on short and long walks, alone a
   norm_case test = in_either_layout(residual_block({is_short ? 1 : 5, 8, 35, 24}, element));
   test.options.reserved_sms = harness::device_sms() - 4; // Or a grid's walks would all be short.
   if (has_dy2) test.dy2 = test.dy;
-  const build_kind build = has_dy2 ? (on_grid ? build_kind::fusing_residual_grid : build_kind::fusing_residual_local)
-                                   : (on_grid ? build_kind::residual_grid : build_kind::residual_local);
+  const build_kind build = on_grid ? build_kind::grid : build_kind::local;
   const std::map<bool, int> variants = variants_of(test, backward, build, is_short);
   REQUIRE_FALSE(variants.empty());
   for (const auto& [has_team, variant] : variants) {
@@ -68,8 +67,8 @@ TEST_CASE("without the tag with_fusions, the end of a residual block takes the g
   test.options.schedule = GENERATE(ns::schedule::block, ns::schedule::grid);
   INFO(describe(test));
   norm_trial trial(test);
-  CHECK(plan_of(trial.forward_call()).plan.build == build_kind::general);
-  CHECK(plan_of(trial.backward_call()).plan.build == build_kind::general);
+  CHECK(plan_of(trial.forward_call()).plan.build->is_general());
+  CHECK(plan_of(trial.backward_call()).plan.build->is_general());
   REQUIRE(trial.launch().ok());
   CHECK_CLEAN(trial.verify());
 }

@@ -117,8 +117,10 @@ TEST_CASE("random small groups match the reference", "[random]") {
     test.options = {};
     test.parts.clear();
     test.mode = statistics_mode::batch;
-    test.residual_mode = ns::residual_mode::none;
-    test.bias = test.scale = test.shift = test.relu_mask = false;
+    if (seed % 3 == 0) {
+      test.residual_mode = ns::residual_mode::none;
+      test.bias = test.scale = test.shift = test.relu_mask = false;
+    }
     norm_trial trial(test, stream);
     if (const ns::status result = trial.launch(); !result.ok()) return result.message() + describe(test);
     in_registers += is_in_registers(trial.backward_plan) ? 1 : 0;
@@ -141,6 +143,7 @@ TEST_CASE("tiles take a batch of tiny planes in parts", "[large]") {
   norm_case test = group_norm_case({3001, 64}, 2, dtype::f16);
   test.activation = activation::relu;
   test.bias = test.scale = true;
+  test.options.plan_variant = 1; // Or the groups would be held in registers.
   SECTION("with a mask") {
     test.residual_mode = ns::residual_mode::before_activation;
     test.relu_mask = test.accumulate = true;

@@ -28,14 +28,21 @@ TEST_CASE("every device header compiles, and each kind of kernel gives a CUBIN")
   const std::string source = every_device_header() + R"(
     using namespace normshift;
     using namespace normshift::detail;
+    constexpr stage_set every_forward = set_of<all_stages> | read_operands<false> | written_operands<false>;
+    constexpr stage_set every_backward = set_of<all_stages> | read_operands<true> | written_operands<true>;
+    template <bool Backward> constexpr stage_set no_stages = set_of<own_stage> | (Backward ? 7 : 3);
+    template <build_kind Kind, bool Backward> using plain = tile_build_type<Kind, no_stages<Backward>, no_stages<Backward>>;
     using shift = shift_operation<__half, shiftnet, relu, true>;
     __global__ void epilogue(moments<float>* all) { *all = block_merge_moments<64>(warp_merge_moments(*all)); })";
   const auto kernels = {
-      "norm_kernel<columns_walker<__half>, false, silu, build_kind::grid>",
-      "norm_kernel<planes_walker<__nv_bfloat16>, true, relu, build_kind::local>",
-      "norm_kernel<strided_walker<double>, false, identity, build_kind::fusing>",
-      "small_group_kernel<float, true, gelu, true>",
-      "pixel_kernel<__half, false, silu>",
+      "norm_kernel<norm_policy<columns_walker<__half>, false, stages::activation<silu>, plain<build_kind::grid, "
+      "false>>>",
+      "norm_kernel<norm_policy<planes_walker<__nv_bfloat16>, true, stages::activation<relu>, plain<build_kind::local, "
+      "true>>>",
+      "norm_kernel<norm_policy<strided_walker<double>, false, stages::activation<identity>, "
+      "tile_build_type<build_kind::general, 0, every_forward>>>",
+      "small_group_kernel<small_group_policy<float, true, stages::activation<gelu>, true, 0, every_backward>>",
+      "pixel_kernel<pixel_policy<__half, false, stages::activation<silu>, true, 0, every_forward>>",
       "epilogue",
       "blanking_kernel<>",
       "border_kernel<unsigned>",

@@ -86,7 +86,7 @@ includes_point_one_way() {
       detail/core/*) echo 1 ;;
       *_args.hpp) echo 2 ;;
       detail/platform/*) echo 3 ;;
-      detail/device/* | activations.cuh) echo 4 ;;
+      detail/device/* | activations.cuh | detail/norm/stages/*) echo 4 ;;
       detail/norm/device/tiles/* | detail/norm/device/small_groups/* | detail/norm/device/pixels/*) echo 6 ;;
       detail/*/device/*) echo 5 ;;
       detail/host/* | shift_patterns.cuh) echo 7 ;;
@@ -233,6 +233,8 @@ documentation_snippets() {
   awk '/^```/ { inside = $0 == "```cpp"; if (inside) printf "#line %d \"%s\"\n", FNR + 1, FILENAME; next } inside' \
     "$root/README.md" "$root"/docs/*.md >snippets.cu
   grep -q group_norm_forward snippets.cu
+  # The walk-through is the example that runs, word for word.
+  [[ $(<"$root/docs/stages.md") == *"$(sed 1,3d "$root/examples/gated_norm.cuh")"* ]]
   "$nvcc" -std=c++17 -arch=sm_90 "${strict[@]}" "${parse[@]}" snippets.cu
 }
 

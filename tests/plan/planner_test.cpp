@@ -42,7 +42,7 @@ norm_request random_request(chooser& choose, const ns::tensor_desc& desc) {
   norm_request request = choose.among({lower(forward), lower(backward), lower(inference),
                                        lower(fake_forward<ns::batch_norm_forward_args<T>>(desc)),
                                        lower(fake_backward<ns::batch_norm_backward_args<T>>(desc))});
-  request.identity = choose.one_in(2);
+  request.own.identity = choose.one_in(2);
   if (choose.one_in(4)) {
     request.operands[residual_operand] = {fake_pointer<T>(8), desc};
     request.residual_mode = ns::residual_mode::before_activation;
@@ -89,7 +89,7 @@ const char* broken_limit(const planned_call& call) {
     }
     if (plan.stash > 0 && (per_sm > 1 || plan.threads() > stashing_threads)) return "a stash that has no registers";
     if (plan.stash > (std::min)(most_stashed_steps(problem.backward, problem.element_bytes),
-                                (std::max)(0, plan.depth - lookahead_of(problem.backward, plan.build))))
+                                (std::max)(0, plan.depth - lookahead_of(problem.backward, *plan.build))))
       return "a stash that is too large";
   }
   return nullptr;
@@ -125,7 +125,7 @@ const char* workspace_fault(const planned_call& call) {
                    plan.row_splits * part_bytes);
   };
   if (problem.has(feature::sums_affine) && !shares(affine_gradients)) return "shares of dgamma";
-  if (problem.has(feature::sums_bias) && plan.row_splits > 1 && !shares(bias_gradient)) return "shares of dbias";
+  if (problem.has(feature::sums_dx) && plan.row_splits > 1 && !shares(dx_gradients)) return "shares of dbias";
   return used <= static_cast<int64_t>(given.bytes) ? nullptr : "past the workspace's end";
 }
 
@@ -247,13 +247,14 @@ TEST_CASE("small groups get a plan that holds every limit") {
   for (int i = 0; i < 50000; ++i) {
     const ns::tensor_desc desc = random_desc(choose, 2);
     const norm_request request = random_request_of_any_type(choose, desc);
-    const std::optional<group_shape> group = find_small_group(request, {});
+    const stage_choice stages = {0, request.stages()};
+    const std::optional<group_shape> group = find_small_group(request, stages, {});
     const launch_limits limits = emulator::made_up_devices().at(static_cast<std::size_t>(i % 4));
     const std::optional<small_group_plan> plan = group ? plan_small_groups(request, *group, limits) : std::nullopt;
     if (!plan) continue;
     ++planned;
     const bool launches =
-        plan->threads <= most_group_threads(request.backward, request.element_bytes, plan->group.takes_packs) &&
+        plan->threads <= most_group_threads(request.backward, request.element_bytes, plan->group.takes_packs, stages) &&
         plan->blocks() <= int32_limit && plan->shared_bytes <= 48 * 1024 &&
         group->blocks <= limits.kernel.max_cluster_blocks;
     const bool covers = plan->steps * plan->step_samples() >= desc.sizes[0] &&
@@ -296,15 +297,15 @@ TEST_CASE("the cache returns the plan that a search would") {
 
 TEST_CASE("an operand reaches only the builds that name it") {
   auto args = fake_forward<ns::batch_norm_forward_args<float>>(ns::make_desc<ns::channels_last>({64, 256, 14, 14}));
-  CHECK(plan_on(lower(args), {}).plan.build != build_kind::general);
+  CHECK_FALSE(plan_on(lower(args), {}).plan.build->is_general());
   args.residual = {fake_pointer<float>(8), args.x.desc};
   args.residual_mode = ns::residual_mode::before_activation;
   const norm_request request = lower(args);
   planned_call call = plan_on(request, {});
-  CHECK(call.plan.build == build_kind::general);
+  CHECK(call.plan.build->is_general());
 
-  // Forward has no dresidual, so this stands for an operand that was added to the table and to no build.
-  call.input.problem.needs |= feature_of(dresidual_operand);
+  // Forward has no dresidual, so this stands for the operand of a stage that no build has.
+  call.input.problem.stages |= bit_of(dresidual_operand);
   CHECK_FALSE(complete_plan(call, *std::make_unique<plan_cache>()));
 }
 
@@ -312,22 +313,22 @@ TEST_CASE("planes with a broadcast dy get the build for that") {
   auto args = fake_backward<ns::group_norm_backward_args<float>>(ns::make_desc<ns::channels_first>({32, 256, 32, 32}));
   args.groups = 32;
   std::fill_n(args.dy.desc.strides, 4, 0);
-  CHECK(plan_on(lower(args), {}).plan.build == build_kind::broadcasting);
+  CHECK(plan_on(lower(args), {}).plan.build->kind == build_kind::broadcasting);
 }
 
 TEST_CASE("only batch norm with the ReLU mask gets a residual build") {
-  const auto build_for = [](auto args, bool has_mask) {
+  const auto has_own_build = [](auto args, bool has_mask) {
     args.residual = {fake_pointer<float>(8), args.x.desc};
     args.residual_mode = ns::residual_mode::before_activation;
     if (has_mask) args.relu_mask = fake_pointer<std::uint8_t>(9);
     norm_request request = lower(args);
-    request.relu = true;
-    return plan_on(request, {}).plan.build;
+    request.own.relu = true;
+    return !plan_on(request, {}).plan.build->is_general();
   };
   const ns::tensor_desc x = ns::make_desc<ns::channels_first>({64, 256, 28, 28});
   auto group = fake_forward<ns::group_norm_forward_args<float>>(x);
   group.groups = 32;
-  CHECK(is_residual(build_for(fake_forward<ns::batch_norm_forward_args<float>>(x), true)));
-  CHECK_FALSE(is_residual(build_for(fake_forward<ns::batch_norm_forward_args<float>>(x), false)));
-  CHECK_FALSE(is_residual(build_for(group, true)));
+  CHECK(has_own_build(fake_forward<ns::batch_norm_forward_args<float>>(x), true));
+  CHECK_FALSE(has_own_build(fake_forward<ns::batch_norm_forward_args<float>>(x), false));
+  CHECK_FALSE(has_own_build(group, true));
 }

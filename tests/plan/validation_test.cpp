@@ -134,7 +134,7 @@ TEST_CASE("the ReLU mask and a shift's table may not lie in a tensor") {
   auto args = fake_forward<ns::batch_norm_forward_args<float>>(packed);
   args.relu_mask = fake_pointer<std::uint8_t>(0) - 476;
   ns::detail::norm_request request = ns::detail::lower(args);
-  request.relu = true;
+  request.own.relu = true;
   CHECK_THAT(ns::detail::validate(request, {fake_pointer<char>(9), 1 << 20}).message(),
              Catch::Matchers::StartsWith("relu_mask") && Catch::Matchers::ContainsSubstring("overlaps x"));
 

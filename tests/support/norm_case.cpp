@@ -126,7 +126,8 @@ std::string describe(const norm_case& test) {
        << " sum=" << test.sum.has_value() << " dy2=" << test.dy2.has_value() << " dsum=" << test.dsum.has_value()
        << " padded=" << to_text(test.padded_sizes()) << " sample_axes=" << test.sample_axes
        << " subtract_mean=" << test.subtract_mean << " epsilon_mode=" << static_cast<int>(test.epsilon_mode)
-       << " seed=" << test.seed;
+       << " matrices=" << test.bias << test.scale << test.shift << " shared_rows=" << test.shared_rows
+       << " route=" << static_cast<int>(test.route) << " seed=" << test.seed;
   return text.str();
 }
 
@@ -163,7 +164,7 @@ norm_case random_fused_case(std::uint64_t seed, int64_t max_elements) {
   choose_fusions(test, choose);
   choose_placements(test, choose);
   choose_arguments(test, choose);
-  test.shared_bias = choose.one_in(2);
+  test.shared_rows = choose.one_in(2);
   test.wants_dx |= test.dsum.has_value();
   const bool chooses_at_run_time = test.element == dtype::f32; // So it has neither a mask nor moments.
   test.relu_mask &= !chooses_at_run_time && !test.is_summed() && test.sample_axes == 0;

@@ -55,7 +55,8 @@ struct norm_case {
   int sample_axes = 0;
   bool subtract_mean = true;
   ns::epsilon_mode epsilon_mode = ns::epsilon_mode::added_to_variance;
-  bool shared_bias = false; ///< One row for all samples, and no dbias.
+  bool shared_rows = false; ///< The bias, the scale and the shift have one row for all samples, and no gradients.
+  harness::route route = harness::route::usual;
 
   /// If not empty, the split phases run on parts of these lengths along `split_axis`.
   shape parts;

@@ -83,13 +83,17 @@ void norm_trial::allocate() {
   t.beta = per_channel(test.beta, role::input);
   t.dgamma = per_channel(test.wants_dgamma, role::output);
   t.dbeta = per_channel(test.wants_dbeta, role::output);
-  t.bias = test.shared_bias ? make(test.bias, test.element, {test.samples(), test.channels()}, {{0, 1}}, role::input)
-                            : matrix(test.bias, role::input);
-  t.scale = matrix(test.scale, role::input);
-  t.shift = matrix(test.shift, role::input);
-  t.dbias = matrix(test.bias && !test.shared_bias && whole, role::output);
-  t.dscale = matrix(test.scale && whole, role::output);
-  t.dshift = matrix(test.shift && whole, role::output);
+  const auto rows = [&](bool wanted) {
+    return test.shared_rows ? make(wanted, test.element, {test.samples(), test.channels()}, {{0, 1}}, role::input)
+                            : matrix(wanted, role::input);
+  };
+  const auto sums = [&](bool wanted) { return matrix(wanted && !test.shared_rows && whole, role::output); };
+  t.bias = rows(test.bias);
+  t.scale = rows(test.scale);
+  t.shift = rows(test.shift);
+  t.dbias = sums(test.bias);
+  t.dscale = sums(test.scale);
+  t.dshift = sums(test.shift);
   t.mean = per_domain(test.wants_statistics || parts > 0, role::output);
   t.rstd = per_domain(test.wants_statistics || parts > 0, role::output);
   t.running_mean = per_domain(test.has_running(), role::output);

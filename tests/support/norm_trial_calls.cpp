@@ -60,6 +60,7 @@ norm_call norm_trial::call_with(const decltype(norm_call::args)& args, bool back
   call.element = test_.element;
   call.float_parameters = test_.float_parameters;
   call.activation = test_.activation;
+  call.route = test_.route;
   call.args = args;
   call.workspace = workspaces_.at(backward ? 1 : 0);
   call.stream = stream_;

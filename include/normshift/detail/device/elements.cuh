@@ -20,21 +20,58 @@ template <class T>
 using element_bits =
     std::conditional_t<sizeof(T) == 2, std::uint16_t, std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
 
-/// Values that stay in registers, provided that every loop over them is unrolled. cuda::std::array would do, but its
-/// header is slow to compile.
-template <class Value, std::size_t Size>
-struct registers {
-  Value values[Size];
-
-  NORMSHIFT_DEVICE Value& operator[](int index) { return values[index]; }
-  NORMSHIFT_DEVICE const Value& operator[](int index) const { return values[index]; }
-};
-
 template <int Count, class Body>
 NORMSHIFT_DEVICE void unrolled(Body body) {
   NORMSHIFT_UNROLL
   for (int index = 0; index < Count; ++index) body(index);
 }
+
+/// Values that stay in registers, provided that every loop over them is unrolled. Unlike cuda::std::array, it has
+/// arithmetic, element by element.
+template <class Value, std::size_t Size>
+struct registers {
+  static constexpr int size = Size;
+  Value values[Size];
+
+  NORMSHIFT_DEVICE Value& operator[](int index) { return values[index]; }
+  NORMSHIFT_DEVICE const Value& operator[](int index) const { return values[index]; }
+
+  /// Of `value(index)` for each.
+  template <class Function>
+  NORMSHIFT_DEVICE static registers made_by(Function value) {
+    registers all;
+    unrolled<Size>([&](int i) { all[i] = value(i); });
+    return all;
+  }
+  template <class Function>
+  NORMSHIFT_DEVICE registers map(Function function) const {
+    return made_by([&](int i) { return function(values[i]); });
+  }
+
+  /// A bit for each that is above 0.
+  NORMSHIFT_DEVICE uint32_t positive() const {
+    static_assert(Size <= 32);
+    uint32_t bits = 0;
+    unrolled<Size>([&](int i) { bits |= values[i] > 0 ? 1U << i : 0U; });
+    return bits;
+  }
+  /// With 0 in place of those that have no bit.
+  NORMSHIFT_DEVICE registers only(uint32_t bits) const {
+    return made_by([&](int i) { return (bits >> i & 1U) != 0 ? values[i] : 0; });
+  }
+
+#define NORMSHIFT_OPERATOR(sign)                                                                                       \
+  NORMSHIFT_DEVICE registers operator sign(const registers& other) const {                                             \
+    return made_by([&](int i) { return values[i] sign other[i]; });                                                    \
+  }                                                                                                                    \
+  NORMSHIFT_DEVICE registers operator sign(const Value& other) const {                                                 \
+    return made_by([&](int i) { return values[i] sign other; });                                                       \
+  }
+  NORMSHIFT_OPERATOR(+)
+  NORMSHIFT_OPERATOR(-)
+  NORMSHIFT_OPERATOR(*)
+#undef NORMSHIFT_OPERATOR
+};
 
 /// Calls `body(index)` for each index below `count`, spread over all threads of the launch.
 template <class Body>
@@ -72,11 +109,6 @@ NORMSHIFT_DEVICE T narrow(statistic_t<T> value) {
 
 template <class T>
 using pack_values = registers<statistic_t<T>, pack_elements<T>>;
-
-template <class Real, std::size_t Size>
-NORMSHIFT_DEVICE void add_to(registers<Real, Size>& values, const registers<Real, Size>& terms) {
-  unrolled<Size>([&](int i) { values[i] += terms[i]; });
-}
 
 template <class T>
 NORMSHIFT_DEVICE pack_values<T> widen_pack(pack_bits bits) {

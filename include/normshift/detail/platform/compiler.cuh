@@ -17,7 +17,6 @@
 #define NORMSHIFT_GRID_CONSTANT __grid_constant__
 #endif
 
-#define NORMSHIFT_DEVICE __device__ __forceinline__
 #define NORMSHIFT_HOST_DEVICE __host__ __device__ __forceinline__
 #define NORMSHIFT_KERNEL(resident_threads) __global__ __launch_bounds__(resident_threads, 1)
 #ifdef __CUDA_ARCH__

@@ -1,4 +1,4 @@
-// The activation and its gradient, for a pack at a time.
+// An activation as a stage.
 //
 // Special functions have an eighth of the rate of other arithmetic, and the two in a sigmoid are what limits SiLU. A
 // tanh is only one, and is exact enough for a 16-bit result down to z = -7.
@@ -9,9 +9,6 @@
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
-
-template <class T, class Activation>
-inline constexpr bool takes_quick_silu = has_quick_tanh && sizeof(T) == 2 && std::is_same_v<Activation, silu>;
 
 /// `quick(z / 2, tanh(z / 2))` for each, which is within 1.3e-4. Further down 1 + tanh cancels, so there it is
 /// `exact(z)`. Hopper's PTX also runs on newer GPUs, where that goes for every z but +0, whose tanh is exact.
@@ -31,33 +28,52 @@ NORMSHIFT_DEVICE registers<float, Size> through_tanh(const launch_features& feat
   return results;
 }
 
-/// z = act(z)
-template <class T, class Activation>
-NORMSHIFT_DEVICE void activate(const Activation& activation, const launch_features& features, pack_values<T>& z) {
-  if constexpr (takes_quick_silu<T, Activation>) {
-    const auto value = [](float half_z, float t) { return half_z + half_z * t; };
-    z = through_tanh(features, z, value, [&](float one) { return activation.value(one); });
-  } else {
-    unrolled<pack_elements<T>>([&](int i) { z[i] = static_cast<statistic_t<T>>(activation.value(z[i])); });
-  }
-}
-
-/// dy *= act'(z)
-template <class T, class Activation>
-NORMSHIFT_DEVICE void pass_gradients(const Activation& activation, const launch_features& features,
-                                     const pack_values<T>& z, pack_values<T>& dy) {
-  if constexpr (takes_quick_silu<T, Activation>) {
-    const auto slope = [](float half_z, float t) {
-      const float sigmoid = 0.5F + 0.5F * t;
-      return sigmoid + sigmoid * (half_z - half_z * t);
-    };
-    const pack_values<T> slopes =
-        through_tanh(features, z, slope, [&](float one) { return activation.derivative(one); });
-    unrolled<pack_elements<T>>([&](int i) { dy[i] *= slopes[i]; });
-  } else {
-    unrolled<pack_elements<T>>([&](int i) { dy[i] = gradient_through(activation, z[i], dy[i]); });
-  }
-}
-
 } // namespace detail
+
+namespace stages {
+
+template <class Activation>
+struct activation : stage {
+  static constexpr bool is_linear = std::is_same_v<Activation, identity>;
+  static constexpr bool is_repeatable = std::is_same_v<Activation, relu>;
+
+  template <class At, class Values>
+  NORMSHIFT_DEVICE Values forward([[maybe_unused]] const At& at, const Values& z) const {
+    const auto exact = [&](auto one) { return static_cast<decltype(one)>(function.value(one)); };
+    if constexpr (is_quick<typename At::source>) {
+      return detail::through_tanh(at.features(), z, [](float half_z, float t) { return half_z + half_z * t; }, exact);
+    } else {
+      return z.map(exact);
+    }
+  }
+
+  template <class At, class Values>
+  NORMSHIFT_DEVICE Values backward([[maybe_unused]] const At& at, const Values& z, Values dy) const {
+    if constexpr (is_quick<typename At::source>) {
+      const auto slope = [](float half_z, float t) {
+        const float sigmoid = 0.5F + 0.5F * t;
+        return sigmoid + sigmoid * (half_z - half_z * t);
+      };
+      return dy * detail::through_tanh(at.features(), z, slope, [&](float one) { return function.derivative(one); });
+    } else {
+      detail::unrolled<Values::size>([&](int i) { dy[i] = detail::gradient_through(function, z[i], dy[i]); });
+      return dy;
+    }
+  }
+
+  /// The identity's.
+  template <class At, class Values>
+  NORMSHIFT_DEVICE Values backward(const At& /*at*/, const Values& dy) const {
+    return dy;
+  }
+
+  Activation function = {};
+
+private:
+  template <class Source>
+  static constexpr bool is_quick = detail::has_quick_tanh && Source::takes_quick_silu &&
+                                   sizeof(typename Source::element) == 2 && std::is_same_v<Activation, silu>;
+};
+
+} // namespace stages
 NORMSHIFT_END_NAMESPACE

@@ -1,5 +1,5 @@
 // Writes the border of a padded y, once a norm has written its interior. The border is small, so a launch of its own
-// costs less than code for it in every step of every kernel.
+// costs less than code for it in every step of every kernel. tiles/storage/row_ends.cuh has the exception.
 #pragma once
 
 #include "../../device/elements.cuh"

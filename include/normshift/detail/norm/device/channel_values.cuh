@@ -55,22 +55,47 @@ struct alignas(4 * sizeof(Real)) column_coefficients {
   int result; ///< Where the result of its domain is.
 };
 
+/// What a stage's `fold` is given as `at`.
+template <class Load>
+struct matrix_loader {
+  Load by_number;
+
+  template <class Matrix>
+  NORMSHIFT_DEVICE auto load(Matrix /*which*/) const {
+    return by_number(matrix_of<Matrix>);
+  }
+};
+
+/// `load(number)` gives the entry of a matrix, or those for several elements.
+template <class Load, class... Stages>
+NORMSHIFT_DEVICE auto fold_stages(const launch_features& features, Load load, type_list<Stages...> /*stages*/) {
+  using real = decltype(load(0));
+  channel_terms<real> terms = {real{}, real{} + 1, real{}};
+  (((features.possible & set_of<Stages>) != 0 ? Stages::fold(matrix_loader<Load>{load}, terms) : void()), ...);
+  return terms;
+}
+
+template <class Load>
+NORMSHIFT_DEVICE auto fold_stages(const launch_features& features, Load load) {
+  return fold_stages(features, load, stages_of_channels{});
+}
+
 /// What a channel of one sample does to the normalised value.
 template <class T>
 class channel_values {
 public:
   using real = statistic_t<T>;
 
-  NORMSHIFT_DEVICE void load(const column_sources& sources, const modulation_sources& modulation,
+  NORMSHIFT_DEVICE void load(const column_sources& sources, const matrix_sources& matrices,
                              const launch_features& features, int64_t sample, int64_t channel) {
     gamma_.load(sources.gamma, channel, features.has(feature::float_parameters));
     beta_.load(sources.beta, channel, features.has(feature::float_parameters));
-    if (!features.has(feature::modulation)) return;
-    const modulation_sources matrices = rarely_read(modulation);
-    bias_.load(matrices.bias, sample, channel);
-    scale_.load(matrices.scale, sample, channel);
-    shift_.load(matrices.shift, sample, channel);
-    if (features.has(feature::summed)) skip_.load(matrices.skip, sample, channel);
+    if (!features.has(feature::matrices)) return;
+    const matrix_sources all = rarely_read(matrices);
+    fold_stages(features, [&](int number) {
+      entries_[number].load(all.matrices[number], sample, channel);
+      return real{};
+    });
   }
 
   NORMSHIFT_DEVICE real gamma(const column_sources& sources, const launch_features& features) const {
@@ -80,17 +105,20 @@ public:
   NORMSHIFT_DEVICE real beta(const launch_features& features) const {
     return beta_.get(features.has(feature::float_parameters));
   }
-  NORMSHIFT_DEVICE real modulation() const { return 1 + scale_.get(); }
+  NORMSHIFT_DEVICE channel_terms<real> terms(const launch_features& features) const {
+    return fold_stages(features, [&](int number) { return entries_[number].get(); });
+  }
 
-  /// With the modulation folded in, and without the statistics.
+  /// With the terms folded in, and without the statistics.
   NORMSHIFT_DEVICE column_coefficients<real> coefficients(const column_sources& sources,
                                                           const launch_features& features, int result) const {
-    const real bias = features.has(feature::summed) ? bias_.get() + skip_.get() : bias_.get();
-    return {-bias, gamma(sources, features) * modulation(), beta(features) * modulation() + shift_.get(), result};
+    const auto [addend, gain, offset] = terms(features);
+    return {-addend, gamma(sources, features) * gain, beta(features) * gain + offset, result};
   }
 
 private:
-  raw_value<T> gamma_, beta_, bias_, scale_, shift_, skip_;
+  raw_value<T> gamma_, beta_;
+  registers<raw_value<T>, stage_matrices::size> entries_;
 };
 
 template <class Real>
@@ -111,7 +139,7 @@ public:
 
   gradient_target() = default;
 
-  /// Of dscale, dshift or dbias.
+  /// Of a plane sum.
   NORMSHIFT_DEVICE gradient_target(const sample_channel_view<void>& matrix, int64_t sample, int64_t channel) {
     if (matrix.data != nullptr) address_ = static_cast<T*>(matrix.data) + (sample * matrix.row_stride + channel);
   }
@@ -147,8 +175,9 @@ NORMSHIFT_DEVICE registers<gradient_target<T>, 2> targets_of(const channel_gradi
   if (kind == affine_gradients)
     return {{{gradients, float_parameters, gradients.dgamma, channel},
              {gradients, float_parameters, gradients.dbeta, channel}}};
-  if (kind == modulation_gradients) return {{{gradients.dscale, sample, channel}, {gradients.dshift, sample, channel}}};
-  return {{{gradients.dbias, sample, channel}, {}}};
+  const sample_channel_view<void>* const sums = gradients.plane_sums;
+  if (kind == dz_gradients) return {{{sums[of_gain], sample, channel}, {sums[of_offset], sample, channel}}};
+  return {{{sums[of_addend], sample, channel}, {}}};
 }
 
 } // namespace detail

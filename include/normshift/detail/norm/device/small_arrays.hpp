@@ -2,14 +2,13 @@
 #pragma once
 
 #include "../../../norm_types.hpp"
-#include "../../core/integer.hpp"
+#include "../stages/operands.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-struct modulation_sources {
-  sample_channel_view<const void> bias, scale, shift;
-  sample_channel_view<const void> skip; ///< One that is the same throughout each plane.
+struct matrix_sources {
+  sample_channel_view<const void> matrices[stage_matrices::size];
 };
 
 struct channel_gradients {
@@ -17,15 +16,17 @@ struct channel_gradients {
   void* dbeta = nullptr;
   bool accumulate = false;
   double gradient_scale = 1;
-  sample_channel_view<void> dbias, dscale, dshift;
+  sample_channel_view<void> plane_sums[plane_sum_kinds];
 
   [[nodiscard]] bool of_parameters() const { return dgamma != nullptr || dbeta != nullptr; }
-  [[nodiscard]] bool of_modulation() const { return dscale.data != nullptr || dshift.data != nullptr; }
-  [[nodiscard]] bool of_bias() const { return dbias.data != nullptr; }
+  [[nodiscard]] bool of_dz() const {
+    return plane_sums[of_gain].data != nullptr || plane_sums[of_offset].data != nullptr;
+  }
+  [[nodiscard]] bool of_dx() const { return plane_sums[of_addend].data != nullptr; }
 };
 
-/// Group norm's gradients are summed in pairs: dgamma and dbeta, dscale and dshift, and dbias alone.
-enum gradient_kind : int { affine_gradients, modulation_gradients, bias_gradient, gradient_kinds };
+/// Group norm's gradients are summed in pairs: dgamma and dbeta, the two plane sums of dz, and that of dx alone.
+enum gradient_kind : int { affine_gradients, dz_gradients, dx_gradients, gradient_kinds };
 
 struct domain_statistics {
   double epsilon = 0;

@@ -40,11 +40,11 @@ template <class T, class Real>
 NORMSHIFT_DEVICE real_pair<Real> mean_and_rstd(moments<Real> total, const domain_constants& constants,
                                                const launch_features& features) {
   const moment_unit<T> unit(features);
-  if (features.has(feature::no_mean)) total = {total.count, 0, total.m2 + total.count * total.mean * total.mean};
+  if (features.uses(set_of<stages::rms>)) total = {total.count, 0, total.m2 + total.count * total.mean * total.mean};
   const Real epsilon = value_of<Real>(constants.epsilon) * unit.shrink * unit.shrink;
   const Real weight = value_of<Real>(constants.variance_weight);
   const Real variance =
-      features.has(feature::least_length) ? larger(total.m2 * weight, epsilon) : total.m2 * weight + epsilon;
+      features.uses(set_of<stages::least_length>) ? larger(total.m2 * weight, epsilon) : total.m2 * weight + epsilon;
   return {total.mean * unit.restore, checked_inverse_root(variance) * unit.shrink};
 }
 
@@ -53,7 +53,8 @@ template <class Real>
 NORMSHIFT_DEVICE Real variance_weight_at(Real rstd, const domain_constants& constants,
                                          const launch_features& features) {
   constexpr auto almost_one = static_cast<Real>(1 - (sizeof(Real) == sizeof(double) ? 0x1p-49 : 0x1p-20));
-  if (features.has(feature::least_length) && rstd * value_of<Real>(constants.epsilon) * rstd >= almost_one) return 0;
+  if (features.uses(set_of<stages::least_length>) && rstd * value_of<Real>(constants.epsilon) * rstd >= almost_one)
+    return 0;
   return value_of<Real>(constants.variance_weight);
 }
 

@@ -1,165 +1,171 @@
-// From a request to the GPU: validate, plan, launch.
+// From a request to the GPU: validates it, and takes its padding and its axes of samples off it until what is left is a
+// call for one of the kernels.
 #pragma once
 
+#include "dispatch_tiles.cuh"
+#include "launch/border.cuh"
+#include "launch/pixels.cuh"
 #include "launch/small_groups.cuh"
-#include "launch/tiles.cuh"
-#include "plan/batch_parts.hpp"
-#include "validate/lower.hpp"
+#include "validate/own_stage.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class Layout>
-inline constexpr bool is_layout<group_norm_builds<Layout>> = is_layout<Layout>;
-
-template <class Layout>
-struct for_group_norm {
-  using type = group_norm_builds<Layout>;
+enum class norm_kind {
+  batch,
+  group,
+  group_phase, ///< One of the split phases, which only tiles can run.
 };
 
-template <class Layout>
-using group_norm_layout = typename for_group_norm<Layout>::type;
+/// A call's template arguments.
+template <class Tag, class T, bool BatchNorm, bool Backward, class Own>
+struct call_type {
+  using element = T;
+  using own = Own;
+  static constexpr bool backward = Backward;
+  static constexpr compiled_walkers walkers = walkers_of<typename tag_traits<Tag>::layout>(BatchNorm);
+  static constexpr compiled_call value = {tag_traits<Tag>::kind, with_implied(tag_traits<Tag>::stages, Backward),
+                                          BatchNorm, Backward, own_operands<Own>::summary};
+};
 
-template <class Activation>
-void note_activation(norm_request& request) {
-  request.relu = std::is_same_v<Activation, relu>;
-  request.identity = std::is_same_v<Activation, identity>;
+NORMSHIFT_COLD inline status refuse_tag(stage_set needed, tag_kind given) {
+  char names[status::max_message_bytes] = {};
+  int length = 0;
+  for_each_stage([&](stage_set stage, const stage_row& row) {
+    if ((needed & stage & ~set_of<own_stage>) != 0)
+      length += std::snprintf(names + length, sizeof names - length, ", %s", row.name);
+  });
+  return failure(status_code::unsupported,
+                 given == tag_kind::only
+                     ? "this call needs the tag only<Layout%s>"
+                     : "this call needs with_fusions<Layout> from <normshift/fusions.cuh>, or only<Layout%s>",
+                 names);
 }
 
 NORMSHIFT_BEGIN_LAUNCHERS
 
-inline plan_cache& thread_plan_cache() {
-  thread_local plan_cache cache;
-  return cache;
-}
+/// `InRegisters` compiles the kernels that keep groups there.
+template <class Call, bool InRegisters>
+class norm_dispatch {
+public:
+  norm_dispatch(const typename Call::own& own, cudaStream_t stream) : own_(own), stream_(stream), tiles_(own, stream) {}
 
-/// What the stream's device offers a walker's kernels. It is no template, so that `plan_call` is compiled only once.
-struct device_query {
-  runtime_result (*of_kernels)(walker_kind, cudaStream_t, launch_limits&);
-  cudaStream_t stream;
-  bool clusters;
-
-  status operator()(walker_kind walker, launch_limits& limits) const {
-    const runtime_result result = of_kernels(walker, stream, limits);
-    if (!clusters) limits.kernel.max_cluster_blocks = 1;
-    return status_of(result);
+  /// The request must be valid.
+  status run(const norm_request& request, const workspace& scratch) const {
+    if (const stage_set needed = stages_to_name(request); (needed & ~Call::value.named) != 0)
+      return refuse_tag(needed, Call::value.tag);
+    if constexpr (names<stages::padding>) {
+      if (request.has_padding()) return with_border(request, scratch);
+    }
+    return on_any_axes(request, scratch);
   }
-};
 
-template <class Layout, class T, bool Backward, class Activation>
-status plan_on_device(const norm_request& request, cudaStream_t stream, bool clusters, planned_call& call) {
-  const auto of_kernels = [](walker_kind walker, cudaStream_t on, launch_limits& limits) {
-    return kernels_for<Layout, T, Backward, Activation>(walker).query(on, limits);
-  };
-  return plan_call(request, walkers_of<Layout>, builds_of<Layout>, device_query{of_kernels, stream, clusters},
-                   thread_plan_cache(), call);
-}
+private:
+  template <class Stage>
+  static constexpr bool names = (Call::value.named & set_of<Stage>) != 0;
 
-template <class Layout, class T, bool Backward, class Activation>
-status run_valid(const norm_request& request, const Activation& activation, const workspace& scratch,
-                 cudaStream_t stream) {
-  if (statistic_count(request) == 0) return {};
-  planned_call call;
-  for (bool clusters = true;; clusters = false) {
-    if (status planned = plan_on_device<Layout, T, Backward, Activation>(request, stream, clusters, call);
-        !planned.ok())
-      return planned;
-    if (request.options.report != nullptr) report_plan(call, thread_plan_cache(), *request.options.report);
-    const auto kernels = kernels_for<Layout, T, Backward, Activation>(call.input.problem.walker);
-    const runtime_result result = launch_all<T, Backward>(kernels, call, activation, scratch, stream);
-    // A device can have less room than it says, as under MPS. Another plan would give other bits, though, and only to
-    // the batches that are large enough to be refused.
-    if (!result.too_large || !clusters || is_batch_invariant(request)) return status_of(result);
+  status with_border(const norm_request& request, const workspace& scratch) const {
+    if (Call::backward && request.padding.mode != padding_mode::zeros) {
+      return {status_code::unsupported,
+              "backward takes only padding_mode::zeros: add the border of dy to the pixels that it repeats first"};
+    }
+    pending_border border;
+    const status result = on_any_axes(without_padding(request, border), scratch);
+    if constexpr (!Call::backward) {
+      if (result.ok()) return write_border<typename Call::element>(request, border.has_row_ends, stream_);
+    }
+    return result;
   }
-}
 
-/// On the kernel for small groups if that is compiled and suits, and otherwise on tiles.
-template <class Layout, class T, bool Backward, bool SmallGroups, class Activation>
-status run_on_best_kernel(const norm_request& request, const Activation& activation, const workspace& scratch,
-                          cudaStream_t stream) {
-  const auto plan_tiles = [&](const norm_request& part, planned_call& call) {
-    return plan_on_device<Layout, T, Backward, Activation>(part, stream, true, call);
-  };
-  const int64_t samples = request.x().sizes[0];
-  const int64_t at_once = samples_at_once(request);
-  if constexpr (SmallGroups) {
-    launch_limits limits;
-    if (const auto plan =
-            plan_small_groups_on_device<T, Backward, Activation>(request, walkers_of<Layout>, stream, limits)) {
-      if (plan_report* report = request.options.report) {
-        report_plan(*plan, *report);
-        // The variants are the plans of tiles.
-        const norm_request part = part_of_batch(request, 0, at_once);
-        if (planned_call call; plan_tiles(part, call).ok())
-          report->variants = thread_plan_cache().count_for(question_for(call));
+  status on_any_axes(const norm_request& request, const workspace& scratch) const {
+    if constexpr (names<stages::sample_axes> && !Call::value.batch_norm) {
+      if (request.sample_axes != 0 || request.needs_fusing_build() || (request.stages() & matrix_stages) != 0)
+        return on_pixels_or_runs(request, scratch);
+    }
+    return on_one_axis(request, scratch);
+  }
+
+  status on_pixels_or_runs(const norm_request& request, const workspace& scratch) const {
+    const sample_layout samples = find_sample_axes(request);
+    norm_request whole = along_one_axis(request, samples);
+    if constexpr (InRegisters) {
+      if (samples.count == 1 && prefers_small_groups(request)) {
+        if (auto result = on_small_groups(whole, scratch)) return *result;
       }
-      const runtime_result result =
-          launch_small_groups<T, Backward>(request, *plan, limits, activation, scratch, stream);
-      if (!result.too_large || plan->group.blocks == 1) return status_of(result);
+      if (auto result = run_on_pixels<Call>(request, samples, own_, scratch, stream_)) return *result;
     }
-  }
-  if (at_once == samples) return run_valid<Layout, T, Backward>(request, activation, scratch, stream);
-
-  // A last part that had no plan would be found out only after the others were written.
-  const int64_t last = (samples - 1) / at_once * at_once;
-  planned_call call;
-  if (status planned = plan_tiles(part_of_batch(request, last, samples - last), call); !planned.ok()) return planned;
-  return for_each_batch_part(request, scratch, [&](const norm_request& part, const workspace& room) {
-    return run_valid<Layout, T, Backward>(part, activation, room, stream);
-  });
-}
-
-/// The gradients of an empty tensor are 0, whatever its statistics are. Group norm's have no columns to come from.
-template <class Layout, class T, class Activation>
-NORMSHIFT_COLD status run_empty_backward(norm_request request, const Activation& activation, const workspace& scratch,
-                                         cudaStream_t stream) {
-  request.statistics.given_mean = request.statistics.given_rstd = nullptr;
-  norm_request without_sums = request;
-  if (!request.batch_norm) without_sums.gradients = {};
-  const status result = run_valid<Layout, T, true>(without_sums, activation, scratch, stream);
-  if (!result.ok() || request.batch_norm || request.x().sizes[1] == 0) return result;
-  return status_of(launch_empty_sums<T>(request, stream));
-}
-
-/// A valid request, whose samples lie along one axis and which has no padding.
-template <class Layout, class T, bool Backward, bool SmallGroups, class Activation>
-status run_plain(const norm_request& request, const Activation& activation, const workspace& scratch,
-                 cudaStream_t stream) {
-  if constexpr (Backward) {
-    if (element_count(request.x()) == 0) return run_empty_backward<Layout, T>(request, activation, scratch, stream);
-  }
-  if (!request.moving || request.frozen)
-    return run_on_best_kernel<Layout, T, Backward, SmallGroups>(request, activation, scratch, stream);
-  // Moving statistics take in the batch, and then normalise it as frozen ones would.
-  status updated = run_valid<Layout, T, Backward>(reduction_of(request), activation, scratch, stream);
-  if (!updated.ok()) return updated;
-  norm_request frozen = request;
-  freeze(frozen, request.statistics.running_mean, request.statistics.running_var);
-  return run_valid<Layout, T, Backward>(frozen, activation, scratch, stream);
-}
-
-/// What a tag does with a valid request. dispatch_fusions.cuh has that of `with_fusions`.
-template <class Layout>
-struct norm_dispatch {
-  template <class T, bool Backward, bool SmallGroups, class Activation>
-  static status run(const norm_request& request, const Activation& activation, const workspace& scratch,
-                    cudaStream_t stream) {
-    if (request.uses_fusions()) {
-      return {status_code::unsupported, "skip, sum, dy2, dsum, padding, sample_axes, subtract_mean and epsilon_mode "
-                                        "need the tag with_fusions<Layout>, from <normshift/fusions.cuh>"};
+    if (samples.count == 1) return on_one_axis(whole, scratch);
+    if (const std::optional<sample_gaps> gaps = find_sample_gaps(request, samples)) {
+      if (auto result = over_gaps(whole, *gaps, scratch)) return *result;
     }
-    return run_plain<Layout, T, Backward, SmallGroups>(request, activation, scratch, stream);
+    return with_carry(whole, scratch, [&](const workspace& rest) {
+      // A later run that had no plan would be found out only after the others were written.
+      const bool may_have_no_plan = whole.options.schedule != schedule::automatic || whole.options.batch_invariant;
+      if (may_have_no_plan) {
+        planned_call call;
+        if (status planned = for_each_run(whole, samples, [&](const auto& part) { return plan_tiles(part, call); });
+            !planned.ok())
+          return planned;
+      }
+      return for_each_run(whole, samples, [&](const auto& part) { return on_one_axis(part, rest); });
+    });
   }
+
+  status on_one_axis(const norm_request& request, const workspace& scratch) const {
+    if constexpr (InRegisters) {
+      if (auto result = on_small_groups(request, scratch)) return *result;
+    }
+    return request.summed ? tiles_.run(with_sums_for_tiles(request), scratch) : tiles_.run(request, scratch);
+  }
+
+  std::optional<status> on_small_groups(const norm_request& request, const workspace& scratch) const {
+    const std::optional<status> result = run_on_small_groups<Call>(request, own_, scratch, stream_);
+    // The variants are the plans of tiles.
+    if (result && request.options.report != nullptr) {
+      planned_call call;
+      const norm_request part = first_part(request);
+      if (tiles_.plan(part, call).ok())
+        request.options.report->variants = thread_plan_cache().count_for(question_for(call));
+    }
+    return result;
+  }
+
+  static norm_request first_part(const norm_request& request) {
+    return part_of_batch(with_sums_for_tiles(request), 0, samples_at_once(request));
+  }
+
+  status plan_tiles(const norm_request& request, planned_call& call) const {
+    return tiles_.plan(first_part(request), call);
+  }
+
+  /// All the runs in one launch. Empty, with nothing launched, unless they are planes that can be taken in whole packs.
+  std::optional<status> over_gaps(norm_request request, sample_gaps gaps, const workspace& scratch) const {
+    if (request.summed || request.moving || request.options.batch_invariant ||
+        samples_at_once(request) < request.x().sizes[0])
+      return {};
+    request.gaps = &gaps;
+    planned_call call;
+    if (!tiles_.plan(request, call).ok() || call.input.problem.has(feature::skewed_planes)) return {};
+    return tiles_.at_once(request, scratch);
+  }
+
+  const typename Call::own& own_;
+  cudaStream_t stream_;
+  tiled_call<Call> tiles_;
 };
 
-/// `SmallGroups` compiles the kernel for those too, which only group norm in one phase has a use for.
-template <class Layout, class T, bool Backward, bool SmallGroups = false, class Activation>
-status run_norm(norm_request request, const Activation& activation, const workspace& scratch, cudaStream_t stream) {
-  if constexpr (check_template_arguments<Layout, T, Activation>()) {
-    note_activation<Activation>(request);
+/// `given` is an activation or a stage.
+template <class Tag, class T, norm_kind Kind, bool Backward, class Given>
+status run_norm(norm_request request, const Given& given, const workspace& scratch, cudaStream_t stream) {
+  using own = typename own_stage_of<Given>::type;
+  using activation = std::conditional_t<std::is_same_v<own, stages::activation<Given>>, Given, identity>;
+  if constexpr (check_template_arguments<typename tag_traits<Tag>::layout, T, activation>()) {
+    note_own_stage<T>(given, request);
     if (request.options.report != nullptr) *request.options.report = {};
     if (status verdict = validate(request, scratch); !verdict.ok()) return verdict;
-    return norm_dispatch<Layout>::template run<T, Backward, SmallGroups>(request, activation, scratch, stream);
+    using call = call_type<Tag, T, Kind == norm_kind::batch, Backward, own>;
+    const own stage = own_stage_of<Given>::get(given);
+    return norm_dispatch<call, Kind == norm_kind::group>(stage, stream).run(request, scratch);
   } else {
     return {};
   }

@@ -1,10 +1,11 @@
 // Where a thread is, and how it meets the others: in a warp, a block, a cluster and the next kernel.
 //
-// CUB's warp collectives and <cuda/ptx> would spare a dozen lines here. But reading their headers adds a tenth to the
-// compile time of each file that calls a norm.
+// The PTX here is what cuda::ptx lacks in CUDA 12.4, unless a comment gives another reason.
 #pragma once
 
 #include "memory.cuh"
+
+#include <cuda/ptx>
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -77,14 +78,13 @@ NORMSHIFT_DEVICE void init_mbarrier([[maybe_unused]] uint64_t* mbarrier) {
 /// Once in each phase, by one thread. Some of the bytes may have come already.
 NORMSHIFT_DEVICE void expect_bytes([[maybe_unused]] uint64_t* mbarrier, [[maybe_unused]] int bytes) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("mbarrier.arrive.expect_tx.release.cta.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(mbarrier)),
-               "r"(bytes)
-               : "memory");
+  namespace ptx = ::cuda::ptx;
+  ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, mbarrier, bytes);
 #endif
 }
 
-/// Stores to `slot` in the shared memory of block `rank`, and counts that in its mbarrier. Generic pointers would put
-/// a slow read of a special register before the store.
+/// Stores to `slot` in the shared memory of block `rank`, and counts that in its mbarrier. cuda::ptx::st_async takes
+/// generic pointers, which put a slow read of a special register before the store.
 NORMSHIFT_DEVICE void store_to_cluster([[maybe_unused]] uint64_t* mbarrier, [[maybe_unused]] int rank,
                                        [[maybe_unused]] uint64_t* slot, [[maybe_unused]] uint64_t low,
                                        [[maybe_unused]] uint64_t high) {
@@ -103,24 +103,18 @@ NORMSHIFT_DEVICE void store_to_cluster([[maybe_unused]] uint64_t* mbarrier, [[ma
 // The senders release their bytes at the scope of the cluster, so the wait has to acquire at that. Done in the wait
 // itself that also empties L1. From CUDA 12.8 on a fence can do it for shared memory alone, at no cost.
 #if CUDART_VERSION >= 12080 || __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
-#define NORMSHIFT_MBARRIER_ORDER "relaxed"
+#define NORMSHIFT_MBARRIER_ORDER sem_relaxed
 #define NORMSHIFT_MBARRIER_FENCE "fence.acquire.sync_restrict::shared::cluster.cluster;"
 #else
-#define NORMSHIFT_MBARRIER_ORDER "acquire"
+#define NORMSHIFT_MBARRIER_ORDER sem_acquire
 #define NORMSHIFT_MBARRIER_FENCE ""
 #endif
 
 /// Returns once all the bytes of a phase have come. Phases count from 0, and only their parity matters.
 NORMSHIFT_DEVICE void wait_for_bytes([[maybe_unused]] uint64_t* mbarrier, [[maybe_unused]] int phase) {
 #if __CUDA_ARCH__ >= 900
-  uint32_t full = 0;
-  while (full == 0) {
-    asm volatile("{ .reg .pred full;\n"
-                 "mbarrier.try_wait.parity." NORMSHIFT_MBARRIER_ORDER ".cluster.shared::cta.b64 full, [%1], %2;\n"
-                 "selp.u32 %0, 1, 0, full; }"
-                 : "=r"(full)
-                 : "r"(shared_address(mbarrier)), "r"(phase & 1)
-                 : "memory");
+  namespace ptx = ::cuda::ptx;
+  while (!ptx::mbarrier_try_wait_parity(ptx::NORMSHIFT_MBARRIER_ORDER, ptx::scope_cluster, mbarrier, phase & 1)) {
   }
   asm volatile(NORMSHIFT_MBARRIER_FENCE ::: "memory");
 #endif

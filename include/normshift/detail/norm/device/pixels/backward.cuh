@@ -5,7 +5,6 @@
 // The member's sums for dgamma and dbeta stay in registers, over all the pixels that it takes.
 #pragma once
 
-#include "../../../../activations.cuh"
 #include "../reduce/long_sums.cuh"
 #include "../reduce/message.cuh"
 #include "forward.cuh"
@@ -13,31 +12,31 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class T, class Activation>
+template <class Policy>
 class pixel_backward {
 public:
-  using real = statistic_t<T>;
-  using member_type = pixel_member<T, true>;
+  using member_type = typename Policy::member;
+  using real = typename member_type::real;
   static constexpr int side = member_type::side;
 
-  NORMSHIFT_DEVICE pixel_backward(const pixel_parameters& parameters, const launch_features& features,
-                                  const pixel_role& role, const Activation& activation)
-      : block(parameters, features, role), parameters_(parameters), features_(features), role_(role),
-        activation_(activation) {}
+  NORMSHIFT_DEVICE pixel_backward(const typename Policy::arguments& arguments, const launch_features& features,
+                                  const pixel_role& role)
+      : block(arguments.parameters, features, role), arguments_(arguments), parameters_(arguments.parameters),
+        features_(features), role_(role) {}
 
   /// `while_loading()` is called once the loads are under way.
   template <class WhileLoading>
   NORMSHIFT_DEVICE void normalise(const member_type& member, WhileLoading while_loading) {
     const column_sources& sources = parameters_.sources;
-    lines dy = member.load(dy_operand);
-    if (features_.has(addend_operand)) {
-      const lines dy2 = member.by_pixel(addend_operand, member.load(addend_operand));
-      dy = member.by_pixel(dy_operand, dy);
-      dy = member.by_pixel(dy_operand, member_type::narrowed([&](int pixel, int i) {
-                             return member_type::at(dy, pixel, i) + member_type::at(dy2, pixel, i);
-                           }));
+    pixel_source<Policy> source(arguments_, features_, member);
+    const stage_chain<pixel_source<Policy>, typename Policy::own, true> stages(source, arguments_.own);
+    lines dy = source.start_loading(dy_operand);
+    if (features_.has(feature::summed)) {
+      source.load_early();
+      source.finish_early();
+      dy = source.by_pixel(dy_operand, source.narrow(stages.whole_dy(source.finish(dy_operand, dy))));
     }
-    const lines x = member.load(x_operand);
+    const lines x = source.start_loading(x_operand);
     by_pixel given = {};
     unrolled<side>([&](int pixel) {
       if (pixel >= member.place.pixels) return;
@@ -46,28 +45,36 @@ public:
     });
     while_loading();
 
-    values gradient = block.widened(member.by_pixel(dy_operand, dy), false); // It becomes dz, then g, and then dx.
-    values normalised = block.widened(member.by_pixel(x_operand, x), features_.has(feature::modulation));
-    const typename member_type::row gamma = block.values_of(block.gamma);
-    const typename member_type::row beta = block.values_of(block.beta);
-    member_type::for_each([&](int pixel, int i) {
-      normalised[pixel][i] = (normalised[pixel][i] - given[pixel].first) * given[pixel].second;
-      gradient[pixel][i] = gradient_through(activation_, normalised[pixel][i] * gamma[i] + beta[i], gradient[pixel][i]);
+    values gradient = source.finish(dy_operand, dy); // It becomes dz, then g, and then dx.
+    values normalised = source.finish(x_operand, x);
+    if (features_.has(feature::matrices)) normalised = source.with_addend(block, normalised);
+    const values scale = block.values_of(block.scale);
+    const values shift = block.values_of(block.shift);
+    member_type::for_each([&](int i, int pixel, int /*channel*/) {
+      normalised[i] = (normalised[i] - given[pixel].first) * given[pixel].second;
     });
+    gradient = stages.gradient_of_z([&] { return source.with_gain(normalised * scale + shift); }, gradient);
+    if constexpr (Policy::has_matrix_records) {
+      if (source.has_own_terms()) {
+        source.store_plane_sum(of_gain, gradient * (normalised * scale + shift));
+        source.store_plane_sum(of_offset, gradient);
+        gradient = gradient * source.own_terms().gain;
+      }
+    }
     if (!member.is_whole()) {
       const uint32_t valid = member.valid();
-      member_type::for_each([&](int pixel, int i) {
-        if (pixel >= member.place.pixels || (valid >> i & 1U) == 0) normalised[pixel][i] = gradient[pixel][i] = 0;
+      member_type::for_each([&](int i, int pixel, int channel) {
+        if (pixel >= member.place.pixels || (valid >> channel & 1U) == 0) normalised[i] = gradient[i] = 0;
       });
     }
 
     by_pixel own = {};
-    member_type::for_each([&](int pixel, int i) {
-      shares_[i].first += gradient[pixel][i] * normalised[pixel][i];
-      shares_[i].second += gradient[pixel][i];
-      gradient[pixel][i] *= gamma[i];
-      own[pixel].first += gradient[pixel][i];
-      own[pixel].second += gradient[pixel][i] * normalised[pixel][i];
+    member_type::for_each([&](int i, int pixel, int channel) {
+      shares_[channel].first += gradient[i] * normalised[i];
+      shares_[channel].second += gradient[i];
+      gradient[i] *= scale[i];
+      own[pixel].first += gradient[i];
+      own[pixel].second += gradient[i] * normalised[i];
     });
     by_pixel totals =
         block.all_reduce(own, [](const real_pair<real>& total, int /*patch*/, int /*pixel*/) { return total; });
@@ -75,15 +82,15 @@ public:
       totals[pixel].first *= value_of<real>(parameters_.constants.mean_weight);
       totals[pixel].second *= variance_weight_at(given[pixel].second, parameters_.constants, features_);
     });
-    member_type::for_each([&](int pixel, int i) {
-      const real direct = gradient[pixel][i] - totals[pixel].first;
-      gradient[pixel][i] = given[pixel].second * (direct - normalised[pixel][i] * totals[pixel].second);
+    member_type::for_each([&](int i, int pixel, int /*channel*/) {
+      gradient[i] = given[pixel].second * (gradient[i] - totals[pixel].first - normalised[i] * totals[pixel].second);
     });
-    if (features_.has(dsum_operand)) {
-      const lines dsum = member.by_pixel(dsum_operand, member.load(dsum_operand));
-      member_type::for_each([&](int pixel, int i) { gradient[pixel][i] += member_type::at(dsum, pixel, i); });
+    gradient = stages.gradient_of_x(gradient);
+    source.store(result_operand, source.narrow(gradient));
+    stages.write_gradients();
+    if constexpr (Policy::has_matrix_records) {
+      if (source.has_own_terms()) source.store_plane_sum(of_addend, gradient);
     }
-    member.store(result_operand, member_type::narrowed([&](int pixel, int i) { return gradient[pixel][i]; }));
   }
 
   /// Leaves the block's share of each channel's dgamma and dbeta for `take_final_sums`.
@@ -104,7 +111,9 @@ public:
                                    [&](int patch) { return shares_of(patch)[channel]; });
         },
         [&](int channel, const real_pair<real>& total) {
-          gradient_message<real>(total).write(gradient_message<real>::nth(parameters_.pairs, first + channel));
+          const real gain = features_.has(feature::matrices) ? block.load_channel(channel).terms(features_).gain : 1;
+          gradient_message<real>({total.first * gain, total.second * gain})
+              .write(gradient_message<real>::nth(parameters_.pairs, first + channel));
         });
   }
 
@@ -121,10 +130,10 @@ private:
     return reinterpret_cast<real_pair<real>*>(shared_memory() + memory.shares) + patch * (memory.padded_channels + 1);
   }
 
+  const typename Policy::arguments& arguments_;
   const pixel_parameters& parameters_;
   const launch_features& features_;
   const pixel_role& role_;
-  const Activation& activation_;
   registers<real_pair<real>, member_type::channels> shares_ = {};
 };
 

@@ -17,61 +17,39 @@ struct alignas(pack_bytes) pack_aligned {
 template <class Member>
 class pixel_block {
 public:
+  using element = typename Member::element;
   using real = typename Member::real;
   static constexpr int side = Member::side;
-  enum channel_array : int { gamma, beta, bias };
+  enum channel_array : int { scale, shift, addend };
 
   NORMSHIFT_DEVICE pixel_block(const pixel_parameters& parameters, const launch_features& features,
                                const pixel_role& role)
       : parameters_(parameters), features_(features), role_(role) {}
 
-  /// The whole block must call, and pass a barrier before `values_of`.
+  /// With the rows that all pixels share folded in. The whole block must call, and pass a barrier before `values_of`.
   NORMSHIFT_DEVICE void stage_channels() const {
-    const int channels = parameters_.tiling.channels;
-    const bool is_float = features_.has(feature::float_parameters);
-    NORMSHIFT_NO_UNROLL
-    for (int first = thread_index() * side; first < parameters_.memory.padded_channels;
-         first += block_threads() * side) {
-      const auto load = [&](const void* source, bool has_floats) {
-        registers<raw_value<typename Member::element>, side> raw;
-        if (source == nullptr) return raw;
-        unrolled<side>(
-            [&](int i) { raw[i].load(source, role_.group * channels + smaller(first + i, channels - 1), has_floats); });
-        return raw;
-      };
-      const auto gammas = load(parameters_.sources.gamma, is_float);
-      const auto betas = load(parameters_.sources.beta, is_float);
-      const auto biases = load(parameters_.bias, false);
-      const auto store = [&](channel_array which, auto value) {
-        registers<real, side> values;
-        unrolled<side>([&](int i) { values[i] = value(i); });
-        reinterpret_cast<pack_aligned<registers<real, side>>*>(array(which) + first)->value = values;
-      };
-      store(gamma, [&](int i) { return parameters_.sources.gamma == nullptr ? 1 : gammas[i].get(is_float); });
-      store(beta, [&](int i) { return betas[i].get(is_float); });
-      store(bias, [&](int i) { return biases[i].get(); });
-    }
+    // The entries of a few channels in every matrix would not fit beside the patches that are on their way.
+    if (features_.has(feature::matrices)) return stage_in_batches<1>();
+    stage_in_batches<side>();
   }
 
-  /// For each of the member's channels.
-  NORMSHIFT_DEVICE typename Member::row values_of(channel_array which) const {
+  /// One of the block's group.
+  NORMSHIFT_DEVICE channel_values<element> load_channel(int channel) const {
+    channel_values<element> loaded;
+    loaded.load(parameters_.sources, parameters_.shared_rows, features_, 0,
+                role_.group * parameters_.tiling.channels + channel);
+    return loaded;
+  }
+
+  /// For each of the member's elements.
+  NORMSHIFT_DEVICE typename Member::values values_of(channel_array which) const {
     const auto* const sides = reinterpret_cast<const pack_aligned<registers<real, side>>*>(array(which));
     typename Member::row values;
     unrolled<Member::patches>([&](int patch) {
       const registers<real, side> some = sides[role_.member + patch * parameters_.tiling.members].value;
       unrolled<side>([&](int i) { values[patch * side + i] = some[i]; });
     });
-    return values;
-  }
-
-  NORMSHIFT_DEVICE typename Member::values widened(const typename Member::lines& lines, bool with_bias) const {
-    typename Member::values values;
-    Member::for_each([&](int pixel, int i) { values[pixel][i] = Member::at(lines, pixel, i); });
-    if (with_bias) {
-      const typename Member::row row = values_of(bias);
-      unrolled<side>([&](int pixel) { add_to(values[pixel], row); });
-    }
-    return values;
+    return Member::in_each_pixel(values);
   }
 
   /// From each member's partials to a result for each of its pixels, for which one thread calls
@@ -103,6 +81,22 @@ public:
   }
 
 private:
+  template <int Batch>
+  NORMSHIFT_DEVICE void stage_in_batches() const {
+    NORMSHIFT_NO_UNROLL
+    for (int first = thread_index() * Batch; first < parameters_.memory.padded_channels;
+         first += block_threads() * Batch) {
+      const auto loaded = registers<channel_values<element>, Batch>::made_by(
+          [&](int i) { return load_channel(smaller(first + i, parameters_.tiling.channels - 1)); });
+      unrolled<Batch>([&](int i) {
+        const column_coefficients<real> own = loaded[i].coefficients(parameters_.sources, features_, 0);
+        array(scale)[first + i] = own.scale;
+        array(shift)[first + i] = own.shift;
+        array(addend)[first + i] = -own.centre;
+      });
+    }
+  }
+
   NORMSHIFT_DEVICE real* array(channel_array which) const {
     return reinterpret_cast<real*>(shared_memory()) + which * parameters_.memory.padded_channels;
   }

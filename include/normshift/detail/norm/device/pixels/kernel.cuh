@@ -7,53 +7,56 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class Activation>
-struct pixel_arguments {
-  pixel_parameters parameters;
-  Activation activation;
+template <class T, bool Backward, class Own, bool General, stage_set Present, stage_set Possible>
+struct pixel_policy {
+  static constexpr build chosen = pixel_build(Backward, General, {Present, Possible});
+  static constexpr feature_set required = chosen.required;
+  static constexpr feature_set supported = chosen.supported;
+  /// The stages of a sum are all run, on zeros if need be. A test for each would keep all of x widened, which spills.
+  static constexpr stage_set present = chosen.stages.present | only_if(!Backward, Possible& set_of<stages_of_x>);
+  static constexpr stage_set possible = Possible;
+  static constexpr int threads = most_pixel_threads(Backward, General);
+  static constexpr bool backward = Backward;
+  static constexpr bool has_matrix_records = (supported & feature::sample_matrices) != 0;
+
+  using own = Own;
+  using arguments = kernel_arguments<pixel_parameters, patch_operand,
+                                     record_count(Possible) + (has_matrix_records ? matrix_records : 0), Own>;
+  using member = pixel_member<T, held_patches(Backward, General, sizeof(T))>;
 };
 
 /// Each block leaves a share of dgamma, so there is only one wave of them, and they take the patches in turns.
-template <class T, class Activation>
-NORMSHIFT_DEVICE void backward_in_turns(const pixel_parameters& parameters, const launch_features& features,
-                                        const pixel_role& role, const Activation& activation) {
-  const pixel_tiling& tiling = parameters.tiling;
+template <class Policy>
+NORMSHIFT_DEVICE void backward_in_turns(const typename Policy::arguments& arguments, const launch_features& features,
+                                        const pixel_role& role) {
+  const pixel_tiling& tiling = arguments.parameters.tiling;
   const int stride = tiling.splits * tiling.patches;
-  pixel_backward<T, Activation> pass(parameters, features, role, activation);
+  pixel_backward<Policy> pass(arguments, features, role);
   let_next_kernel_start();
   pass.block.stage_channels();
   sync_block();
   NORMSHIFT_NO_UNROLL
   for (int first = role.split * tiling.patches; first < tiling.all_patches; first += stride) {
-    pass.normalise({parameters, role, first}, [&] {
-      const pixel_member<T, true> next(parameters, role, first + stride);
-      next.prefetch(x_operand);
-      next.prefetch(dy_operand);
+    pass.normalise({tiling, role, first}, [&] {
+      const typename Policy::member next(tiling, role, first + stride);
+      pixel_source<Policy>(arguments, features, next).template prefetch<read_operands<true>>();
     });
   }
   pass.finish();
 }
 
-template <bool Backward>
-inline constexpr int pixel_threads = most_pixel_threads(Backward);
-template <bool Backward>
-inline constexpr feature_set pixel_features = pixel_build(Backward).supported;
-template <bool Backward>
-inline constexpr feature_set pixel_requirements = pixel_build(Backward).required;
-
 NORMSHIFT_BEGIN_LAUNCHERS
 
-template <class T, bool Backward, class Activation>
-NORMSHIFT_KERNEL(pixel_threads<Backward>)
-void pixel_kernel(const NORMSHIFT_GRID_CONSTANT pixel_arguments<Activation> arguments) {
+template <class Policy>
+NORMSHIFT_KERNEL(Policy::threads)
+void pixel_kernel(const NORMSHIFT_GRID_CONSTANT typename Policy::arguments arguments) {
   if constexpr (NORMSHIFT_HAS_KERNELS) {
-    const pixel_parameters& parameters = arguments.parameters;
-    const launch_features features = {(parameters.needs & pixel_features<Backward>) | pixel_requirements<Backward>};
-    const pixel_role role(parameters.tiling);
-    if constexpr (Backward) {
-      backward_in_turns<T>(parameters, features, role, arguments.activation);
+    const launch_features features = features_of<Policy>(arguments.parameters.needs);
+    const pixel_role role(arguments.parameters.tiling);
+    if constexpr (Policy::backward) {
+      backward_in_turns<Policy>(arguments, features, role);
     } else {
-      pixel_forward<T>(parameters, features, role, arguments.activation);
+      pixel_forward<Policy>(arguments, features, role);
     }
   }
 }

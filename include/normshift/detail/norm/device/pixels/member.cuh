@@ -1,6 +1,7 @@
 // Which patches a thread holds, and where they are.
 #pragma once
 
+#include "../mask.cuh"
 #include "patch.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
@@ -48,26 +49,30 @@ private:
 };
 
 /// One member's part of a few neighbouring pixels. What does not exist of it loads as 0.
-template <class T, bool Backward>
+template <class T, int Patches>
 class pixel_member {
 public:
   using element = T;
   using real = statistic_t<T>;
   static constexpr int side = patch_side(sizeof(T));
-  static constexpr int patches = held_patches(Backward, sizeof(T));
+  static constexpr int patches = Patches;
   static constexpr int channels = side * patches;
   using lines = registers<patch_lines<T>, patches>;
   using row = registers<real, channels>;
-  using values = registers<row, side>; ///< By pixel, and then by channel.
+  using values = registers<real, side * channels>; ///< By pixel, and then by channel.
 
-  NORMSHIFT_DEVICE pixel_member(const pixel_parameters& parameters, const pixel_role& role, int first_patch)
-      : place(parameters.tiling, role.is_idle ? parameters.tiling.all_patches : first_patch + role.patch, side),
-        parameters_(parameters), role_(role) {}
+  NORMSHIFT_DEVICE pixel_member(const pixel_tiling& tiling, const pixel_role& role, int first_patch)
+      : place(tiling, role.is_idle ? tiling.all_patches : first_patch + role.patch, side), tiling_(tiling),
+        role_(role) {}
 
-  /// Calls `body(pixel, channel)` for each element.
+  /// Calls `body(index, pixel, channel)` for each element.
   template <class Body>
   NORMSHIFT_DEVICE static void for_each(Body body) {
-    unrolled<side>([&](int pixel) { unrolled<channels>([&](int channel) { body(pixel, channel); }); });
+    unrolled<side * channels>([&](int i) { body(i, i / channels, i % channels); });
+  }
+
+  NORMSHIFT_DEVICE static values in_each_pixel(const row& one) {
+    return values::made_by([&](int i) { return one[i % channels]; });
   }
 
   /// A bit for each of the member's channels that exists.
@@ -80,8 +85,7 @@ public:
   NORMSHIFT_DEVICE bool is_whole() const { return place.pixels == side && channels_from(patches - 1) >= side; }
 
   /// Only starts the loads. `by_pixel` waits for them.
-  NORMSHIFT_DEVICE lines load(operand which) const {
-    const patch_operand& layout = parameters_.operands[which];
+  NORMSHIFT_DEVICE lines start_loading(const patch_operand& layout) const {
     lines loaded;
     for_each_patch(
         layout, [&](int patch, const char* source) { loaded[patch].load(layout, source); },
@@ -92,35 +96,32 @@ public:
   }
 
   /// From an operand's own lines to those that each have one pixel, or back.
-  NORMSHIFT_DEVICE lines by_pixel(operand which, lines own) const {
-    if (parameters_.operands[which].along_pixels) unrolled<patches>([&](int patch) { own[patch].transpose(); });
+  NORMSHIFT_DEVICE static lines by_pixel(const patch_operand& layout, lines own) {
+    if (layout.along_pixels) unrolled<patches>([&](int patch) { own[patch].transpose(); });
     return own;
   }
 
-  NORMSHIFT_DEVICE static real at(const lines& all, int pixel, int channel) {
-    return all[channel / side].at(pixel, channel % side);
+  NORMSHIFT_DEVICE static values widened(const lines& all) {
+    return values::made_by([&](int i) { return all[i % channels / side].at(i / channels, i % side); });
   }
 
-  /// Of `value(pixel, channel)` for each element.
-  template <class Value>
-  NORMSHIFT_DEVICE static lines narrowed(Value value) {
+  NORMSHIFT_DEVICE static lines narrow(const values& results) {
     lines all;
-    unrolled<patches>(
-        [&](int patch) { all[patch].assign([&](int pixel, int i) { return value(pixel, patch * side + i); }); });
+    unrolled<patches>([&](int patch) {
+      all[patch].assign([&](int pixel, int i) { return results[pixel * channels + patch * side + i]; });
+    });
     return all;
   }
 
-  NORMSHIFT_DEVICE void store(operand which, const lines& results) const {
-    const patch_operand& layout = parameters_.operands[which];
-    const lines own = by_pixel(which, results);
-    for_each_patch(
-        layout, [&](int patch, char* target) { own[patch].store(layout, target); },
-        [&](int patch, char* target) { own[patch].scatter(layout, target, place.pixels, channels_from(patch)); });
+  /// The whole warp must call.
+  NORMSHIFT_DEVICE void store(const patch_operand& layout, const lines& results) const {
+    const lines own = by_pixel(layout, results);
+    for_each_patch(layout, [&](int patch, char* target) { own[patch].store(layout, target); }, [](int, char*) {});
+    if (!layout.has_vectors || tiling_.line_pixels % side != 0) scatter(rarely_read(layout), own);
   }
 
   /// Asks L2 for the patches. Neighbouring threads share sectors, so each asks for one line of each.
-  NORMSHIFT_DEVICE void prefetch(operand which) const {
-    const patch_operand& layout = parameters_.operands[which];
+  NORMSHIFT_DEVICE void prefetch(const patch_operand& layout) const {
     const int i = role_.neighbour & (side - 1);
     const char* const start = start_of(layout) + i * layout.line_stride;
     unrolled<patches>([&](int patch) {
@@ -128,14 +129,57 @@ public:
     });
   }
 
+  /// Calls `body(first, mask_of_line)` for the channels of each pixel of each patch. `first` is among `values`.
+  template <class Body>
+  NORMSHIFT_DEVICE void for_each_in_mask(std::uint8_t* const& mask, const patch_operand& x, Body body) const {
+    const line_layout along_channels = {nullptr, x.channel_stride};
+    const int64_t start = start_of(x) - x.base;
+    NORMSHIFT_NO_UNROLL
+    for (int line = 0; line < place.pixels * patches; ++line) {
+      const int pixel = line / patches;
+      const int patch = line % patches;
+      const auto offset = static_cast<uint64_t>(start + pixel * (x.strides[0] / side) + patch * x.step_stride);
+      body(line * side,
+           line_mask<T>{mask, along_channels, offset, (1U << clamped(channels_from(patch), 0, +side)) - 1});
+    }
+  }
+
   patch_place place;
 
 private:
-  NORMSHIFT_DEVICE int first_channel() const { return role_.group * parameters_.tiling.channels + role_.member * side; }
+  /// The lines that are no vectors go through shared memory, so that neighbouring lanes store neighbouring elements. L2
+  /// takes as long over a part of a sector as over a whole one.
+  NORMSHIFT_DEVICE void scatter(const patch_operand& layout, const lines& own) const {
+    constexpr int line_bytes = side * sizeof(T);
+    const int lane = thread_index() % warp_size;
+    char* const staging = shared_memory() + tiling_.staging + (thread_index() - lane) * side * line_bytes;
+    const int own_pixels = layout.has_vectors && place.pixels == side ? 0 : place.pixels;
+    const auto own_start = reinterpret_cast<std::uintptr_t>(start_of(layout));
+    const int i = lane % side;
+    unrolled<patches>([&](int patch) {
+      sync_warp();
+      own[patch].stage(staging + lane * line_bytes);
+      sync_warp();
+      NORMSHIFT_NO_UNROLL
+      for (int first = 0; first < warp_size; first += warp_size / side) {
+        const int owner = first + lane / side;
+        const int pixels = shuffle_from(own_pixels, owner);
+        const int channels_left = shuffle_from(channels_from(patch), owner);
+        const std::uintptr_t target = shuffle_from(own_start, owner) + patch * layout.step_stride + i * layout.spacing;
+        const int count = layout.along_pixels ? (i < pixels ? channels_left : 0) : (i < channels_left ? pixels : 0);
+        const auto* const elements = reinterpret_cast<const element_bits<T>*>(staging) + first * side + lane;
+        unrolled<side>([&](int line) {
+          store_if(line < count, target + line * layout.line_stride, elements[line * warp_size * side]);
+        });
+      }
+    });
+  }
+
+  NORMSHIFT_DEVICE int first_channel() const { return role_.group * tiling_.channels + role_.member * side; }
 
   /// From the first of this patch to the group's last.
   NORMSHIFT_DEVICE int channels_from(int patch) const {
-    return parameters_.tiling.channels - (role_.member + patch * parameters_.tiling.members) * side;
+    return tiling_.channels - (role_.member + patch * tiling_.members) * side;
   }
 
   /// Calls `whole(patch, address)` or `singly(patch, address)` for each that exists.
@@ -155,17 +199,16 @@ private:
   }
 
   NORMSHIFT_DEVICE char* start_of(const patch_operand& layout) const {
-    const pixel_tiling& tiling = parameters_.tiling;
     char* const start = layout.base + static_cast<uint32_t>(first_channel()) * layout.channel_stride +
                         static_cast<uint32_t>(place.in_line) * layout.strides[0];
     const auto own_line = static_cast<uint32_t>(place.line);
-    if (tiling.axes <= 2) return start + own_line * layout.strides[1];
-    const auto [plane, own_row] = divide(own_line, tiling.sizes[1]);
-    const auto [clip, frame] = divide(plane, tiling.sizes[2]);
+    if (tiling_.axes <= 2) return start + own_line * layout.strides[1];
+    const auto [plane, own_row] = divide(own_line, tiling_.sizes[1]);
+    const auto [clip, frame] = divide(plane, tiling_.sizes[2]);
     return start + own_row * layout.strides[1] + frame * layout.strides[2] + clip * layout.strides[3];
   }
 
-  const pixel_parameters& parameters_;
+  const pixel_tiling& tiling_;
   const pixel_role& role_;
 };
 

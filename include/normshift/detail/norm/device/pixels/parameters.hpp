@@ -16,22 +16,31 @@ inline constexpr int max_pixel_axes = max_rank - 1;
 /// A line is 8 or 16 bytes.
 constexpr int patch_side(int element_bytes) { return element_bytes == 8 ? 2 : 4; }
 
+/// A *general* build has the stages after the statistics, and matrices that differ from pixel to pixel. Those take
+/// registers, which the other build has none to spare for. Anything else takes tiles.
+constexpr build pixel_build(bool backward, bool is_general, const stage_choice& stages) {
+  using namespace feature;
+  const feature_set of_stages = stages.features(backward) & ~only_if(!is_general, sums_dz | sums_dx);
+  return {whole_call,
+          whole_call | of_stages | only_if(is_general && stages.has(set_of<stages_of_channels>), sample_matrices) |
+              float_parameters | given_rstd | shrinks_far | only_if(backward, sums_affine),
+          {stages.present | bit_of(result_operand), stages.possible}};
+}
+
 /// The patches of a member. More share out the cost of the reduction better, but do not fit its registers.
-constexpr int held_patches(bool backward, int element_bytes) { return backward || element_bytes > 2 ? 2 : 3; }
+constexpr int held_patches(bool backward, bool is_general, int element_bytes) {
+  if (is_general) return backward && element_bytes == 4 ? 1 : 2;
+  return backward || element_bytes > 2 ? 2 : 3;
+}
 
 /// The threads that fit an SM without spills.
-constexpr int most_pixel_threads(bool backward) { return backward ? 512 : 768; }
-
-/// Anything else takes tiles. Of the modulation it has only a bias that all pixels share.
-constexpr build pixel_build(bool backward) {
-  using namespace feature;
-  const feature_set required = feature_of(x_operand) | only_if(backward, feature_of(dy_operand)) |
-                               feature_of(result_operand) | own_totals | reduces | block_reduces | finalizes | applies;
-  const feature_set fusions = feature_of(addend_operand) | fused | summed | adds | no_mean | least_length |
-                              (backward ? feature_of(dsum_operand) : feature_of(sum_operand) | keeps_sum);
-  return {required, required | fusions | modulation | float_parameters | given_rstd | shrinks_far |
-                        only_if(backward, sums_affine)};
+constexpr int most_pixel_threads(bool backward, bool is_general) {
+  if (is_general) return backward ? 256 : 512;
+  return backward ? 512 : 768;
 }
+
+/// A general build has a record for each matrix and each plane sum too, after those of its tensors.
+inline constexpr int matrix_records = stage_matrices::size + plane_sum_kinds;
 
 /// Strides count bytes.
 struct patch_operand {
@@ -57,10 +66,11 @@ struct pixel_tiling {
   int all_patches = 0;
   int splits = 0; ///< The blocks of one group. In backward they take its patches in turns.
   int subwarp_log2 = 0;
+  int staging = 0; ///< Where in shared memory each thread has room for a patch.
   bool members_first = false;
 };
 
-/// Byte offsets into shared memory, which starts with gamma, beta and the bias.
+/// Byte offsets into shared memory, which starts with each channel's scale, shift and addend.
 struct pixel_memory {
   int padded_channels = 0; ///< So that every member has all of its own.
   int patch_pitch = 0;     ///< These two count partials.
@@ -72,16 +82,16 @@ struct pixel_memory {
 };
 
 struct pixel_parameters {
-  feature_set needs = 0;
+  launch_needs needs;
   pixel_tiling tiling;
   pixel_memory memory;
   column_sources sources;
-  const void* bias = nullptr;
   saved_statistics saved;
   domain_constants constants;
-  patch_operand operands[operand_count];
   int share_subwarp_log2 = 0;
-  uint64_t* pairs = nullptr; ///< The blocks' shares of dgamma and dbeta.
+  uint64_t* pairs = nullptr;  ///< The blocks' shares of dgamma and dbeta.
+  matrix_sources shared_rows; ///< Null with `feature::sample_matrices`.
+  std::uint8_t* mask = nullptr;
 };
 
 } // namespace detail

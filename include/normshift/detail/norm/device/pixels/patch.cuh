@@ -50,18 +50,23 @@ public:
   }
 
   /// Element by element, as far as the pixels and the channels go.
-  NORMSHIFT_DEVICE void gather(const patch_operand& layout, const char* source, int pixels, int channels) {
-    for_each_element(layout, pixels, channels, [&](int line, int i, bool exists, int64_t offset) {
-      const word bits = exists ? *reinterpret_cast<const element_bits<T>*>(source + offset) : 0;
-      word& target = lines_[line].words[has_pairs ? i / 2 : i];
-      target = has_pairs && i % 2 == 1 ? target + (bits << 16) : bits;
+  NORMSHIFT_DEVICE void gather(const patch_operand& operand_layout, const char* source, int pixels, int channels) {
+    const patch_operand& layout = rarely_read(operand_layout);
+    const int lines = layout.along_pixels ? channels : pixels;
+    const int length = layout.along_pixels ? pixels : channels;
+    unrolled<side>([&](int line) {
+      unrolled<side>([&](int i) {
+        const char* const address = source + (line * layout.line_stride + i * layout.spacing);
+        const word bits = line < lines && i < length ? *reinterpret_cast<const element_bits<T>*>(address) : 0;
+        word& target = lines_[line].words[has_pairs ? i / 2 : i];
+        target = has_pairs && i % 2 == 1 ? target + (bits << 16) : bits;
+      });
     });
   }
 
-  NORMSHIFT_DEVICE void scatter(const patch_operand& layout, char* target, int pixels, int channels) const {
-    for_each_element(layout, pixels, channels, [&](int line, int i, bool exists, int64_t offset) {
-      store_if(exists, reinterpret_cast<std::uintptr_t>(target) + offset, bits_at(line, i));
-    });
+  /// To where the first line is in shared memory. The others follow a warp's worth of lines apart.
+  NORMSHIFT_DEVICE void stage(char* shared) const {
+    unrolled<side>([&](int line) { reinterpret_cast<vector*>(shared)[line * warp_size] = lines_[line]; });
   }
 
 private:
@@ -75,19 +80,6 @@ private:
   template <class Body>
   NORMSHIFT_DEVICE static void for_each_word(Body body) {
     unrolled<side * line_words>([&](int i) { body(i / line_words, i % line_words); });
-  }
-
-  /// Calls `body(line, index_in_line, exists, offset)`.
-  template <class Body>
-  NORMSHIFT_DEVICE static void for_each_element(const patch_operand& operand_layout, int pixels, int channels,
-                                                Body body) {
-    const patch_operand& layout = rarely_read(operand_layout);
-    const int lines = layout.along_pixels ? channels : pixels;
-    const int length = layout.along_pixels ? pixels : channels;
-    unrolled<side>([&](int line) {
-      unrolled<side>(
-          [&](int i) { body(line, i, line < lines && i < length, line * layout.line_stride + i * layout.spacing); });
-    });
   }
 
   NORMSHIFT_DEVICE element_bits<T> bits_at(int line, int i) const {

@@ -85,7 +85,7 @@ private:
   NORMSHIFT_DEVICE static moments<Real> of_whole(const registers<Real, Elements>& x, Real factor) {
     registers<Real, Elements / 2> pairs;
     unrolled<Elements / 2>([&](int i) { pairs[i] = multiply_add(x[2 * i], factor, x[2 * i + 1] * factor); });
-    moments<Real> pack = {Elements, sum_of(pairs) * (Real{1} / Elements), 0};
+    moments<Real> pack = {Elements, merge_all(pairs) * (Real{1} / Elements), 0};
     unrolled<Elements>([&](int i) { pack.m2 += squared_gap(x[i], factor, pack.mean); });
     return pack;
   }

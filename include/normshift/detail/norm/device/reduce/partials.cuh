@@ -32,6 +32,14 @@ NORMSHIFT_DEVICE real_pair<Real> merge(const real_pair<Real>& a, const real_pair
   return {a.first + b.first, a.second + b.second};
 }
 
+NORMSHIFT_DEVICE float merge(float a, float b) { return a + b; }
+NORMSHIFT_DEVICE double merge(double a, double b) { return a + b; }
+
+template <class Partial, std::size_t Size>
+NORMSHIFT_DEVICE registers<Partial, Size> merge(const registers<Partial, Size>& a, const registers<Partial, Size>& b) {
+  return registers<Partial, Size>::made_by([&](int i) { return merge(a[i], b[i]); });
+}
+
 /// As a tree, whose branches run side by side. A sum of equal numbers is exact that way too.
 template <int First, int Count, class Partial, std::size_t Size, class Merge>
 NORMSHIFT_DEVICE Partial merge_tree(const registers<Partial, Size>& items, Merge merge_two) {
@@ -49,13 +57,8 @@ NORMSHIFT_DEVICE Partial merge_all(const registers<Partial, Size>& items) {
 }
 
 template <class Real, std::size_t Size>
-NORMSHIFT_DEVICE Real sum_of(const registers<Real, Size>& x) {
-  return merge_tree<0, Size>(x, [](Real a, Real b) { return a + b; });
-}
-
-template <class Real, std::size_t Size>
 NORMSHIFT_DEVICE moments<Real> moments_of(const registers<Real, Size>& x) {
-  moments<Real> all = {Size, sum_of(x) * (Real{1} / Size), 0};
+  moments<Real> all = {Size, merge_all(x) * (Real{1} / Size), 0};
   if constexpr (Size > 1) unrolled<Size>([&](int i) { all.m2 += (x[i] - all.mean) * (x[i] - all.mean); });
   return all;
 }

@@ -1,7 +1,7 @@
 // Segmented reductions within a block. Each output goes to a subwarp: 2^n neighbouring lanes of one warp.
 //
-// CUB's WarpReduce and BlockReduce fix the number of threads at compile time. Here it comes from the plan, and a kernel
-// for each width would multiply the compile time.
+// CUB's WarpReduce and BlockReduce fix the number of threads at compile time. Here it comes from the plan, which has
+// six widths of subwarp and sixteen sizes of block to choose from.
 #pragma once
 
 #include "partials.cuh"
@@ -49,6 +49,11 @@ NORMSHIFT_DEVICE gradient_sums<Real> shuffle_down(const gradient_sums<Real>& own
 template <class Real>
 NORMSHIFT_DEVICE real_pair<Real> shuffle_down(const real_pair<Real>& own, int distance) {
   return {shuffle_down(own.first, distance), shuffle_down(own.second, distance)};
+}
+
+template <class Real, std::size_t Size>
+NORMSHIFT_DEVICE registers<Real, Size> shuffle_down(const registers<Real, Size>& own, int distance) {
+  return own.map([&](Real value) { return shuffle_down(value, distance); });
 }
 
 /// The first lane of each subwarp gets its total. The whole warp must call.

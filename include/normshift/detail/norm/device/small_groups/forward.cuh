@@ -6,7 +6,6 @@
 // the mean that the first gave.
 #pragma once
 
-#include "../activation.cuh"
 #include "../reduce/moment_accumulators.cuh"
 #include "../statistics.cuh"
 #include "all_reduce.cuh"
@@ -16,16 +15,16 @@ namespace detail {
 
 /// Gamma or beta for each element of a member's line. They stay in registers from sample to sample.
 template <class Member, class Real>
-NORMSHIFT_DEVICE auto load_line_parameter(const void* array, const launch_features& features, const Member& member,
-                                          Real otherwise) {
+NORMSHIFT_DEVICE auto load_line_parameter(const void* array, const Member& member, Real otherwise) {
   using element = typename Member::element;
   pack_values<element> values;
+  const auto channels = member.channels();
   const auto load = [&](const auto* typed) {
-    unrolled<Member::elements>([&](int i) { values[i] = widen(typed[member.channel_of(i)]); });
+    unrolled<Member::elements>([&](int i) { values[i] = widen(typed[static_cast<uint32_t>(channels[i])]); });
   };
   if (array == nullptr) {
     unrolled<Member::elements>([&](int i) { values[i] = otherwise; });
-  } else if (sizeof(element) != 4 && features.has(feature::float_parameters)) {
+  } else if (sizeof(element) != 4 && member.features().has(feature::float_parameters)) {
     load(static_cast<const float*>(array));
   } else {
     load(static_cast<const element*>(array));
@@ -33,7 +32,7 @@ NORMSHIFT_DEVICE auto load_line_parameter(const void* array, const launch_featur
   return values;
 }
 
-template <class Member, class Activation>
+template <class Member, class Own>
 class group_forward {
 public:
   using element = typename Member::element;
@@ -43,19 +42,18 @@ public:
   class inputs {
   public:
     NORMSHIFT_DEVICE inputs(const column_sources& /*sources*/, const Member& member, int ahead)
-        : x_(member.load(x_operand, ahead)) {}
+        : x_(member.start_loading(x_operand, ahead)) {}
     NORMSHIFT_DEVICE values get() const { return x_.get(); }
 
   private:
     typename Member::loaded x_;
   };
 
-  NORMSHIFT_DEVICE group_forward(const small_group_parameters& parameters, const launch_features& features,
-                                 const Member& member, const Activation& activation)
+  NORMSHIFT_DEVICE group_forward(const small_group_parameters& parameters, const Member& member, const Own& own)
       : parameters_(parameters), members_(parameters.members), constants_(parameters.constants),
-        saved_(parameters.saved), features_(features), member_(member), activation_(activation),
-        gamma_(load_line_parameter(parameters.sources.gamma, features, member, real{1})),
-        beta_(load_line_parameter(parameters.sources.beta, features, member, real{0})),
+        saved_(parameters.saved), features_(member.features()), member_(member), own_(own),
+        gamma_(load_line_parameter(parameters.sources.gamma, member, real{1})),
+        beta_(load_line_parameter(parameters.sources.beta, member, real{0})),
         own_count_(static_cast<real>(count_bits(member.valid))),
         count_(sum_over_lanes(members_, member, real_pair<real>{own_count_, 0}).first),
         weight_(reciprocal(larger<real>(count_, 1))) {}
@@ -63,6 +61,15 @@ public:
   template <class LoadNext>
   NORMSHIFT_DEVICE void normalise(values x, int step, LoadNext load_next) const {
     load_next();
+    const stage_chain<Member, Own, false> stages(member_, own_);
+    const channel_terms<values> terms = member_.terms();
+    if (features_.has(feature::summed)) x = stages.before_statistics(x);
+    if (features_.has(feature::matrices)) x = x + terms.addend;
+    if (features_.has(feature::summed)) {
+      const pack_bits sum = Member::narrow(x);
+      if (features_.has(sum_operand)) member_.store(sum_operand, sum);
+      x = widen_pack<element>(sum);
+    }
     const auto [mean, rstd] = statistics_of(x, step);
     if ((member_.lane | member_.warp) == 0 && member_.has_sample()) {
       write_if_wanted(saved_.mean, member_.statistic(), mean);
@@ -70,8 +77,8 @@ public:
     }
     unrolled<Member::elements>(
         [&, mean = mean, rstd = rstd](int i) { x[i] = (x[i] - mean) * (gamma_[i] * rstd) + beta_[i]; });
-    activate<element>(activation_, features_, x);
-    member_.store(x);
+    if (features_.has(feature::matrices)) x = x * terms.gain + terms.offset;
+    member_.store(result_operand, Member::narrow(stages.after_statistics(x)));
   }
 
   NORMSHIFT_DEVICE void finish() const {}
@@ -107,11 +114,12 @@ private:
         const real pivot = total.mean;
         const auto terms = [&](const moments<real>& part) { return around(part, pivot); };
         total = from_sums(sum_over_warps<moments<real>>(members_, member_, step, terms), pivot, 0,
-                          value_of<real>(constants_.mean_weight));
+                          value_of<real>(parameters_.element_weight));
       };
       merge_warps();
       if (rounds > 1 || member_.is_in_cluster()) merge_warps();
     }
+    total.count = value_of<real>(parameters_.elements);
     return mean_and_rstd<element>(total, constants_, features_);
   }
 
@@ -121,7 +129,7 @@ private:
   const saved_statistics& saved_;
   const launch_features& features_;
   const Member& member_;
-  const Activation& activation_;
+  const Own& own_;
   values gamma_, beta_;
   real own_count_;
   real count_; // Of the group's elements in this warp. Only its first lane has it.

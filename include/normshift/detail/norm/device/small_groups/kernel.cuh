@@ -7,59 +7,57 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class Activation>
-struct small_group_arguments {
-  small_group_parameters parameters;
-  Activation activation;
+template <class T, bool Backward, class Own, bool Packs, stage_set Present, stage_set Possible>
+struct small_group_policy {
+  static constexpr build chosen = small_group_build(Backward, {Present, Possible});
+  static constexpr feature_set required = chosen.required;
+  static constexpr feature_set supported = chosen.supported;
+  static constexpr stage_set present = chosen.stages.present;
+  static constexpr stage_set possible = Possible;
+  static constexpr int threads = most_group_threads(Backward, sizeof(T), Packs, chosen.stages);
+  static constexpr bool backward = Backward;
+
+  using own = Own;
+  using arguments = kernel_arguments<small_group_parameters, group_operand, record_count(Possible), Own>;
+  using member = group_member<T, Backward, Packs, Possible>;
+  using pass = std::conditional_t<Backward, group_backward<member, Own>, group_forward<member, Own>>;
 };
 
-template <class Member, bool Backward, class Activation>
-NORMSHIFT_DEVICE void normalise_small_groups(const small_group_parameters& parameters, const launch_features& features,
-                                             const Activation& activation) {
-  using pass_type = std::conditional_t<Backward, group_backward<Member, Activation>, group_forward<Member, Activation>>;
-  const group_tiling& tiling = parameters.tiling;
+template <class Policy>
+NORMSHIFT_DEVICE void normalise_small_groups(const typename Policy::arguments& arguments) {
+  const small_group_parameters& parameters = arguments.parameters;
+  const launch_features features = features_of<Policy>(parameters.needs);
   prefetch_head(parameters.x_head);
-  if (Backward) prefetch_head(parameters.dy_head);
-  if (Backward) let_next_kernel_start();
-  Member member(parameters);
-  const auto prefetch_step = [&](int ahead) {
-    member.prefetch(x_operand, ahead);
-    if (Backward) member.prefetch(dy_operand, ahead);
-  };
+  if (Policy::backward) prefetch_head(parameters.dy_head);
+  if (Policy::backward) let_next_kernel_start();
+  typename Policy::member member(parameters, arguments.records, features);
 
   // During a step the next is on its way to registers, and where that costs few instructions, the one after it to L2.
-  // Looking further ahead is 4% slower.
-  typename pass_type::inputs next(parameters.sources, member, 0);
-  prefetch_step(1);
+  // Looking further ahead is 4% slower. The stages' operands wait in L2.
+  typename Policy::pass::inputs next(parameters.sources, member, 0);
+  member.prefetch(0, ~common_operands);
+  member.prefetch(1);
   // NOLINTNEXTLINE(misc-const-correctness): backward keeps its sums in it.
-  pass_type pass(parameters, features, member, activation);
+  typename Policy::pass pass(parameters, member, arguments.own);
   if (member.is_in_cluster()) open_cluster(parameters);
   NORMSHIFT_NO_UNROLL
-  for (int step = 0; step < tiling.steps; ++step) {
+  for (int step = 0; step < parameters.tiling.steps; ++step) {
     const auto current = next.get();
     pass.normalise(current, step, [&] {
       next = {parameters.sources, member, 1};
-      if (Member::takes_packs) prefetch_step(2);
+      member.prefetch(2, Policy::member::takes_packs ? all_operands : ~common_operands);
     });
     member.next_sample();
   }
   pass.finish();
 }
 
-template <class T, bool Backward, bool Packs>
-inline constexpr int group_threads = most_group_threads(Backward, sizeof(T), Packs);
-template <bool Backward>
-inline constexpr feature_set small_group_features = small_group_build(Backward).supported;
-
 NORMSHIFT_BEGIN_LAUNCHERS
 
-template <class T, bool Backward, class Activation, bool Packs>
-NORMSHIFT_KERNEL((group_threads<T, Backward, Packs>))
-void small_group_kernel(const NORMSHIFT_GRID_CONSTANT small_group_arguments<Activation> arguments) {
-  if constexpr (NORMSHIFT_HAS_KERNELS) {
-    const launch_features features = {arguments.parameters.needs & small_group_features<Backward>};
-    normalise_small_groups<group_member<T, Packs>, Backward>(arguments.parameters, features, arguments.activation);
-  }
+template <class Policy>
+NORMSHIFT_KERNEL(Policy::threads)
+void small_group_kernel(const NORMSHIFT_GRID_CONSTANT typename Policy::arguments arguments) {
+  if constexpr (NORMSHIFT_HAS_KERNELS) normalise_small_groups<Policy>(arguments);
 }
 
 NORMSHIFT_END_LAUNCHERS

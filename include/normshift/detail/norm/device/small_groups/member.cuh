@@ -2,16 +2,21 @@
 #pragma once
 
 #include "../../../device/lines.cuh"
+#include "../channel_values.cuh"
+#include "../mask.cuh"
+#include "../stage_chain.cuh"
 #include "parameters.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// With `Packs`, each line of each operand is an aligned pack, and no code for any other is compiled.
-template <class T, bool Packs>
-class group_member {
+/// With `Packs`, each line of each operand is an aligned pack, and no code for any other is compiled. It is the
+/// `Source` of a `stage_chain`.
+template <class T, bool Backward, bool Packs, stage_set Possible>
+class group_member : public pack_source<T, Possible> {
 public:
-  using element = T;
+  static constexpr bool takes_quick_silu = !Backward;
+  static constexpr bool has_loaded_all = false;
   static constexpr int elements = pack_elements<T>;
   static constexpr int partial_bytes = message_bytes(sizeof(T));
   static constexpr uint32_t all_valid = (1U << elements) - 1;
@@ -38,9 +43,10 @@ public:
     std::conditional_t<Packs, pack_bits, loaded_line<T>> line_ = {};
   };
 
-  NORMSHIFT_DEVICE explicit group_member(const small_group_parameters& parameters)
-      : parameters_(parameters), partials_(static_cast<int>(shared_base_address())),
-        staging_(partials_ + parameters.staging, thread_index()) {
+  NORMSHIFT_DEVICE group_member(const small_group_parameters& parameters, const group_operand* records,
+                                const launch_features& features)
+      : parameters_(parameters), records_{records, Possible}, features_(features),
+        partials_(static_cast<int>(shared_base_address())), staging_(partials_ + parameters.staging, thread_index()) {
     const group_tiling& tiling = parameters.tiling;
     const group_members& members = parameters.members;
     const auto thread = static_cast<uint32_t>(hidden_from_optimiser(thread_index()));
@@ -61,11 +67,12 @@ public:
                           number < members.count;
     group = has_line ? first_group + tile_group : 0;
     const int64_t sample = int64_t{split} * tiling.tile_samples + tile_sample;
+    sample_ = sample;
     statistic_ = sample * tiling.sample_statistics + (Packs ? quotient(group, members.blocks) : group);
     steps_left_ = has_line ? tiling.steps - (sample < tiling.last_samples ? 0 : 1) : 0;
 
-    unrolled<group_operands>([&](int which) {
-      const group_operand& layout = parameters.operands[which];
+    for_each_operand<Possible>([&](operand which) {
+      const group_operand& layout = records_[which];
       offsets_[which] = sample * layout.sample_stride + static_cast<uint32_t>(group) * layout.group_stride;
     });
     int length = has_line ? elements : 0;
@@ -76,20 +83,31 @@ public:
       if (!Packs && axis == members.line_axis)
         length = smaller(length, members.line_axis_elements - at.remainder * elements);
       first_element_ += at.remainder * parameters.numbering.strides[axis];
-      unrolled<group_operands>([&](int which) {
-        offsets_[which] += static_cast<uint32_t>(at.remainder) * parameters.operands[which].strides[axis];
+      for_each_operand<Possible>([&](operand which) {
+        offsets_[which] += static_cast<uint32_t>(at.remainder) * records_[which].strides[axis];
       });
     }
     valid = (1U << length) - 1;
   }
 
-  NORMSHIFT_DEVICE int element_number(int i) const { return first_element_ + i * parameters_.numbering.spacing; }
+  /// Worked out anew, which spares the steps the registers of what only their end needs.
+  NORMSHIFT_DEVICE group_member at_start() const { return {parameters_, records_.first, features_}; }
+
+  NORMSHIFT_DEVICE const launch_features& features() const { return features_; }
+
+  /// Hidden, or all that follows from these would be kept in registers from step to step.
+  NORMSHIFT_DEVICE registers<int, elements> element_numbers() const {
+    const int first = hidden_from_optimiser(first_element_);
+    return registers<int, elements>::made_by([&](int i) { return first + i * parameters_.numbering.spacing; });
+  }
 
   /// An element that the line lacks gets some channel that exists.
-  NORMSHIFT_DEVICE uint32_t channel_of(int i) const {
+  NORMSHIFT_DEVICE registers<int, elements> channels() const {
     const group_numbering& numbering = parameters_.numbering;
-    return group * numbering.channels.value +
-           divide(quotient(element_number(i), numbering.period), numbering.channels).remainder;
+    return element_numbers().map([&](int number) {
+      return group * static_cast<int>(numbering.channels.value) +
+             divide(quotient(number, numbering.period), numbering.channels).remainder;
+    });
   }
 
   /// Where the partials of the group's warps are in shared memory. Odd and even steps have places of their own, so one
@@ -114,37 +132,75 @@ public:
     return has_sample(ahead) ? (Packs ? all_valid : valid) : 0;
   }
 
-  NORMSHIFT_DEVICE loaded load(operand which, int ahead) const {
-    return {parameters_.operands[which].lines, offset(which, ahead), valid_at(ahead)};
+  NORMSHIFT_DEVICE loaded start_loading(operand which, int ahead) const {
+    return {records_[which].lines, offset(which, ahead), valid_at(ahead)};
   }
 
-  NORMSHIFT_DEVICE void prefetch(operand which, int ahead) const {
-    const line_layout& layout = parameters_.operands[which].lines;
-    if constexpr (Packs) {
-      if (has_sample(ahead)) detail::prefetch(layout.base + offset(which, ahead));
-    } else {
-      prefetch_line<T>(layout, offset(which, ahead), valid_at(ahead));
-    }
+  /// Those of `operands` that the launch reads.
+  NORMSHIFT_DEVICE void prefetch(int ahead, stage_set operands = all_operands) const {
+    for_each_operand<Possible & read_operands<Backward>>([&](operand which) {
+      const line_layout& layout = records_[which].lines;
+      if (!features_.uses(operands & stage_set{1} << which)) return;
+      if constexpr (Packs) {
+        if (has_sample(ahead)) detail::prefetch(layout.base + offset(which, ahead));
+      } else {
+        prefetch_line<T>(layout, offset(which, ahead), valid_at(ahead));
+      }
+    });
   }
+
+  // And these are about the sample that it has now.
+
+  NORMSHIFT_DEVICE pack_values<T> load(operand which) const { return start_loading(which, 0).get(); }
 
   /// The whole warp must call.
-  NORMSHIFT_DEVICE void store(const pack_values<T>& results) const {
-    const line_layout& layout = parameters_.operands[result_operand].lines;
-    const pack_bits line = narrow_pack<T>(results);
+  NORMSHIFT_DEVICE void store(operand which, const pack_bits& line) const {
+    const line_layout& layout = records_[which].lines;
     if constexpr (Packs) {
-      if (has_sample()) *reinterpret_cast<pack_bits*>(layout.base + offset(result_operand, 0)) = line;
+      if (has_sample()) *reinterpret_cast<pack_bits*>(layout.base + offset(which, 0)) = line;
     } else {
-      store_line<T>(layout, offset(result_operand, 0), valid_at(), line, staging_, make_cache_policy(false));
+      store_line<T>(layout, offset(which, 0), valid_at(), line, staging_, make_cache_policy(false));
     }
   }
+
+  NORMSHIFT_DEVICE uint32_t load_mask() const {
+    if (!Packs) return mask().load();
+    return has_sample() ? parameters_.mask[offset(x_operand, 0) / pack_bytes] : 0;
+  }
+  NORMSHIFT_DEVICE void store_mask(uint32_t bits) const {
+    Packs ? mask().store_pack(bits) : mask().store_as_warp(bits);
+  }
+
+  /// Also asks L2 for those of the next step.
+  NORMSHIFT_DEVICE channel_terms<pack_values<T>> terms() const {
+    if (!features_.has(feature::matrices)) return {};
+    const registers<int, elements> own = channels();
+    // All the loads are issued before any is waited for.
+    registers<registers<raw_value<T>, elements>, stage_matrices::size> entries;
+    fold_stages(features_, [&](int number) {
+      const sample_channel_view<const void>& matrix = parameters_.matrices.matrices[number];
+      if (matrix.data == nullptr || !has_sample()) return 0;
+      const T* const row = static_cast<const T*>(matrix.data) + sample_ * matrix.row_stride;
+      unrolled<elements>([&](int i) { entries[number][i].load_from(row + static_cast<uint32_t>(own[i])); });
+      if (has_sample(1)) detail::prefetch(row + parameters_.tiling.step_samples * matrix.row_stride + own[0]);
+      return 0;
+    });
+    return fold_stages(features_, [&](int number) {
+      return pack_values<T>::made_by([&](int i) { return entries[number][i].get(); });
+    });
+  }
+
+  NORMSHIFT_DEVICE int64_t sample() const { return sample_; }
 
   NORMSHIFT_DEVICE void next_sample() {
     statistic_ = statistic(1);
+    sample_ += parameters_.tiling.step_samples;
     --steps_left_;
-    unrolled<group_operands>([&](int which) { offsets_[which] += parameters_.operands[which].step_stride; });
+    for_each_operand<Possible>([&](operand which) { offsets_[which] += records_[which].step_stride; });
   }
 
   static constexpr bool takes_packs = Packs;
+  static constexpr bool has_operands = stage_choice{0, Possible}.has_operands();
   int split;       ///< Of the batch, which the block has.
   int first_group; ///< The block's.
   int slot;        ///< Numbers the groups that the block has at a time.
@@ -155,16 +211,22 @@ public:
 
 private:
   NORMSHIFT_DEVICE uint64_t offset(operand which, int ahead) const {
-    return static_cast<uint64_t>(offsets_[which] + ahead * parameters_.operands[which].step_stride);
+    return static_cast<uint64_t>(offsets_[which] + ahead * records_[which].step_stride);
+  }
+
+  NORMSHIFT_DEVICE line_mask<T> mask() const {
+    return {parameters_.mask, records_[x_operand].lines, offset(x_operand, 0), valid_at()};
   }
 
   const small_group_parameters& parameters_;
+  operand_records<group_operand> records_;
+  const launch_features& features_;
   int partials_;
   line_staging staging_;
   int first_element_ = 0;
   int steps_left_;
-  int64_t statistic_;
-  registers<int64_t, group_operands> offsets_;
+  int64_t sample_, statistic_;
+  registers<int64_t, operand_count> offsets_;
 };
 
 } // namespace detail

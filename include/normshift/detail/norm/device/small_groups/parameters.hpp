@@ -17,20 +17,20 @@ NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
 inline constexpr int max_group_axes = max_rank - 1;
-inline constexpr int group_operands = first_rare_operand;
 
 /// Anything else takes tiles.
-constexpr build small_group_build(bool backward) {
+constexpr build small_group_build(bool backward, const stage_choice& stages) {
   using namespace feature;
-  const feature_set required = feature_of(x_operand) | only_if(backward, feature_of(dy_operand)) |
-                               feature_of(result_operand) | own_totals | reduces | block_reduces | finalizes | applies;
-  return {required,
-          required | float_parameters | given_rstd | shrinks_far | checked_tanh | only_if(backward, sums_affine)};
+  return {whole_call,
+          whole_call | stages.features(backward) | float_parameters | given_rstd | shrinks_far | checked_tanh |
+              only_if(backward, sums_affine),
+          {stages.present | bit_of(result_operand), stages.possible}};
 }
 
 /// The threads that fit an SM without spills. Backward keeps six values for each element, and forward three. A build
 /// that takes only whole `packs` needs fewer registers.
-constexpr int most_group_threads(bool backward, int element_bytes, bool packs) {
+constexpr int most_group_threads(bool backward, int element_bytes, bool packs, const stage_choice& stages) {
+  if (stages.has_operands()) return backward && element_bytes == 2 && !packs ? 384 : 512;
   if (element_bytes == 8) return 512;
   if (element_bytes == 4) return backward && !packs ? 768 : 1024;
   return backward ? 640 : (packs ? 1024 : 768);
@@ -79,23 +79,32 @@ struct group_tiling {
   int steps = 0;
   int64_t last_samples = 0; ///< Those that are left for the last step.
   int64_t step_statistics = 0;
+  int64_t step_samples = 0;
 };
 
 struct small_group_parameters {
   input_head x_head, dy_head;
-  feature_set needs = 0;
+  launch_needs needs;
   group_tiling tiling;
   group_members members;
-  group_operand operands[group_operands];
   group_numbering numbering;
   column_sources sources;
   saved_statistics saved;
   domain_constants constants;
-  int staging = 0;        ///< Where in shared memory. The warps' partials are at 0.
-  int partials_bytes = 0; ///< For one step.
-  int mbarriers = 0;      ///< Where a cluster's two are.
+  real_constant elements, element_weight; ///< Those of a group, and 1 over that.
+  int staging = 0;                        ///< Where in shared memory. The warps' partials are at 0.
+  int partials_bytes = 0;                 ///< For one step.
+  int mbarriers = 0;                      ///< Where a cluster's two are.
   int channel_subwarp_log2 = 0;
   uint64_t* pairs = nullptr; ///< The blocks' shares of dgamma and dbeta.
+
+  // For some stages.
+  matrix_sources matrices;
+  std::uint8_t* mask = nullptr;
+  sample_channel_view<void> plane_sums[plane_sum_kinds];
+  int plane_terms = 0; ///< Where in shared memory they wait to be summed,
+  int plane_pitch = 0; ///< and the values from one kind to the next. 0 if each line has whole planes.
+  int plane_subwarp_log2 = 0;
 };
 
 } // namespace detail

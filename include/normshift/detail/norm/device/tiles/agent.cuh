@@ -10,10 +10,8 @@ namespace detail {
 template <class Policy>
 class norm_agent {
 public:
-  NORMSHIFT_DEVICE norm_agent(const norm_parameters& parameters, const launch_features& features,
-                              const typename Policy::activation& activation)
-      : parameters_(parameters), features_(features), activation_(activation), exchange_(parameters),
-        roll_call_(parameters) {}
+  NORMSHIFT_DEVICE norm_agent(const tile_launch<typename Policy::walker>& launch, const typename Policy::own& own)
+      : launch_(launch), parameters_(launch.parameters), own_(own), exchange_(parameters_), roll_call_(parameters_) {}
 
   NORMSHIFT_DEVICE void run() const {
     if (has(feature::starts_next_launch)) let_next_kernel_start();
@@ -34,7 +32,7 @@ private:
 
   /// False if the blocks take turns, which only those of a grid ever do.
   NORMSHIFT_DEVICE bool finishes_with(const block_turn& turn) const {
-    const norm_slicing<index>& slicing = slicing_of<walker>(parameters_);
+    const norm_slicing<index>& slicing = slicing_of(launch_.parameters);
     const block_role role = find_block_role(parameters_.tiling, turn);
     const bool is_own = !has(feature::grid) || turn.kind() == turn_kind::own;
     // Blocks past the last team are only there for the final sums.
@@ -43,7 +41,7 @@ private:
       NORMSHIFT_NO_UNROLL
       for (index slice = role.team;; slice += slicing.teams) {
         const bool is_first = !has(feature::several_slices) || slice < slicing.teams;
-        if (!process(tile_type(parameters_, features_, role_for_tile(role), slice), slice, is_first)) return false;
+        if (!process(tile_type(launch_, role_for_tile(role), slice), slice, is_first)) return false;
         if (!has(feature::several_slices) || slice + slicing.teams >= slicing.slices) break;
       }
     } else if (is_own) {
@@ -61,8 +59,8 @@ private:
 
   /// False if the roll call fails.
   NORMSHIFT_DEVICE bool process(const tile_type& tile, index slice, bool is_first) const {
-    const pass_type pass(parameters_, tile, activation_);
-    storage_type storage(parameters_, tile);
+    const pass_type pass(parameters_, tile, own_);
+    storage_type storage(launch_, tile);
     typename Policy::setup setup(parameters_, tile, pass);
 
     setup.start_loads(storage);
@@ -99,9 +97,9 @@ private:
   NORMSHIFT_DEVICE void prefetch_tile_after([[maybe_unused]] const block_role& role,
                                             [[maybe_unused]] index slice) const {
     if constexpr (Policy::is_grid) {
-      const norm_slicing<index>& slicing = slicing_of<walker>(parameters_);
+      const norm_slicing<index>& slicing = slicing_of(launch_.parameters);
       if (!has(feature::several_slices) || slice + slicing.teams >= slicing.slices) return;
-      storage_type(parameters_, tile_type(parameters_, features_, role, slice + slicing.teams))
+      storage_type(launch_, tile_type(launch_, role, slice + slicing.teams))
           .prefetch_first(rarely_read(parameters_.next_tile_steps));
     }
   }
@@ -126,11 +124,11 @@ private:
     return find_block_role(parameters_.tiling, bit_cast<block_turn>(hidden_from_optimiser(bit_cast<int>(role.turn))));
   }
 
-  NORMSHIFT_DEVICE bool has(feature_set any_of) const { return features_.has(any_of); }
+  NORMSHIFT_DEVICE bool has(feature_set any_of) const { return launch_.features.has(any_of); }
 
+  const tile_launch<walker>& launch_;
   const norm_parameters& parameters_;
-  const launch_features& features_;
-  const typename Policy::activation& activation_;
+  const typename Policy::own& own_;
   typename Policy::exchange exchange_;
   roll_call roll_call_;
 };

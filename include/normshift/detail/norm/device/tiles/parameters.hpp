@@ -59,11 +59,6 @@ struct packed_layout {
   uint32_t step_stride = 0; ///< `row_stride` times `row_step`. These two may wrap: only sums of them are used.
 };
 
-struct rare_operand {
-  packed_layout layout;
-  int ring = 0; ///< Its byte offset in shared memory.
-};
-
 struct plane_shape {
   int elements = 0;
   divisor<uint32_t> packs;
@@ -71,9 +66,9 @@ struct plane_shape {
 
 /// Who merges what on the way from threads to a domain's total.
 struct reduction_layout {
-  int partial_pitch = 0;
-  int domain_subwarp_log2 = 0;
-  int team_subwarp_log2 = 0;
+  std::uint16_t partial_pitch = 0;
+  std::uint8_t domain_subwarp_log2 = 0;
+  std::uint8_t team_subwarp_log2 = 0;
   int messages = 0; ///< For each domain.
 };
 
@@ -98,7 +93,7 @@ struct shared_layout {
   int factors = 0;
   int column_partials = 0;
   int centred_partials = 0;
-  int bias_terms = 0;
+  int dx_terms = 0;
   int bytes = 0;
 };
 
@@ -124,23 +119,30 @@ struct gradient_partials {
   real_constant plane_size;
 };
 
-/// For the columns walker's `feature::row_gaps`. The planes walker has its `feature::sample_gaps` in the first of each.
-struct row_gap_layout {
-  divisor<uint32_t> rows[max_row_axes - 1];            ///< After which each gap comes.
-  uint32_t gaps[operand_count][max_row_axes - 1] = {}; ///< In packs. They may wrap.
+/// One operand of a packed walker. x, the result and dy have their `layout` earlier in the parameters too.
+struct packed_record {
+  packed_layout layout;
+  int ring = 0; ///< Its byte offset in shared memory.
+  /// In packs, and they may wrap. They are the columns walker's `feature::row_gaps`, and the first is the planes
+  /// walker's `feature::sample_gaps`.
+  uint32_t gaps[max_row_axes - 1] = {};
+  /// For `feature::skewed_planes`: the pack that the tensor ends inside, if any, and how much of it may be read.
+  const char* last_pack = nullptr;
+  uint32_t last_bytes = 0;
 };
 
-/// The pack that a tensor ends inside, if any, and how much of it may be read.
-struct tensor_end {
-  const char* pack = nullptr;
-  uint32_t bytes = 0;
+/// One operand of the strided walker.
+struct strided_record {
+  operand_layout layout; ///< Along the axis of the lines its stride is from line to line.
+  line_layout lines;
+  uint32_t longest_stride = 0; ///< The lower half of that along the longest row axis.
+  int ring = 0;
 };
 
-/// For `feature::skewed_planes`. The first two count elements, and are the same in every operand.
+/// For `feature::skewed_planes`. They count elements, and are the same in every operand.
 struct plane_skew {
   uint32_t lead = 0; ///< From `base`, which is rounded down to a pack, to the tensor's start.
   uint32_t skew = 0; ///< What is left over from the whole packs between two planes of a column.
-  tensor_end ends[operand_count];
 };
 
 /// How columns map to channels where they are not one to one.
@@ -149,27 +151,32 @@ struct channel_map {
   divisor<uint32_t> pixel_columns;
 };
 
+/// Which ends of y's rows have a border of one element.
+struct row_ends {
+  bool before = false;
+  bool after = false;
+  padding_mode mode = padding_mode::zeros;
+};
+
 /// What the strided walker has in place of the packed walkers' 32-bit fields.
 struct strided_layout {
   norm_extents<int64_t> extents;
   norm_slicing<int64_t> slicing;
   divisor<uint64_t> sample_columns;
+  row_ends ends;
   int staging = 0;                                ///< Where in shared memory unaligned lines are staged.
   uint32_t last_valid = 0;                        ///< The elements of a line that is the last along its axis.
   uint32_t last_line = ~0U;                       ///< Which that is, if the axis is the innermost,
   uint32_t first_last_row = ~0U;                  ///< or the first row that is one, if it is the outermost.
   divisor<uint32_t> row_sizes[max_row_axes];      ///< The axis of the lines counts those.
   divisor<uint64_t> wide_row_sizes[max_row_axes]; ///< In their place with `feature::wide_rows`.
-  operand_layout operands[operand_count];         ///< Along that axis their strides are from line to line.
-  line_layout lines[operand_count];
-  uint32_t longest_strides[operand_count] = {}; ///< The lower halves of those along the longest row axis.
 };
 
 /// The first read of each 64 bytes stalls a warp for some 150 cycles, one after another. So fields are in the order in
 /// which a common call needs them. Add new ones to the last group.
 struct norm_parameters {
   // For the first loads.
-  feature_set needs = 0;
+  launch_needs needs;
   norm_tiling tiling;
   norm_extents<int> extents;
   packed_layout x;
@@ -196,17 +203,19 @@ struct norm_parameters {
   // For some calls.
   domain_statistics statistics;
   channel_gradients gradients;
-  modulation_sources modulation;
+  matrix_sources matrices;
   uint64_t* shared_totals = nullptr;
   channel_map channels;
-  rare_operand rare_operands[operand_count - first_rare_operand];
-  std::uint8_t* relu_mask = nullptr;
+  std::uint8_t* mask = nullptr;
   final_sum_work final_sums;
-  row_gap_layout row_gaps;
+  divisor<uint32_t> gap_rows[max_row_axes - 1]; ///< After which each of `packed_record::gaps` comes.
   plane_skew skew;
   int stash = 0;
   int next_tile_steps = 0; ///< Those that a block of a grid prefetches while it waits for its team.
   int patience = 0;        ///< How often a block of a grid looks for the others before it gives up on them.
+};
+
+struct strided_parameters : norm_parameters {
   strided_layout strided;
 };
 
@@ -216,8 +225,8 @@ inline constexpr int forward_end =
     NORMSHIFT_OFFSETOF(norm_parameters, shared) + NORMSHIFT_OFFSETOF(shared_layout, dy_ring);
 inline constexpr int grid_forward_end = NORMSHIFT_OFFSETOF(norm_parameters, column_sums);
 inline constexpr int backward_end = NORMSHIFT_OFFSETOF(norm_parameters, statistics);
-inline constexpr int gradients_end = NORMSHIFT_OFFSETOF(norm_parameters, modulation);
-static_assert(first_loads_end <= 192 && forward_end <= 304 && grid_forward_end <= 368 && backward_end <= 432,
+inline constexpr int gradients_end = NORMSHIFT_OFFSETOF(norm_parameters, matrices);
+static_assert(first_loads_end <= 200 && forward_end <= 304 && grid_forward_end <= 368 && backward_end <= 432,
               "a common call would wait for one more cache line of parameters");
 
 } // namespace detail

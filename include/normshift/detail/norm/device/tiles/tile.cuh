@@ -8,19 +8,24 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// Of a field that the parameters have in both widths, the one that this walker counts in.
-template <class Walker, class Narrow, class Wide>
-NORMSHIFT_DEVICE const auto& in_width_of(const Narrow& narrow, const Wide& wide) {
-  if constexpr (Walker::kind == walker_kind::strided) {
-    return wide;
-  } else {
-    return narrow;
-  }
-}
-
+/// A launch, as a walker's kernel sees it.
 template <class Walker>
-NORMSHIFT_DEVICE const auto& slicing_of(const norm_parameters& parameters) {
-  return in_width_of<Walker>(parameters.slicing, parameters.strided.slicing);
+struct tile_launch {
+  const typename Walker::parameters_type& parameters;
+  operand_records<typename Walker::record> records;
+  launch_features features;
+};
+
+// The strided walker has these in 64 bits.
+NORMSHIFT_DEVICE const auto& slicing_of(const norm_parameters& parameters) { return parameters.slicing; }
+NORMSHIFT_DEVICE const auto& slicing_of(const strided_parameters& parameters) { return parameters.strided.slicing; }
+NORMSHIFT_DEVICE const auto& extents_of(const norm_parameters& parameters) { return parameters.extents; }
+NORMSHIFT_DEVICE const auto& extents_of(const strided_parameters& parameters) { return parameters.strided.extents; }
+NORMSHIFT_DEVICE const auto& sample_columns_of(const norm_parameters& parameters) {
+  return parameters.tiling.sample_columns;
+}
+NORMSHIFT_DEVICE const auto& sample_columns_of(const strided_parameters& parameters) {
+  return parameters.strided.sample_columns;
 }
 
 /// A block does its `own` work, unless a grid has to take turns: see exchange/roll_call.cuh.
@@ -92,15 +97,12 @@ public:
   using index = typename Walker::index;
   static constexpr int thread_columns = Walker::columns;
 
-  NORMSHIFT_DEVICE block_tile(const norm_parameters& parameters, const launch_features& known, const block_role& block,
-                              index slice)
-      : features(known), tiling(parameters.tiling),
-        extents(in_width_of<Walker>(parameters.extents, parameters.strided.extents)),
-        run_columns(parameters.run_columns), shared(parameters.shared), role(find_role(tiling, known, block)),
-        first_domain(slice * slicing_of<Walker>(parameters).slice_domains),
-        sample_columns_(in_width_of<Walker>(tiling.sample_columns, parameters.strided.sample_columns)),
-        channels_(parameters.channels) {
-    const norm_slicing<index>& slicing = slicing_of<Walker>(parameters);
+  NORMSHIFT_DEVICE block_tile(const tile_launch<Walker>& launch, const block_role& block, index slice)
+      : features(launch.features), tiling(launch.parameters.tiling), extents(extents_of(launch.parameters)),
+        run_columns(launch.parameters.run_columns), shared(launch.parameters.shared),
+        role(find_role(tiling, features, block)), first_domain(slice * slicing_of(launch.parameters).slice_domains),
+        sample_columns_(sample_columns_of(launch.parameters)), channels_(launch.parameters.channels) {
+    const norm_slicing<index>& slicing = slicing_of(launch.parameters);
     const int most_columns = tiling.threads_across * thread_columns;
     const index end = smaller((slice + 1) * extents.slice_columns, extents.columns);
     first_column = slice * extents.slice_columns + index{role.column_split} * most_columns;

@@ -21,7 +21,7 @@ struct column_inputs {
 template <class Real>
 struct alignas(4 * sizeof(Real)) column_factors {
   Real rstd;
-  Real modulation; ///< 1 + scale
+  Real gain;
   Real gamma;
   Real beta;
 };
@@ -44,7 +44,7 @@ struct tile_memory {
   // By column, the first padded.
   NORMSHIFT_DEVICE auto* coefficients() const { return at<column_coefficients<real>>(layout.coefficients); }
   NORMSHIFT_DEVICE auto* factors() const { return at<column_factors<real>>(layout.factors); }
-  NORMSHIFT_DEVICE auto* bias_terms() const { return at<pair>(layout.bias_terms); }
+  NORMSHIFT_DEVICE auto* dx_terms() const { return at<pair>(layout.dx_terms); }
   // By thread and column, padded.
   NORMSHIFT_DEVICE auto* column_partials() const { return at<pair>(layout.column_partials); }
   NORMSHIFT_DEVICE auto* centred_partials() const { return at<real>(layout.centred_partials); }

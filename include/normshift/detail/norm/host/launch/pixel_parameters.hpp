@@ -7,45 +7,64 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-inline patch_operand make_patch_operand(const norm_request& request, const sample_layout& pixels,
-                                        const pixel_tiling& tiling, int which) {
+/// `stride_of(axis)` and `channel_stride` count bytes.
+template <class PixelStride>
+patch_operand make_patch_operand(const norm_request& request, const pixel_tiling& tiling, char* base,
+                                 int64_t channel_stride, PixelStride stride_of) {
   const int side = patch_side(request.element_bytes);
   patch_operand layout;
-  layout.base = base_of(request, which);
-  layout.channel_stride = stride_bytes(request, which, 1);
+  layout.base = base;
+  layout.channel_stride = channel_stride;
   layout.step_stride = layout.channel_stride * side * tiling.members;
-  const int64_t pixel_stride = pixels.axes[0].strides[which];
+  const int64_t pixel_stride = stride_of(0);
   layout.along_pixels = pixel_stride == request.element_bytes;
   layout.line_stride = layout.along_pixels ? layout.channel_stride : pixel_stride;
   layout.spacing = layout.along_pixels ? pixel_stride : layout.channel_stride;
   int64_t bits = pack_lead(layout.base) | layout.line_stride;
   if (request.groups > 1) bits |= tiling.channels * layout.channel_stride;
   bits |= int64_t{tiling.channels} * request.element_bytes;
-  for (int axis = 0; axis < pixels.count; ++axis)
-    bits |= layout.strides[axis] = pixels.axes[axis].strides[which] * (axis == 0 ? side : 1);
+  for (int axis = 0; axis < tiling.axes; ++axis)
+    bits |= layout.strides[axis] = stride_of(axis) * (axis == 0 ? side : 1);
   layout.has_vectors = layout.spacing == request.element_bytes && bits % (int64_t{side} * request.element_bytes) == 0;
   return layout;
 }
 
-/// Adds the caller's tensors and arrays to what the plan has chosen.
-inline void describe_operands(const norm_request& request, const sample_layout& pixels, const workspace& scratch,
-                              pixel_parameters& parameters) {
+inline void make_records(const norm_request& request, const sample_layout& pixels, const pixel_parameters& parameters,
+                         stage_set possible, patch_operand* records) {
   const pixel_tiling& tiling = parameters.tiling;
-  parameters.needs = needs_of_request(request) | needs_of_gradients(request);
+  records = fill_records(request, possible, records, [&](int which) {
+    return make_patch_operand(request, tiling, base_of(request, which), stride_bytes(request, which, 1),
+                              [&](int axis) { return pixels.axes[axis].strides[which]; });
+  });
+  if ((parameters.needs.features & feature::sample_matrices) == 0) return;
+  const auto add = [&](const auto& matrix) {
+    auto* const base = const_cast<char*>(static_cast<const char*>(matrix.data));
+    *records++ = make_patch_operand(request, tiling, base, request.element_bytes, [&](int axis) {
+      int64_t stride = matrix.data == nullptr ? 0 : matrix.row_stride * request.element_bytes;
+      while (axis > 0) stride *= pixels.axes[--axis].size;
+      return stride;
+    });
+  };
+  for (const auto& matrix : request.channels.matrices) add(matrix);
+  for (const auto& matrix : request.gradients.plane_sums) add(matrix);
+}
+
+/// Adds the caller's small arrays to what the plan has chosen.
+inline void describe_small_arrays(const norm_request& request, const workspace& scratch, pixel_parameters& parameters) {
+  parameters.needs = needs_by_pixel(request);
   parameters.sources = make_column_sources(request);
-  parameters.bias = request.channels.bias.data;
+  if ((parameters.needs.features & feature::sample_matrices) == 0)
+    parameters.shared_rows = static_cast<const matrix_sources&>(request.channels);
+  parameters.mask = mask_of(request);
   parameters.saved = {request.statistics.mean, request.statistics.rstd};
-  parameters.constants = make_domain_constants(request, tiling.channels);
-  for (int which = 0; which < operand_count; ++which) {
-    if (request.touches(which)) parameters.operands[which] = make_patch_operand(request, pixels, tiling, which);
-  }
+  parameters.constants = make_domain_constants(request, parameters.tiling.channels);
   if (request.gradients.of_parameters()) parameters.pairs = reinterpret_cast<uint64_t*>(aligned_start(scratch));
 }
 
-inline void report_plan(const pixel_plan& plan, plan_report& report) {
+inline void report_plan(const pixel_plan& plan, const patch_operand& x, plan_report& report) {
   const pixel_tiling& tiling = plan.parameters.tiling;
   report.schedule = schedule::block;
-  report.tuned = plan.parameters.operands[x_operand].has_vectors;
+  report.tuned = x.has_vectors;
   report.variants = 1;
   report.workspace_bytes = static_cast<std::size_t>(plan.workspace_bytes);
   std::snprintf(report.text, sizeof report.text, "block pixels members=%d patches=%d blocks=%lld shared=%d",

@@ -2,34 +2,48 @@
 #pragma once
 
 #include "../../device/pixels/kernel.cuh"
+#include "final_sums.cuh"
 #include "pixel_parameters.hpp"
-#include "tiles.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
 NORMSHIFT_BEGIN_LAUNCHERS
 
-/// Empty, with nothing launched, unless the request suits the kernel for statistics by pixel.
-template <class T, bool Backward, class Activation>
-std::optional<status> run_on_pixels(const norm_request& request, const sample_layout& pixels,
-                                    const Activation& activation, const workspace& scratch, cudaStream_t stream) {
-  if (!suits_pixel_kernel(request)) return {};
+template <class Call, bool General, stage_set Present, stage_set Possible>
+std::optional<status> run_on_pixel_build(const norm_request& request, const sample_layout& pixels,
+                                         const typename Call::own& own, const workspace& scratch, cudaStream_t stream) {
+  using policy = pixel_policy<typename Call::element, Call::backward, typename Call::own, General, Present, Possible>;
+  if (!suits_pixel_kernel(request, General) || !policy::chosen.serves(needs_by_pixel(request))) return {};
   launch_limits limits;
-  runtime_result result = query_limits<pixel_kernel<T, Backward, Activation>>(stream, limits);
-  if (result.error != nullptr) return status_of(result);
-  std::optional<pixel_plan> plan = plan_pixels(request, pixels, limits);
+  if (const runtime_result usable = query_limits<pixel_kernel<policy>>(stream, limits); usable.error != nullptr)
+    return status_of(usable);
+  std::optional<pixel_plan> plan = plan_pixels(request, pixels, General, limits);
   if (!plan) return {};
-  describe_operands(request, pixels, scratch, plan->parameters);
-  if (request.options.report != nullptr) report_plan(*plan, *request.options.report);
-  pixel_arguments<Activation> arguments = {plan->parameters, activation};
-  result = launch(pixel_kernel<T, Backward, Activation>, plan->shape, stream, arguments);
-  if constexpr (Backward) {
-    if (result.error == nullptr && plan->final_sums.workers > 0)
-      result = launch_final_sums<T>(request, plan->final_sums, plan->parameters.pairs,
-                                    limits.kernel.dependent_launch != 0, stream);
+  describe_small_arrays(request, scratch, plan->parameters);
+  typename policy::arguments arguments = {plan->parameters, {}, own};
+  make_records(request, pixels, plan->parameters, Possible, arguments.records);
+  if (request.options.report != nullptr) report_plan(*plan, arguments.records[x_operand], *request.options.report);
+  return with_final_sums<Call>(launch(pixel_kernel<policy>, plan->shape, stream, arguments), request, plan->final_sums,
+                               plan->parameters.pairs, limits, stream);
+}
+
+/// Empty, with nothing launched, unless the request suits the kernel for statistics by pixel.
+template <class Call>
+std::optional<status> run_on_pixels(const norm_request& request, const sample_layout& pixels,
+                                    const typename Call::own& own, const workspace& scratch, cudaStream_t stream) {
+  constexpr register_builds builds = Call::value.pixels();
+  constexpr bool own_has_tensors = Call::value.own.tensors != 0;
+  if constexpr (!own_has_tensors) {
+    if (auto result = run_on_pixel_build<Call, false, builds.lean.present, builds.lean.possible>(request, pixels, own,
+                                                                                                 scratch, stream))
+      return result;
   }
-  return status_of(result);
+  if constexpr (own_has_tensors || builds.general.possible != builds.lean.possible || builds.general.has(matrix_stages))
+    return run_on_pixel_build<Call, true, builds.general.present, builds.general.possible>(request, pixels, own,
+                                                                                           scratch, stream);
+  else
+    return {};
 }
 
 NORMSHIFT_END_LAUNCHERS

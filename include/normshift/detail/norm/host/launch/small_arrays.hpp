@@ -19,6 +19,20 @@ inline real_constant make_real_constant(double value, int element_bytes) {
   return constant;
 }
 
+/// Those of `kernel_arguments`. `make(which)` is called for each operand that the request touches.
+template <class Record, class Make>
+Record* fill_records(const norm_request& request, stage_set possible, Record* records, Make make) {
+  for (int which = 0; which < operand_count; ++which) {
+    if (((possible | common_operands) & bit_of(which)) == 0) continue;
+    if (request.touches(which)) *records = make(which);
+    ++records;
+  }
+  return records;
+}
+
+/// Only forward writes it.
+inline std::uint8_t* mask_of(const norm_request& request) { return const_cast<std::uint8_t*>(request.relu_mask); }
+
 inline column_sources make_column_sources(const norm_request& request) {
   const domain_statistics& statistics = request.statistics;
   const bool moves_running = !request.backward && request.needs_own_totals();

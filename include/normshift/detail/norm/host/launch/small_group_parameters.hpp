@@ -16,6 +16,7 @@ inline group_tiling make_group_tiling(const norm_request& request, const small_g
   tiling.groups = tiling.sample_statistics * plan.group.blocks;
   tiling.steps = plan.steps;
   tiling.last_samples = request.x().sizes[0] - (plan.steps - 1) * plan.step_samples();
+  tiling.step_samples = plan.step_samples();
   tiling.step_statistics = plan.step_samples() * request.groups;
   return tiling;
 }
@@ -48,6 +49,18 @@ inline void describe_members(const group_shape& group, int line_elements, small_
   }
 }
 
+inline void describe_stages(const norm_request& request, const small_group_plan& plan,
+                            small_group_parameters& parameters) {
+  parameters.matrices = static_cast<const matrix_sources&>(request.channels);
+  parameters.mask = mask_of(request);
+  std::copy_n(request.gradients.plane_sums, plane_sum_kinds, parameters.plane_sums);
+  parameters.plane_terms = plan.plane_terms;
+  parameters.plane_pitch = plan.plane_pitch;
+  const int64_t outputs = plan.group.channels * plan.tile_groups * plan.tile_samples;
+  parameters.plane_subwarp_log2 =
+      subwarp_job(plan.threads, outputs, plan.group.elements / plan.group.channels, 2).subwarp_log2;
+}
+
 inline small_group_parameters make_parameters(const norm_request& request, const small_group_plan& plan,
                                               const workspace& scratch) {
   const group_shape& group = plan.group;
@@ -57,13 +70,12 @@ inline small_group_parameters make_parameters(const norm_request& request, const
   parameters.needs = plan.needs;
   parameters.tiling = make_group_tiling(request, plan);
   describe_members(group, pack_bytes / request.element_bytes, parameters);
-  for (int which = 0; which < group_operands; ++which) {
-    parameters.operands[which] = group.operands[which];
-    parameters.operands[which].step_stride = plan.step_samples() * group.operands[which].sample_stride;
-  }
   parameters.sources = make_column_sources(request);
   parameters.saved = {request.statistics.mean, request.statistics.rstd};
   parameters.constants = make_domain_constants(request, group.elements * group.blocks);
+  const auto elements = static_cast<double>(group.elements * group.blocks);
+  parameters.elements = make_real_constant(elements, request.element_bytes);
+  parameters.element_weight = make_real_constant(1 / elements, request.element_bytes);
   parameters.staging = plan.staging;
   parameters.partials_bytes = plan.staging / 2;
   parameters.mbarriers = plan.mbarriers;
@@ -71,7 +83,17 @@ inline small_group_parameters make_parameters(const norm_request& request, const
                                                 plan.tile_samples * group.elements / group.channels, 2)
                                         .subwarp_log2;
   if (plan.workspace_bytes > 0) parameters.pairs = reinterpret_cast<uint64_t*>(aligned_start(scratch));
+  describe_stages(request, plan, parameters);
   return parameters;
+}
+
+inline void make_records(const norm_request& request, const small_group_plan& plan, stage_set possible,
+                         group_operand* records) {
+  fill_records(request, possible, records, [&](int which) {
+    group_operand record = make_group_operand(request, plan.group, which);
+    record.step_stride = plan.step_samples() * record.sample_stride;
+    return record;
+  });
 }
 
 inline void report_plan(const small_group_plan& plan, plan_report& report) {

@@ -56,36 +56,38 @@ inline void describe_operands(const norm_geometry& geometry, const norm_plan& pl
     const auto elements = [&](int64_t bytes) { return static_cast<uint32_t>(bytes / geometry.problem.element_bytes); };
     parameters.dy = {dy.base, elements(dy.sample_stride), elements(dy.column_stride), elements(dy.row_strides[1]), 0};
   }
-  for (int which = first_rare_operand; which < operand_count; ++which)
-    parameters.rare_operands[which - first_rare_operand] = {packed(which), ring_offset(geometry.problem, plan, which)};
-  parameters.relu_mask = const_cast<std::uint8_t*>(geometry.request->relu_mask); // Only forward writes it.
+  parameters.mask = mask_of(*geometry.request);
 }
 
-NORMSHIFT_COLD inline row_gap_layout make_row_gaps(const norm_matrix& matrix) {
-  row_gap_layout layout;
-  int64_t rows = 1;
-  for (int axis = 0; axis + 1 < matrix.row_axes; ++axis) {
-    layout.rows[axis] = make_divisor<uint32_t>(rows *= matrix.row_sizes[axis]);
-    for (int which = 0; which < operand_count; ++which) {
-      const int64_t* const strides = matrix.operands[which].row_strides;
-      layout.gaps[which][axis] =
-          static_cast<uint32_t>((strides[axis + 1] - strides[axis] * matrix.row_sizes[axis]) / pack_bytes);
-    }
-  }
-  return layout;
+/// The gaps and the end of a view.
+NORMSHIFT_COLD inline void describe_view(const norm_geometry& geometry, int which, packed_record& record) {
+  const norm_matrix& matrix = geometry.matrix;
+  const int64_t* const strides = matrix.operands[which].row_strides;
+  for (int axis = 0; axis + 1 < matrix.row_axes; ++axis)
+    record.gaps[axis] =
+        static_cast<uint32_t>((strides[axis + 1] - strides[axis] * matrix.row_sizes[axis]) / pack_bytes);
+  if (const sample_gaps* gaps = geometry.request->gaps)
+    record.gaps[0] = static_cast<uint32_t>(gaps->bytes[which] / pack_bytes);
+  if (matrix.operands[which].base == nullptr) return;
+  const char* const end = matrix.operands[which].base + span_bytes(*geometry.request, which);
+  if (is_pack_aligned(end)) return;
+  record.last_pack = end - pack_lead(end);
+  record.last_bytes = static_cast<uint32_t>(pack_lead(end));
 }
 
-NORMSHIFT_COLD inline plane_skew make_plane_skew(const norm_geometry& geometry) {
-  const operand_layout* const operands = geometry.matrix.operands;
-  const auto elements = [&](int64_t bytes) { return static_cast<uint32_t>(bytes / geometry.problem.element_bytes); };
-  plane_skew skew = {
-      elements(pack_lead(operands[x_operand].base)), elements(operands[x_operand].row_strides[1] % pack_bytes), {}};
-  for (int which = 0; which < operand_count; ++which) {
-    if (operands[which].base == nullptr) continue;
-    const char* const end = operands[which].base + span_bytes(*geometry.request, which);
-    if (!is_pack_aligned(end)) skew.ends[which] = {end - pack_lead(end), static_cast<uint32_t>(pack_lead(end))};
-  }
-  return skew;
+inline void describe_walk(const planned_call& call, stage_set possible, norm_parameters& /*parameters*/,
+                          packed_record* records) {
+  const norm_geometry& geometry = call.geometry;
+  const norm_problem& problem = geometry.problem;
+  fill_records(*geometry.request, possible, records, [&](int which) {
+    packed_record record;
+    if (which >= first_rare_operand)
+      record = {make_packed_layout(geometry.matrix.operands[which], problem, call.plan),
+                ring_offset(problem, call.plan, which)};
+    if (problem.has(feature::row_gaps | feature::sample_gaps | feature::skewed_planes))
+      describe_view(geometry, which, record);
+    return record;
+  });
 }
 
 inline void describe_packed_walk(const norm_geometry& geometry, const norm_plan& plan, norm_parameters& parameters) {
@@ -95,26 +97,36 @@ inline void describe_packed_walk(const norm_geometry& geometry, const norm_plan&
   parameters.slicing = make_slicing<int>(problem, plan);
   if (problem.walker == walker_kind::planes)
     parameters.plane = {static_cast<int>(matrix.row_sizes[0]), make_divisor<uint32_t>(problem.run_rows)};
-  if (problem.has(feature::skewed_planes)) parameters.skew = make_plane_skew(geometry);
-  if (problem.has(feature::row_gaps)) parameters.row_gaps = make_row_gaps(matrix);
-  if (const sample_gaps* gaps = geometry.request->gaps) {
-    parameters.row_gaps.rows[0] = make_divisor<uint32_t>(gaps->samples);
-    for (int which = 0; which < operand_count; ++which)
-      parameters.row_gaps.gaps[which][0] = static_cast<uint32_t>(gaps->bytes[which] / pack_bytes);
+  if (problem.has(feature::skewed_planes)) {
+    const operand_layout& x = matrix.operands[x_operand];
+    parameters.skew = {static_cast<uint32_t>(pack_lead(x.base) / problem.element_bytes),
+                       static_cast<uint32_t>(x.row_strides[1] % pack_bytes / problem.element_bytes)};
   }
+  int64_t rows = 1;
+  for (int axis = 0; problem.has(feature::row_gaps) && axis + 1 < matrix.row_axes; ++axis)
+    parameters.gap_rows[axis] = make_divisor<uint32_t>(rows *= matrix.row_sizes[axis]);
+  if (const sample_gaps* gaps = geometry.request->gaps) parameters.gap_rows[0] = make_divisor<uint32_t>(gaps->samples);
   parameters.channels.channel_columns = make_divisor<uint32_t>(matrix.channel_columns);
   if (matrix.joined_pixels > 1)
     parameters.channels.pixel_columns = make_divisor<uint32_t>(matrix.sample_columns / matrix.joined_pixels);
 }
 
-NORMSHIFT_COLD inline void describe_strided_walk(const norm_geometry& geometry, const norm_plan& plan,
-                                                 strided_layout& layout) {
+NORMSHIFT_COLD inline void describe_walk(const planned_call& call, stage_set possible, strided_parameters& parameters,
+                                         strided_record* records) {
+  const norm_geometry& geometry = call.geometry;
+  const norm_plan& plan = call.plan;
+  strided_layout& layout = parameters.strided;
   const norm_matrix& matrix = geometry.matrix;
   const norm_problem& problem = geometry.problem;
   layout.extents = make_extents<int64_t>(problem, plan);
   layout.slicing = make_slicing<int64_t>(problem, plan);
   layout.sample_columns = make_divisor<uint64_t>(problem.sample_columns);
   layout.staging = ring_bytes(problem, plan, plan.depth) - staging_bytes(problem, plan);
+  if ((problem.stages & set_of<stages::padding>) != 0) {
+    pending_border& border = *geometry.request->border;
+    layout.ends = {border.before > 0, border.after > 0, border.mode};
+    border.has_row_ends = true;
+  }
   const int along = matrix.line_axis;
   const int64_t lines = ceil_div(matrix.row_sizes[along], problem.step_elements);
   layout.last_valid = (2U << (matrix.row_sizes[along] - 1) % problem.step_elements) - 1;
@@ -133,25 +145,26 @@ NORMSHIFT_COLD inline void describe_strided_walk(const norm_geometry& geometry, 
       layout.row_sizes[axis] = make_divisor<uint32_t>(size);
     }
   }
-  for (int which = 0; which < operand_count; ++which) {
-    operand_layout& operand = layout.operands[which] = matrix.operands[which];
-    if (operand.base == nullptr) continue;
+  fill_records(*geometry.request, possible, records, [&](int which) {
+    operand_layout operand = matrix.operands[which];
+    if (operand.base == nullptr) return strided_record{};
     int64_t* const strides = operand.row_strides;
     const int64_t spacing = strides[along];
     strides[along] *= problem.step_elements;
     const int64_t steps =
         operand.sample_stride | operand.column_stride | strides[0] | strides[1] | strides[2] | strides[3];
-    layout.lines[which] =
+    const line_layout lines_of_operand =
         make_line_layout(operand.base, span_bytes(*geometry.request, which), spacing, problem.element_bytes,
                          steps | matrix.row_sizes[along] * problem.element_bytes);
-    layout.longest_strides[which] = static_cast<uint32_t>(strides[longest]);
-  }
+    return strided_record{operand, lines_of_operand, static_cast<uint32_t>(strides[longest]),
+                          ring_offset(problem, plan, which)};
+  });
 }
 
 inline void describe_small_arrays(const norm_geometry& geometry, norm_parameters& parameters) {
   const norm_request& request = *geometry.request;
   parameters.sources = make_column_sources(request);
-  parameters.modulation = static_cast<const modulation_sources&>(request.channels);
+  parameters.matrices = static_cast<const matrix_sources&>(request.channels);
   parameters.saved = {request.statistics.mean, request.statistics.rstd};
   parameters.gradients = request.gradients;
   parameters.statistics = request.statistics;
@@ -162,8 +175,9 @@ inline void describe_small_arrays(const norm_geometry& geometry, norm_parameters
 inline void describe_reductions(const norm_problem& problem, const norm_plan& plan, norm_parameters& parameters) {
   if (!problem.has(feature::reduces)) return;
   const subwarp_job team = team_job(problem, plan);
-  parameters.reduction = {partial_pitch(problem, plan), domain_job(problem, plan).subwarp_log2, team.subwarp_log2,
-                          static_cast<int>(team.items)};
+  parameters.reduction = {static_cast<std::uint16_t>(partial_pitch(problem, plan)),
+                          static_cast<std::uint8_t>(domain_job(problem, plan).subwarp_log2),
+                          static_cast<std::uint8_t>(team.subwarp_log2), static_cast<int>(team.items)};
   if (problem.has(feature::sums_columns))
     parameters.column_sums = {column_job(problem, plan).subwarp_log2, spare_threads(problem, plan)};
 }
@@ -205,7 +219,7 @@ inline blanking_parameters make_blanking(const planned_call& call, const workspa
           head_of(request, x_operand), head_of(request, dy_operand)};
 }
 
-/// All but `needs`, which is each launch's own.
+/// All but `needs`, which is each launch's own. `describe_walk` adds what only some builds have.
 inline norm_parameters make_parameters(const planned_call& call, const workspace& scratch) {
   const norm_problem& problem = call.geometry.problem;
   const norm_plan& plan = call.plan;
@@ -217,11 +231,7 @@ inline norm_parameters make_parameters(const planned_call& call, const workspace
   parameters.next_tile_steps = call.launches.next_tile_steps;
   parameters.first_evicted_step = call.launches.first_evicted_step;
   parameters.shared = lay_out_shared(problem, plan);
-  if (problem.walker == walker_kind::strided) {
-    describe_strided_walk(call.geometry, plan, parameters.strided);
-  } else {
-    describe_packed_walk(call.geometry, plan, parameters);
-  }
+  if (problem.walker != walker_kind::strided) describe_packed_walk(call.geometry, plan, parameters);
   describe_operands(call.geometry, plan, parameters);
   describe_small_arrays(call.geometry, parameters);
   describe_reductions(problem, plan, parameters);

@@ -47,7 +47,7 @@ inline bool fit_teams_to_batch(const norm_problem& problem, norm_plan& plan) {
   plan.slices = ceil_div(problem.domains, plan.slice_domains);
   const int64_t most = plan.schedule == schedule::grid ? plan.teams : int32_limit / plan.team_size();
   plan.teams = static_cast<int>((std::min)(plan.slices, most));
-  const bool loops = is_general(plan.build) ? plan.schedule != schedule::cluster : plan.schedule == schedule::grid;
+  const bool loops = plan.build->is_general() ? plan.schedule != schedule::cluster : plan.schedule == schedule::grid;
   return plan.teams == plan.slices || loops;
 }
 

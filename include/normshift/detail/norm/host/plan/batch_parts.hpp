@@ -24,11 +24,8 @@ void advance(Void*& pointer, int64_t bytes) {
 /// Moves the small arrays on to this sample.
 inline void skip_samples(norm_request& request, int64_t first) {
   const int64_t element = request.element_bytes;
-  channel_inputs& channels = request.channels;
-  for (auto* matrix : {&channels.bias, &channels.scale, &channels.shift, &channels.skip})
-    advance(matrix->data, first * matrix->row_stride * element);
-  for (auto* matrix : {&request.gradients.dbias, &request.gradients.dscale, &request.gradients.dshift})
-    advance(matrix->data, first * matrix->row_stride * element);
+  for (auto& matrix : request.channels.matrices) advance(matrix.data, first * matrix.row_stride * element);
+  for (auto& matrix : request.gradients.plane_sums) advance(matrix.data, first * matrix.row_stride * element);
   domain_statistics& own = request.statistics;
   const int64_t bytes = first * request.groups * statistic_bytes(request.element_bytes);
   for (auto* array : {&own.mean, &own.rstd, &own.running_mean, &own.running_var}) advance(*array, bytes);

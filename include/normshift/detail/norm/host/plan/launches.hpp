@@ -10,6 +10,7 @@ namespace detail {
 struct norm_launch {
   launch_shape shape;
   feature_set needs = 0;
+  stage_set stages = 0;
 };
 
 struct launch_list {
@@ -59,23 +60,27 @@ inline launch_list list_launches(const planner_input& input, const norm_plan& pl
   launch_list list;
   norm_launch last = {{plan.blocks(), plan.threads(), plan.shared_bytes},
                       needs_of(problem, plan) | cache_policies(input, plan) |
-                          only_if(input.kernel.checked_tanh != 0, checked_tanh)};
+                          only_if(input.kernel.checked_tanh != 0, checked_tanh),
+                      problem.stages};
   if (plan.schedule == schedule::cluster) last.shape.cluster_blocks = static_cast<int>(plan.team_size());
   list.first_evicted_step = static_cast<int>(plan.steps) - ((last.needs & evicts_inputs) != 0 ? plan.kept_steps() : 0);
   // A fifth of L2 is about what DRAM delivers during an exchange. Measured on Hopper, it gains up to 6%.
   list.next_tile_steps = static_cast<int>(input.device.l2_bytes / 5 / plan.blocks() / ring_step_bytes(problem, plan));
 
   if (plan.schedule == schedule::two_kernels) {
-    // dbias needs a column's sums and its domain's total in one block, so then the second launch sums the columns, and
-    // has a first walk of its own for that.
-    const bool late = problem.has(sums_bias);
+    // The sum of dx needs a column's sums and its domain's total in one block, so then the second launch sums the
+    // columns, and has a first walk of its own for that.
+    const bool late = problem.has(sums_dx);
     const feature_set first = last.needs & ~(finalizes | applies | only_if(late, sums_columns));
-    list.tiles[list.tile_launches++] = {last.shape, first | only_if(overlaps, starts_next_launch) |
-                                                        only_if(problem.has(summed), keeps_sum)};
-    if (problem.has(feature_of(sum_operand))) last.needs &= ~(adds | feature_of(addend_operand));
+    list.tiles[list.tile_launches++] = {
+        last.shape, first | only_if(overlaps, starts_next_launch) | only_if(problem.has(summed), keeps_sum),
+        problem.stages};
+    const bool stores_sum = (problem.stages & bit_of(sum_operand)) != 0;
+    last.needs &= ~only_if(stores_sum, adds);
+    last.stages &= ~only_if(stores_sum, operands_with(operand_access::first_walk, problem.backward));
     last.needs &= ~(block_reduces | only_if(!late, reduces | sums_columns));
     // It loads its first steps before it waits, so it cannot start early on a sum that the first has yet to store.
-    last.shape.dependent = overlaps && !problem.has(feature_of(sum_operand));
+    last.shape.dependent = overlaps && !stores_sum;
   }
 
   list.workspace = lay_out_workspace(problem, plan);
@@ -105,9 +110,9 @@ inline launch_list list_launches(const planner_input& input, const norm_plan& pl
 
 /// Whether the plan's build has code for all that its launches need.
 inline bool is_supported(const norm_problem& problem, const norm_plan& plan, const launch_list& list) {
-  const build chosen = build_of(problem.walker, problem.backward, plan.build);
+  const build chosen = build_of(problem.walker, problem.backward, *plan.build);
   return std::all_of(list.tiles, list.tiles + list.tile_launches,
-                     [&](const norm_launch& each) { return chosen.serves(each.needs); });
+                     [&](const norm_launch& each) { return chosen.serves({each.needs, each.stages}); });
 }
 
 } // namespace detail

@@ -7,7 +7,12 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-inline norm_request without_padding(norm_request request) {
+/// `border` must outlive the result.
+inline norm_request without_padding(norm_request request, pending_border& border) {
+  const int last = request.x().rank - 1;
+  border = {request.padding.before[last - 2], request.padding.after[last - 2], request.padding.mode};
+  const bool has_dense_rows = request.x().sizes[last] > 1 && request.operands[result_operand].desc.strides[last] == 1;
+  if (!request.backward && has_dense_rows && border.before + border.after > 0) request.border = &border;
   for (int which = 0; which < operand_count; ++which) {
     if (!request.is_padded(which) || !request.touches(which)) continue;
     untyped_view& view = request.operands[which];
@@ -22,7 +27,7 @@ inline norm_request without_padding(norm_request request) {
 }
 
 /// Lists the slabs, and returns their pixels.
-inline int64_t describe_border(const norm_request& request, border_parameters& border) {
+inline int64_t describe_border(const norm_request& request, bool has_row_ends, border_parameters& border) {
   const tensor_desc& y = request.operands[result_operand].desc;
   int64_t padded[max_border_axes] = {1, 1, 1};
   for (int axis = 2; axis < y.rank; ++axis) {
@@ -39,18 +44,19 @@ inline int64_t describe_border(const norm_request& request, border_parameters& b
       border.slabs[own].sizes[axis] = make_divisor<uint64_t>(size);
       count *= size;
     }
-    border.slabs[own].end = pixels += count;
+    border.slabs[own].end = pixels += has_row_ends && own == y.rank - 3 ? 0 : count;
   }
   return pixels;
 }
 
 /// The request must be a valid forward, whose y has a border and is not empty.
-inline border_parameters make_border_parameters(const norm_request& request) {
+inline border_parameters make_border_parameters(const norm_request& request, bool has_row_ends) {
   const tensor_desc& y = request.operands[result_operand].desc;
   border_parameters border;
   border.base = base_of(request, result_operand);
   border.mode = request.padding.mode;
-  const int64_t pixels = describe_border(request, border);
+  const int64_t pixels = describe_border(request, has_row_ends, border);
+  if (pixels == 0) return border;
   const int64_t channel_stride = stride_bytes(request, result_operand, 1);
   border.sample_stride = stride_bytes(request, result_operand, 0);
   int64_t bits = pack_lead(border.base) | border.sample_stride | y.sizes[1] * request.element_bytes;

@@ -15,47 +15,60 @@ struct pixel_plan {
   int64_t workspace_bytes = 0;
 };
 
+inline launch_needs needs_by_pixel(const norm_request& request) {
+  launch_needs needs = needs_in_registers(request);
+  bool differ = (needs.features & (feature::sums_dz | feature::sums_dx)) != 0;
+  for (const auto& matrix : request.channels.matrices) differ |= matrix.data != nullptr && matrix.row_stride != 0;
+  needs.features |= only_if(differ, feature::sample_matrices);
+  return needs;
+}
+
 /// The request must be valid, and have no padding.
-inline bool suits_pixel_kernel(const norm_request& request) {
+inline bool suits_pixel_kernel(const norm_request& request, bool is_general) {
   const options& chosen = request.options;
-  const channel_inputs& channels = request.channels;
   const tensor_desc& x = request.x();
-  const int64_t most_channels = int64_t{most_pixel_threads(request.backward)} *
-                                held_patches(request.backward, request.element_bytes) *
+  const int64_t most_channels = int64_t{most_pixel_threads(request.backward, is_general)} *
+                                held_patches(request.backward, is_general, request.element_bytes) *
                                 patch_side(request.element_bytes);
-  return !request.batch_norm && x.sizes[1] / request.groups <= most_channels && element_count(x) > 0 &&
+  return x.sizes[1] / request.groups <= most_channels && element_count(x) > 0 &&
          element_count(x) == request.samples() * x.sizes[1] && request.samples() <= max_packed_count &&
          x.sizes[1] <= max_packed_count && x.sizes[1] > request.groups && chosen.plan_variant == 0 &&
-         (chosen.schedule == schedule::automatic || chosen.schedule == schedule::block) &&
-         channels.scale.data == nullptr && channels.shift.data == nullptr &&
-         (channels.bias.data == nullptr || channels.bias.row_stride == 0) &&
-         pixel_build(request.backward).serves(needs_of_request(request) | needs_of_gradients(request));
+         (chosen.schedule == schedule::automatic || chosen.schedule == schedule::block);
+}
+
+/// Whether channels-last pixels are better taken as the rows of small groups, where those suit.
+inline bool prefers_small_groups(const norm_request& request) {
+  const stage_set used = request.stages();
+  if (request.x().strides[1] != 1 || ((used & matrix_stages) != 0 && (used & masking_stages) == 0)) return false;
+  return (request.groups > 1 && !request.needs_fusing_build()) ||
+         (used & set_of<stages_of_z> & ~set_of<own_stage>) != 0 || request.own.tensors != 0;
 }
 
 /// Nothing here may depend on the batch, for the sake of `batch_invariant`.
-inline void shape_pixel_block(const norm_request& request, pixel_tiling& tiling) {
+inline void shape_pixel_block(const norm_request& request, bool is_general, pixel_tiling& tiling) {
   const int64_t across = ceil_div(tiling.channels, patch_side(request.element_bytes));
   const tensor_desc& x = request.x();
   tiling.members_first = x.rank == 2 || x.strides[1] <= x.strides[x.rank - 1];
-  tiling.members = static_cast<int>(ceil_div(across, held_patches(request.backward, request.element_bytes)));
+  tiling.members =
+      static_cast<int>(ceil_div(across, held_patches(request.backward, is_general, request.element_bytes)));
   // Four neighbouring threads make a sector. Neighbouring patches are 10 to 30% faster with two sectors, and small
   // blocks wait 3% less at their barriers, unless each leaves a share of dgamma.
   if (tiling.members_first) tiling.members = static_cast<int>((std::min)(round_up(tiling.members, 4), across));
   const int threads = tiling.members_first && !request.backward ? 128 : 256;
   const int wanted = (std::max)(tiling.members_first ? 4 : 8, threads / tiling.members);
-  const int patches = (std::min)(wanted, most_pixel_threads(request.backward) / tiling.members);
+  const int patches = (std::min)(wanted, most_pixel_threads(request.backward, is_general) / tiling.members);
   tiling.patches = patches > 4 ? patches / 4 * 4 : patches;
   tiling.neighbours = make_divisor<uint32_t>(tiling.members_first ? tiling.members : tiling.patches);
 }
 
 /// The pitches keep neighbouring threads in different banks.
-inline pixel_memory lay_out_pixel_memory(const norm_request& request, const pixel_tiling& tiling) {
+inline pixel_memory lay_out_pixel_memory(const norm_request& request, bool is_general, const pixel_tiling& tiling) {
   const int side = patch_side(request.element_bytes);
   const int real = statistic_bytes(request.element_bytes);
   pixel_memory memory;
   memory.patch_pitch = tiling.members | 1;
   memory.pixel_pitch = static_cast<int>(round_up(int64_t{memory.patch_pitch} * tiling.patches, 8)) + 2;
-  memory.padded_channels = tiling.members * held_patches(request.backward, request.element_bytes) * side;
+  memory.padded_channels = tiling.members * held_patches(request.backward, is_general, request.element_bytes) * side;
   memory.partials = 3 * real * memory.padded_channels;
   const auto partial_bytes = static_cast<int>(round_up((request.backward ? 2 : 3) * real, pack_bytes));
   memory.results = memory.partials + partial_bytes * side * memory.pixel_pitch;
@@ -76,7 +89,7 @@ inline int64_t count_pixel_splits(const norm_request& request, const pixel_tilin
 }
 
 /// Empty if the device or the workspace is too small.
-inline std::optional<pixel_plan> plan_pixels(const norm_request& request, const sample_layout& pixels,
+inline std::optional<pixel_plan> plan_pixels(const norm_request& request, const sample_layout& pixels, bool is_general,
                                              const launch_limits& limits) {
   const int side = patch_side(request.element_bytes);
   pixel_plan plan;
@@ -89,9 +102,11 @@ inline std::optional<pixel_plan> plan_pixels(const norm_request& request, const 
   for (int axis = 0; axis + 1 < max_pixel_axes; ++axis)
     tiling.sizes[axis] = make_divisor<uint32_t>(ceil_div(pixels.axes[axis].size, axis == 0 ? side : 1));
   tiling.all_patches = static_cast<int>(request.samples() / tiling.line_pixels * tiling.sizes[0].value);
-  shape_pixel_block(request, tiling);
-  parameters.memory = lay_out_pixel_memory(request, tiling);
+  shape_pixel_block(request, is_general, tiling);
+  parameters.memory = lay_out_pixel_memory(request, is_general, tiling);
   const auto threads = static_cast<int>(round_up(int64_t{tiling.members} * tiling.patches, warp_size));
+  tiling.staging = static_cast<int>(round_up(parameters.memory.bytes, pack_bytes));
+  parameters.memory.bytes = tiling.staging + threads * side * side * request.element_bytes;
   const int resident = resident_blocks(limits.device, limits.kernel, threads, parameters.memory.bytes);
   if (resident == 0) return {};
   const int64_t splits = count_pixel_splits(request, tiling, int64_t{resident} * limits.device.sms);

@@ -4,6 +4,7 @@
 // tile. A tile's threads form a rectangle. Each keeps its columns, and takes every `row_step()`-th row.
 #pragma once
 
+#include "../shape/compiled_call.hpp"
 #include "../shape/problem.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
@@ -23,8 +24,8 @@ struct norm_plan {
 
   // What follows from them.
   int64_t slices = 0;
-  int64_t steps = 0; ///< The most rows that any thread visits.
-  build_kind build = build_kind::general;
+  int64_t steps = 0;                 ///< The most rows that any thread visits.
+  const tile_build* build = nullptr; ///< In the list of the call's tag.
   int shared_bytes = 0;
 
   [[nodiscard]] int threads() const {
@@ -69,6 +70,10 @@ inline bool scatters_reduction(const norm_plan& plan) {
          plan.team_size() * plan.slice_domains > int64_t{message_batch} * plan.threads();
 }
 
+inline bool splits_packs(const norm_problem& problem, const norm_plan& plan) {
+  return (plan.threads_across | plan.slice_domains * problem.domain_columns) % problem.step_elements != 0;
+}
+
 /// The problem's needs, and those that its tiles and its schedule add.
 inline feature_set needs_of(const norm_problem& problem, const norm_plan& plan) {
   using namespace feature;
@@ -82,7 +87,8 @@ inline feature_set needs_of(const norm_problem& problem, const norm_plan& plan) 
          only_if(plan.schedule == schedule::two_kernels, two_launches) |
          only_if(uses_global_messages(plan), through_workspace) | only_if(scatters_reduction(plan), reduce_scatter) |
          only_if(sends_by_warp(problem, plan), warps_send) |
-         only_if(problem.has(crossed) && plan.threads_down % 2 == 0, paired_rows);
+         only_if(problem.has(crossed) && plan.threads_down % 2 == 0, paired_rows) |
+         only_if(problem.has(packed_columns) && !splits_packs(problem, plan), mask_across);
 }
 
 /// A segmented reduction: this many items for each output.

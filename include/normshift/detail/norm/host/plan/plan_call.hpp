@@ -39,10 +39,10 @@ inline bool complete_plan(planned_call& call, plan_cache& cache) {
   return is_supported(call.input.problem, call.plan, call.launches);
 }
 
-/// The request must have at least one column, and outlive `call`. `query(walker, limits)` returns a status, and fills
-/// in what the device offers that walker's kernels.
+/// The request must have at least one column, and like `builds` outlive `call`. `query(walker, limits)` returns a
+/// status, and fills in what the device offers that walker's kernels.
 template <class Query>
-status plan_call(const norm_request& request, compiled_walkers compiled, build_set builds, Query query,
+status plan_call(const norm_request& request, compiled_walkers compiled, const tile_builds& builds, Query query,
                  plan_cache& cache, planned_call& call) {
   const bool invariant = is_batch_invariant(request);
   const walker_kind alone = invariant ? walker_for_one_sample(request, compiled) : walker_kind::strided;

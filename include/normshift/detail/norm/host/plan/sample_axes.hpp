@@ -79,6 +79,7 @@ status for_each_run(const norm_request& whole, const sample_layout& layout, Run 
   status result;
   for (int64_t first = 0; first < samples && result.ok(); first += length) {
     norm_request part = whole;
+    part.border = nullptr; // The runs need not all take the same kernel.
     part.part.is_first = first == 0;
     part.part.is_last = first + length == samples;
     skip_samples(part, first);

@@ -14,7 +14,8 @@ inline int partial_pitch(const norm_problem& problem, const norm_plan& plan) {
 
 /// What each step of `depth` costs. Backward keeps a word of the ReLU mask with each pack, but not with a line.
 inline int ring_step_bytes(const norm_problem& problem, const norm_plan& plan) {
-  const bool keeps_mask = problem.backward && problem.has(feature::relu_mask) && problem.walker != walker_kind::strided;
+  const bool keeps_mask =
+      problem.backward && (problem.stages & masking_stages) != 0 && problem.walker != walker_kind::strided;
   return plan.threads() * (problem.kept_inputs * pack_bytes + (keeps_mask ? 4 : 0));
 }
 
@@ -22,7 +23,7 @@ inline int ring_step_bytes(const norm_problem& problem, const norm_plan& plan) {
 inline int queue_bytes(const norm_problem& problem, const norm_plan& plan, int depth) {
   return problem.walker == walker_kind::strided
              ? 0
-             : (std::min)(depth, lookahead_of(problem.backward, plan.build)) * plan.threads() * pack_bytes;
+             : (std::min)(depth, lookahead_of(problem.backward, *plan.build)) * plan.threads() * pack_bytes;
 }
 
 /// For `store_line`, after the rings.
@@ -78,13 +79,13 @@ NORMSHIFT_OUT_OF_LINE inline shared_layout lay_out_arrays(const norm_problem& pr
     layout.factors = take(columns * 4 * real);
     layout.column_partials = take(plan.threads() * padded_columns * 2 * real);
   }
-  if (problem.has(feature::sums_bias)) {
+  if (problem.has(feature::sums_dx)) {
     layout.centred_partials = take(plan.threads() * padded_columns * real);
-    layout.bias_terms = take(columns * 2 * real);
+    layout.dx_terms = take(columns * 2 * real);
   }
   // Last, as `sum_in_chunks` expects: three sums for each of a thread's columns, or two and a count.
   const int64_t thread_sums = problem.backward ? 3 * problem.thread_columns : 2 * problem.thread_columns + 1;
-  if (plan.steps > chunk_steps && has_chunks(plan.build)) take(plan.threads() * thread_sums * real);
+  if (plan.steps > chunk_steps && plan.build->has_chunks()) take(plan.threads() * thread_sums * real);
   return layout;
 }
 

@@ -10,7 +10,7 @@ namespace detail {
 
 struct small_group_plan {
   group_shape group;
-  feature_set needs = 0;
+  launch_needs needs;
   int threads = 0;
   int tile_groups = 1;
   int tile_samples = 1;
@@ -18,6 +18,8 @@ struct small_group_plan {
   int64_t splits = 1; ///< Of the batch.
   int steps = 1;
   int staging = 0;
+  int plane_terms = 0;
+  int plane_pitch = 0;
   int mbarriers = 0;
   int shared_bytes = 0;
   final_sum_layout final_sums;
@@ -26,6 +28,14 @@ struct small_group_plan {
   [[nodiscard]] int64_t step_samples() const { return tile_samples * splits; }
   [[nodiscard]] int64_t blocks() const { return group_tiles * splits; }
 };
+
+/// Unless each line is whole planes of neighbouring channels.
+inline bool sums_planes_across_lines(const norm_request& request, const group_shape& group) {
+  const int64_t plane = group.elements / group.channels;
+  const bool has_whole_planes = group.axis_count == 1 && (plane == 1 || group.channel_period == plane) &&
+                                pack_bytes / request.element_bytes % plane == 0;
+  return (request.gradients.of_dz() || request.gradients.of_dx()) && !has_whole_planes;
+}
 
 // Rough times in floors, from 170 shapes that were timed both ways on an H100. The choice for a batch invariant call
 // must not depend on its batch, or on where that lies.
@@ -37,6 +47,13 @@ inline double floors_in_registers(const norm_request& request, const group_shape
   const double steps = invariant ? 4 : (std::max)(1.0, bytes / (2 << 20));
   return (request.backward ? 1.0 : 0.85) + group.instructions / (group.takes_packs || invariant ? 700 : 300) +
          0.6 / steps;
+}
+
+/// A build with operands has fewer threads, and reads and sums its matrices element by element.
+inline double floors_of_stages(const norm_request& request, const group_shape& group, const stage_choice& stages) {
+  const feature_set needs = needs_in_registers(request).features;
+  return (stages.has_operands() ? 0.2 : 0) + ((needs & feature::matrices) != 0 ? 0.4 : 0) +
+         (sums_planes_across_lines(request, group) ? 1.2 : 0);
 }
 
 /// A tile pays for each column, so it is slow where those have few rows, and for each sample's share of dgamma.
@@ -55,31 +72,37 @@ inline double floors_on_tiles(const norm_request& request, const group_shape& gr
 }
 
 /// The request must be valid. Empty for a call that takes tiles.
-inline std::optional<group_shape> find_small_group(const norm_request& request, compiled_walkers compiled) {
+inline std::optional<group_shape> find_small_group(const norm_request& request, const stage_choice& stages,
+                                                   compiled_walkers compiled) {
   const options& chosen = request.options;
   if (request.batch_norm || element_count(request.x()) == 0 || request.x().sizes[1] > int32_limit / 2 ||
       request.part.carry != nullptr || chosen.plan_variant != 0 ||
       (chosen.schedule != schedule::automatic && chosen.schedule != schedule::block) ||
-      !small_group_build(request.backward).serves(needs_of_request(request) | needs_of_gradients(request)))
+      !small_group_build(request.backward, stages).serves(needs_in_registers(request)))
     return {};
-  std::optional<group_shape> group = shape_small_group(request, 1);
+  std::optional<group_shape> group = shape_small_group(request, stages, 1);
   // Beyond planes of 16 elements tiles are as fast. Whether there are packs depends on where the batch lies.
   const bool has_tiny_planes = element_count(request.x()) / 16 <= request.x().sizes[0] * request.x().sizes[1];
   if (!group && has_tiny_planes && chosen.schedule == schedule::automatic && !chosen.batch_invariant)
-    group = shape_for_cluster(request);
+    group = shape_for_cluster(request, stages);
   if (!group) return {};
   const norm_request judged = chosen.batch_invariant ? one_aligned_sample(request) : request;
   const double on_tiles = floors_on_tiles(judged, *group, make_geometry(judged, compiled).problem);
-  return floors_in_registers(request, *group) < on_tiles ? group : std::nullopt;
+  return floors_in_registers(request, *group) + floors_of_stages(request, *group, stages) < on_tiles ? group
+                                                                                                     : std::nullopt;
 }
 
 inline void lay_out_small_group_memory(const norm_request& request, small_group_plan& plan) {
   const int pair_bytes = 2 * statistic_bytes(request.element_bytes);
-  const bool sums = (plan.needs & feature::sums_affine) != 0;
+  const bool sums = (plan.needs.features & feature::sums_affine) != 0;
   const int partials = plan.threads / warp_size * plan.group.warp_groups() * plan.group.blocks;
   if (plan.group.all_warps() > 1) plan.staging = 2 * partials * message_bytes(request.element_bytes);
-  const int64_t shares = sums ? int64_t{plan.tile_groups} * plan.tile_samples * plan.group.elements * pair_bytes : 0;
-  plan.mbarriers = (std::max)(plan.staging + plan.threads * line_staging_bytes, static_cast<int>(shares));
+  const auto elements = static_cast<int>(int64_t{plan.tile_groups} * plan.tile_samples * plan.group.elements);
+  plan.plane_terms = plan.staging + plan.threads * line_staging_bytes;
+  // A gap after each warp's worth keeps neighbouring threads in different banks.
+  if (sums_planes_across_lines(request, plan.group)) plan.plane_pitch = (elements + elements / warp_size + 2) / 2 * 2;
+  plan.mbarriers = (std::max)(plan.plane_terms + plane_sum_kinds * plan.plane_pitch * pair_bytes / 2,
+                              sums ? elements * pair_bytes : 0);
   plan.shared_bytes = plan.mbarriers + (plan.group.blocks > 1 ? 2 * static_cast<int>(sizeof(uint64_t)) : 0);
   plan.final_sums = lay_out_final_sums(1, request.x().sizes[1], plan.splits, {sums, false, false});
   plan.workspace_bytes = sums ? plan.final_sums.pairs * pair_bytes + workspace_alignment : 0;
@@ -91,12 +114,13 @@ inline std::optional<small_group_plan> plan_small_groups(const norm_request& req
   if (group.blocks > limits.kernel.max_cluster_blocks) return {};
   small_group_plan plan;
   plan.group = group;
-  plan.needs = needs_of_request(request) | needs_of_gradients(request) |
-               only_if(limits.kernel.checked_tanh != 0, feature::checked_tanh);
+  plan.needs = needs_in_registers(request);
+  plan.needs.features |= only_if(limits.kernel.checked_tanh != 0, feature::checked_tanh);
   const int64_t samples = request.x().sizes[0];
   const int64_t warp_groups = group.warp_groups();
   // Each block of a backward leaves a share of dgamma for each of its channels, so there they should be few.
-  const int block_warps = request.backward && group.warps > 1 && group.elements == group.channels ? 16 : 8;
+  const bool has_long_rows = request.backward && group.warps > 1 && group.elements == group.channels;
+  const int block_warps = has_long_rows ? (std::min)(16, group.most_warps) : 8;
   const int64_t slots = group.blocks > 1 ? 1 : warp_groups * std::max<int64_t>(1, block_warps / group.warps);
   plan.group_tiles = ceil_div(request.groups * group.blocks, slots);
   plan.tile_groups = static_cast<int>(ceil_div(request.groups * group.blocks, plan.group_tiles));

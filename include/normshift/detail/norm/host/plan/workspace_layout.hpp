@@ -35,7 +35,7 @@ NORMSHIFT_OUT_OF_LINE inline final_sum_layout lay_out_final_sums(const norm_prob
   if (!problem.has(feature::sums_columns)) return {};
   return lay_out_final_sums(
       problem.columns / problem.sample_columns, problem.sample_columns / problem.joined_pixels, plan.row_splits,
-      {problem.has(feature::sums_affine), problem.has(feature::sums_modulation), problem.has(feature::sums_bias)});
+      {problem.has(feature::sums_affine), problem.has(feature::sums_dz), problem.has(feature::sums_dx)});
 }
 
 /// Whether the launch of the tiles takes the final sums too.

@@ -9,7 +9,8 @@ namespace detail {
 
 /// Free of pointers and padding, so that its bytes can key a cache of plans.
 struct norm_problem {
-  feature_set needs = 0; ///< Whatever the plan is. The stages are those of a call that takes one launch.
+  feature_set needs = 0; ///< Whatever the plan is. The work is that of a call that takes one launch.
+  stage_set stages = 0;
   int64_t columns = 0;
   int64_t domains = 0;
   int64_t sample_columns = 0;
@@ -35,7 +36,7 @@ struct norm_problem {
   /// A broadcast dy is a few values that L1 keeps, so it needs neither a ring nor time in DRAM.
   [[nodiscard]] operand_access access_of(int which) const {
     const bool is_broadcast = which == dy_operand && has(feature::broadcast_dy);
-    return has(feature_of(which)) && !is_broadcast ? use_of(which, backward).access : operand_access::none;
+    return (stages & bit_of(which)) != 0 && !is_broadcast ? use_of(which, backward).access : operand_access::none;
   }
 };
 
@@ -43,19 +44,11 @@ NORMSHIFT_OUT_OF_LINE inline feature_set needs_of_request(const norm_request& re
   using namespace feature;
   const channel_inputs& channels = request.channels;
   const domain_statistics& statistics = request.statistics;
-  feature_set needs = 0;
-  for (int which = 0; which < operand_count; ++which) needs |= only_if(request.touches(which), feature_of(which));
-  const bool uses_residual = request.touches(residual_operand) || request.touches(dresidual_operand) ||
-                             (request.backward && request.keeps_sum);
-  needs |=
-      only_if(uses_residual && request.residual_mode == residual_mode::after_activation, residual_after_activation);
-  needs |= only_if(request.batch_norm, batch_norm) | only_if(request.relu_mask != nullptr, relu_mask);
-  for (const auto* matrix : {&channels.bias, &channels.scale, &channels.shift, &channels.skip})
-    needs |= only_if(matrix->data != nullptr, modulation);
+  feature_set needs = only_if(request.batch_norm, batch_norm);
+  for (const auto& matrix : channels.matrices) needs |= only_if(matrix.data != nullptr, matrices);
   const bool bounds_length = statistics.epsilon_mode == epsilon_mode::least_length;
-  needs |= only_if(request.needs_fusing_build(), fused) | only_if(request.summed, summed | adds) |
-           only_if(request.keeps_sum, keeps_sum) | only_if(!request.subtracts_mean, no_mean) |
-           only_if(bounds_length, least_length) | only_if(request.gaps != nullptr, feature::sample_gaps);
+  needs |= only_if(request.summed, summed | adds) | only_if(request.keeps_sum, keeps_sum) |
+           only_if(request.gaps != nullptr, feature::sample_gaps);
   needs |= only_if(channels.float_parameters, float_parameters) | only_if(request.needs_own_totals(), own_totals);
   needs |=
       only_if(statistics.totals != nullptr || statistics.running_mean != nullptr || statistics.running_var != nullptr,
@@ -68,9 +61,13 @@ NORMSHIFT_OUT_OF_LINE inline feature_set needs_of_request(const norm_request& re
 /// Group norm's.
 inline feature_set needs_of_gradients(const norm_request& request) {
   const channel_gradients& gradients = request.gradients;
-  return only_if(gradients.of_parameters(), feature::sums_affine) |
-         only_if(gradients.of_modulation(), feature::sums_modulation) |
-         only_if(gradients.of_bias(), feature::sums_bias);
+  return only_if(gradients.of_parameters(), feature::sums_affine) | only_if(gradients.of_dz(), feature::sums_dz) |
+         only_if(gradients.of_dx(), feature::sums_dx);
+}
+
+/// Those of a kernel that keeps its groups in registers.
+inline launch_needs needs_in_registers(const norm_request& request) {
+  return {needs_of_request(request) | needs_of_gradients(request), request.stages()};
 }
 
 /// Neighbouring threads should take what lies together. An operand that is broadcast has no say in that.
@@ -102,6 +99,15 @@ inline feature_set needs_of_matrix(const norm_request& request, const norm_matri
                          (pack_lead(result.base) | result.row_strides[0]) % sector_bytes != 0,
                      ragged);
   }
+  if (walker == walker_kind::strided && request.relu_mask != nullptr && (needs & row_major) != 0) {
+    const operand_layout& x = matrix.operands[x_operand];
+    const int64_t* const rows = x.row_strides;
+    const int64_t strides =
+        matrix.sample_columns * request.element_bytes | x.sample_stride | rows[0] | rows[1] | rows[2] | rows[3];
+    needs |= only_if(x.column_stride == request.element_bytes && strides % pack_bytes == 0 &&
+                         !request.wants_batch_invariance(),
+                     packed_columns);
+  }
   needs |= only_if(matrix.domain_columns % thread_columns != 0, matrix.domain_columns == 1 ? own_domains : straddling);
   needs |= only_if(!request.frozen && request.phase == norm_phase::whole && request.subtracts_mean &&
                        matrix.domain_size() <= 1,
@@ -125,6 +131,18 @@ NORMSHIFT_COLD inline void count_lines(const norm_matrix& matrix, norm_problem& 
                    only_if(problem.rows > int32_limit, feature::deep_rows | feature::wide_rows);
 }
 
+/// Whether each end of a row is beside one line, which has what it repeats. Where neighbouring threads take
+/// neighbouring columns, the border kernel is faster.
+NORMSHIFT_COLD inline bool can_write_row_ends(const pending_border& border, const norm_matrix& matrix,
+                                              const norm_problem& problem) {
+  const int64_t repeated = border.mode == padding_mode::reflect ? 1 : 0;
+  const int64_t last_line = (matrix.row_sizes[0] - 1) % problem.step_elements + 1;
+  return problem.walker == walker_kind::strided && matrix.line_axis == 0 &&
+         !problem.has(feature::wide_rows | feature::row_major) &&
+         matrix.operands[result_operand].row_strides[0] == problem.element_bytes &&
+         (std::max)(border.before, border.after) == 1 && repeated * border.after < last_line;
+}
+
 inline norm_problem describe_problem(const norm_request& request, const norm_matrix& matrix, walker_kind walker) {
   norm_problem problem;
   problem.walker = walker;
@@ -132,6 +150,7 @@ inline norm_problem describe_problem(const norm_request& request, const norm_mat
   problem.step_elements = pack_bytes / request.element_bytes;
   problem.thread_columns = walker == walker_kind::columns ? problem.step_elements : 1;
   problem.needs = needs_of_request(request) | needs_of_matrix(request, matrix, walker, problem.thread_columns);
+  problem.stages = request.stages();
   problem.columns = matrix.columns;
   problem.domains = matrix.columns / (matrix.domain_columns * matrix.joined_pixels);
   problem.sample_columns = matrix.sample_columns;
@@ -141,6 +160,8 @@ inline norm_problem describe_problem(const norm_request& request, const norm_mat
   if (walker == walker_kind::planes) problem.run_rows = packs_per_plane(matrix, request.element_bytes);
   problem.rows = matrix.rows / matrix.row_sizes[0] * problem.run_rows;
   if (walker == walker_kind::strided) count_lines(matrix, problem);
+  if (request.border != nullptr && can_write_row_ends(*request.border, matrix, problem))
+    problem.stages |= set_of<stages::padding>;
   problem.workspace_bytes = static_cast<int64_t>(tile_workspace_bound(request));
   problem.backward = request.backward;
   for (int which = 0; which < operand_count; ++which) {
@@ -152,7 +173,7 @@ inline norm_problem describe_problem(const norm_request& request, const norm_mat
     }
   }
   problem.writes_across = matrix.operands[result_operand].column_stride == request.element_bytes;
-  problem.cheap_activation = request.relu || request.identity;
+  problem.cheap_activation = request.own.relu || request.own.identity;
   return problem;
 }
 

@@ -11,7 +11,7 @@ namespace detail {
 
 struct group_axis {
   int64_t size = 1;
-  int64_t strides[group_operands] = {}; ///< In bytes.
+  int64_t strides[operand_count] = {}; ///< In bytes.
 };
 
 struct group_shape {
@@ -30,7 +30,7 @@ struct group_shape {
   int64_t members = 0;
   int lanes = 0; ///< In each warp.
   int warps = 0;
-  group_operand operands[group_operands];
+  int most_warps = 0;      ///< In a block.
   bool takes_packs = true; ///< Each line of each operand is an aligned pack.
   double instructions = 0; ///< For a pack's worth of elements, roughly.
 
@@ -47,7 +47,7 @@ NORMSHIFT_OUT_OF_LINE inline group_shape find_group_axes(const norm_request& req
   group_shape shape;
   shape.channels = x.sizes[1] / request.groups;
   const axis_order spatial = row_axes_by_stride(request);
-  for (int which = 0; which < group_operands; ++which) {
+  for (int which = 0; which < operand_count; ++which) {
     const int64_t stride = stride_bytes(request, which, 1);
     shape.channels_last |=
         stride != 0 && (spatial.count == 0 || stride < stride_bytes(request, which, spatial.axes[0]));
@@ -59,7 +59,7 @@ NORMSHIFT_OUT_OF_LINE inline group_shape find_group_axes(const norm_request& req
     group_axis next = {size, {}};
     bool continues = shape.axis_count > 0;
     group_axis& last = shape.axes[(std::max)(0, shape.axis_count - 1)];
-    for (int which = 0; which < group_operands; ++which) {
+    for (int which = 0; which < operand_count; ++which) {
       next.strides[which] = stride_bytes(request, which, axis);
       continues &= next.strides[which] == last.strides[which] * last.size;
     }
@@ -82,7 +82,7 @@ NORMSHIFT_OUT_OF_LINE inline bool join_halves(const norm_request& request, group
   if (shape.axis_count < 2 || axes[0].size * request.element_bytes != half_pack_bytes ||
       request.options.batch_invariant)
     return false;
-  for (int which = 0; which < group_operands; ++which) {
+  for (int which = 0; which < operand_count; ++which) {
     int64_t bits = pack_lead(base_of(request, which)) | stride_bytes(request, which, 0);
     if (request.groups > 1) bits |= shape.channels * stride_bytes(request, which, 1);
     for (int axis = 1; axis < shape.axis_count; ++axis) bits |= axes[axis].strides[which];
@@ -118,7 +118,7 @@ NORMSHIFT_OUT_OF_LINE inline int64_t run_of_warp(const norm_request& request, co
 inline double instructions_of(const norm_request& request, const group_shape& cut) {
   const int between_warps = cut.merging_levels() > 0 ? 70 : 20 + 10 * cut.warps;
   int64_t step = 150 + 8 * ceil_log2(cut.lanes) + (cut.warps > 1 ? between_warps : 0);
-  for (int which = 0; which < group_operands; ++which) {
+  for (int which = 0; which < operand_count; ++which) {
     const int64_t spacing = cut.axes[cut.line_axis].strides[which];
     if (!request.touches(which) || spacing == 0) continue;
     step += !cut.joins_halves && spacing != request.element_bytes ? 40 : 0;
@@ -134,7 +134,7 @@ NORMSHIFT_OUT_OF_LINE inline group_operand make_group_operand(const norm_request
   const int line_steps = group.joins_halves ? 2 : pack_bytes / request.element_bytes;
   group_operand layout;
   layout.sample_stride = stride_bytes(request, which, 0);
-  layout.group_stride = request.groups > 1 ? group.channels * stride_bytes(request, which, 1) : 0;
+  layout.group_stride = request.groups * group.blocks > 1 ? group.channels * stride_bytes(request, which, 1) : 0;
   int64_t strides = layout.sample_stride | layout.group_stride;
   for (int axis = 0; axis < group.axis_count; ++axis) {
     layout.strides[axis] = group.axes[axis].strides[which] * (axis == group.line_axis ? line_steps : 1);
@@ -149,10 +149,10 @@ NORMSHIFT_OUT_OF_LINE inline group_operand make_group_operand(const norm_request
 }
 
 /// Tries each axis for the lines, and each way to deal the members to warps. Empty if no block can hold the group.
-inline std::optional<group_shape> shape_small_group(norm_request request, int blocks) {
+inline std::optional<group_shape> shape_small_group(norm_request request, const stage_choice& stages, int blocks) {
   request.groups *= blocks;
   const int element_bytes = request.element_bytes;
-  const int most_warps = most_group_threads(request.backward, element_bytes, true) / warp_size;
+  const int most_warps = most_group_threads(request.backward, element_bytes, true, stages) / warp_size;
   group_shape cut = find_group_axes(request);
   cut.blocks = blocks;
   if (cut.elements > int64_t{most_warps} * warp_size * pack_bytes / element_bytes) return {};
@@ -175,22 +175,23 @@ inline std::optional<group_shape> shape_small_group(norm_request request, int bl
       if (!best || cut.instructions < best->instructions) best = cut;
     }
   }
-  for (int which = 0; best && which < group_operands; ++which) {
+  for (int which = 0; best && which < operand_count; ++which) {
     if (!request.touches(which)) continue;
-    best->operands[which] = make_group_operand(request, *best, which);
-    best->takes_packs &= best->operands[which].lines.access == line_access::packs;
+    best->takes_packs &= make_group_operand(request, *best, which).lines.access == line_access::packs;
   }
-  if (best && best->warps * warp_size > most_group_threads(request.backward, element_bytes,
-                                                           best->takes_packs && !request.options.batch_invariant))
-    return {};
+  if (!best) return {};
+  best->most_warps = most_group_threads(request.backward, element_bytes,
+                                        best->takes_packs && !request.options.batch_invariant, stages) /
+                     warp_size;
+  if (best->warps > best->most_warps) return {};
   return best;
 }
 
 /// In the smallest cluster that can hold the group in whole packs.
-inline std::optional<group_shape> shape_for_cluster(const norm_request& request) {
+inline std::optional<group_shape> shape_for_cluster(const norm_request& request, const stage_choice& stages) {
   for (int blocks = 2; blocks <= most_group_blocks; ++blocks) {
     if (request.x().sizes[1] / request.groups % blocks != 0) continue;
-    const std::optional<group_shape> group = shape_small_group(request, blocks);
+    const std::optional<group_shape> group = shape_small_group(request, stages, blocks);
     if (group && group->takes_packs && group->merging_levels() > 0) return group;
   }
   return {};

@@ -8,14 +8,19 @@ namespace detail {
 
 /// A skip that is the same throughout each plane joins the bias, and is read once for each column.
 inline void take_skip_by_column(norm_request& request) {
-  if (request.backward || !request.touches(addend_operand)) return;
+  if (!request.touches(skip_operand)) return;
   const tensor_desc& x = request.x();
   int64_t strides = 0;
-  for (int axis = 2; axis < x.rank; ++axis) strides |= stride_bytes(request, addend_operand, axis);
-  const untyped_view& skip = request.operands[addend_operand];
+  for (int axis = 2; axis < x.rank; ++axis) strides |= stride_bytes(request, skip_operand, axis);
+  const untyped_view& skip = request.operands[skip_operand];
   if (strides != 0 || skip.desc.strides[1] != 1 || element_count(x) <= x.sizes[0] * x.sizes[1]) return;
-  request.channels.skip = {skip.data, x.sizes[0] > 1 ? skip.desc.strides[0] : 0};
-  request.operands[addend_operand] = {};
+  request.channels.matrices[matrix_of<stages::skip::matrix>] = {skip.data, x.sizes[0] > 1 ? skip.desc.strides[0] : 0};
+  request.operands[skip_operand] = {};
+}
+
+/// Whether a kept dy is the gradient of the residual as it is.
+constexpr bool sum_is_dresidual(const own_summary& own, bool is_after_activation) {
+  return own.relu || own.identity || is_after_activation;
 }
 
 /// What of a sum does not stay on chip waits in an output for the second walk. Best is one that it goes to anyway.
@@ -24,12 +29,14 @@ inline void find_room_for_sum(norm_request& request) {
   if (!request.summed || !walks_twice || request.touches(sum_operand)) return;
   untyped_view* const operands = request.operands;
   request.keeps_sum = request.touches(dresidual_operand) &&
-                      (request.relu || request.identity || request.residual_mode == residual_mode::after_activation);
+                      sum_is_dresidual(request.own, request.residual_mode == residual_mode::after_activation);
   if (request.keeps_sum) {
     operands[sum_operand] = std::exchange(operands[dresidual_operand], {});
-  } else {
-    operands[sum_operand] = operands[request.touches(result_operand) ? result_operand : dresidual_operand];
+    return;
   }
+  int output = result_operand;
+  while (!request.writes(output) || !request.touches(output)) ++output;
+  operands[sum_operand] = operands[output];
 }
 
 inline norm_request with_sums_for_tiles(norm_request request) {

@@ -1,55 +1,59 @@
-// Which walkers and builds a layout tag compiles. The library wraps the caller's tag to say what kind of call it is
-// for.
+// The tags of a norm call, and the stages and the walkers that each allows.
 #pragma once
 
 #include "choose_walker.hpp"
 
-#include <type_traits>
-
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// For group norm, which never walks planes as columns.
 template <class Layout>
-struct group_norm_builds {};
+struct with_fusions {};
+template <class Layout, class... Stages>
+struct only {};
 
-/// For a call under `with_fusions` that uses none. It has the builds that speed up only a few calls too, which other
-/// files should not have to compile.
-template <class Layout>
-struct extra_builds {};
+enum class tag_kind { layout, with_fusions, only };
 
-/// For a call that needs a fusing build.
-template <class Layout>
-struct fusing_builds {};
+inline constexpr stage_set matrix_stages = set_of<stages::bias> | set_of<stages::modulation>;
 
-template <class Layout>
-inline constexpr compiled_walkers walkers_of = {true, !std::is_same_v<Layout, channels_last>};
-template <class Layout>
-inline constexpr compiled_walkers walkers_of<group_norm_builds<Layout>> = {!std::is_same_v<Layout, channels_first>,
-                                                                           walkers_of<Layout>.planes};
-template <class Layout>
-inline constexpr compiled_walkers walkers_of<extra_builds<Layout>> = walkers_of<Layout>;
-template <class Layout>
-inline constexpr compiled_walkers walkers_of<fusing_builds<Layout>> = walkers_of<Layout>;
-
-// At most: an activation may leave out more. In each pair, the first is batch norm's.
-template <class Layout>
-inline constexpr build_set builds_of = builds_from(build_kind::general, build_kind::broadcasting);
-template <class Layout>
-inline constexpr build_set builds_of<group_norm_builds<Layout>> =
-    builds_of<Layout> & ~builds_from(build_kind::stashing, build_kind::stashing);
+template <class Tag>
+struct tag_traits {
+  using layout = Tag;
+  static constexpr tag_kind kind = tag_kind::layout;
+  static constexpr stage_set stages = matrix_stages | set_of<stages_of_z>;
+};
 
 template <class Layout>
-inline constexpr build_set builds_of<extra_builds<Layout>> =
-    builds_of<Layout> | builds_from(build_kind::residual_local, build_kind::residual_stashing);
-template <class Layout>
-inline constexpr build_set builds_of<extra_builds<group_norm_builds<Layout>>> = builds_of<Layout>;
+struct tag_traits<with_fusions<Layout>> {
+  using layout = Layout;
+  static constexpr tag_kind kind = tag_kind::with_fusions;
+  static constexpr stage_set stages = set_of<all_stages>;
+};
 
+template <class Layout, class... Stages>
+struct tag_traits<only<Layout, Stages...>> {
+  static_assert(((index_in<Stages, all_stages> >= 0) && ...),
+                "only<> names built-in stages. One of your own is an argument");
+  using layout = Layout;
+  static constexpr tag_kind kind = tag_kind::only;
+  static constexpr stage_set stages = set_of<type_list<own_stage, Stages...>>;
+};
+
+/// A forward rounds x + skip whether or not that sum is wanted.
+constexpr stage_set with_implied(stage_set named, bool backward) {
+  return named | only_if(!backward && (named & set_of<stages::skip>) != 0, set_of<stages::sum>);
+}
+
+/// All that a tag has to name for it.
+inline stage_set stages_to_name(const norm_request& request) {
+  return (request.stages() & ~all_operands) | only_if(request.sample_axes != 0, set_of<stages::sample_axes>) |
+         only_if(request.has_padding(), set_of<stages::padding>);
+}
+
+/// Group norm never walks planes as columns.
 template <class Layout>
-inline constexpr build_set builds_of<fusing_builds<Layout>> = all_builds & ~builds_of<extra_builds<Layout>>;
-template <class Layout>
-inline constexpr build_set builds_of<fusing_builds<group_norm_builds<Layout>>> =
-    builds_from(build_kind::fusing, build_kind::fusing_stashing);
+constexpr compiled_walkers walkers_of(bool batch_norm) {
+  return {batch_norm || !std::is_same_v<Layout, channels_first>, !std::is_same_v<Layout, channels_last>};
+}
 
 } // namespace detail
 NORMSHIFT_END_NAMESPACE

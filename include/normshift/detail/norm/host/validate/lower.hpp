@@ -53,7 +53,7 @@ norm_request lower_backward(const Args& args) {
   request.operands[dy_operand] = erase_type(args.dy);
   request.operands[result_operand] = erase_type(args.dx);
   request.operands[dresidual_operand] = erase_type(args.dresidual);
-  request.operands[addend_operand] = erase_type(args.dy2);
+  request.operands[dy2_operand] = erase_type(args.dy2);
   request.summed = args.dy2.data != nullptr;
   request.statistics.given_mean = args.mean;
   request.statistics.given_rstd = args.rstd;
@@ -72,9 +72,9 @@ void lower_group_fields(const Args& args, norm_request& request) {
   request.statistics.epsilon_mode = args.epsilon_mode;
   request.statistics.variance = args.variance;
   request.statistics.running_variance = args.variance;
-  request.channels.bias = {args.bias.data, args.bias.row_stride};
-  request.channels.scale = {args.scale.data, args.scale.row_stride};
-  request.channels.shift = {args.shift.data, args.shift.row_stride};
+  request.channels.matrices[matrix_of<stages::bias::matrix>] = {args.bias.data, args.bias.row_stride};
+  request.channels.matrices[matrix_of<stages::modulation::scale>] = {args.scale.data, args.scale.row_stride};
+  request.channels.matrices[matrix_of<stages::modulation::shift>] = {args.shift.data, args.shift.row_stride};
 }
 
 /// Makes a forward request normalise with these running statistics, and leave them as they are.
@@ -91,7 +91,7 @@ template <class T, class Parameter>
 norm_request lower(const group_norm_forward_args<T, Parameter>& args) {
   norm_request request = lower_training(args);
   lower_group_fields(args, request);
-  request.operands[addend_operand] = erase_type(args.skip);
+  request.operands[skip_operand] = erase_type(args.skip);
   request.operands[sum_operand] = erase_type(args.sum);
   request.keeps_sum = args.sum.data != nullptr;
   request.summed = request.keeps_sum || args.skip.data != nullptr;
@@ -107,9 +107,9 @@ norm_request lower(const group_norm_backward_args<T, Parameter>& args) {
   request.operands[dsum_operand] = erase_type(args.dsum);
   if (!args.subtract_mean) request.statistics.given_mean = nullptr;
   if (args.epsilon_mode == epsilon_mode::least_length) request.statistics.epsilon = args.epsilon;
-  request.gradients.dbias = {args.dbias.data, args.dbias.row_stride};
-  request.gradients.dscale = {args.dscale.data, args.dscale.row_stride};
-  request.gradients.dshift = {args.dshift.data, args.dshift.row_stride};
+  request.gradients.plane_sums[of_addend] = {args.dbias.data, args.dbias.row_stride};
+  request.gradients.plane_sums[of_gain] = {args.dscale.data, args.dscale.row_stride};
+  request.gradients.plane_sums[of_offset] = {args.dshift.data, args.dshift.row_stride};
   return request;
 }
 
@@ -140,9 +140,10 @@ norm_request lower(const batch_norm_backward_args<T, Parameter>& args) {
 inline norm_request reduction_of(norm_request request) {
   request.phase = norm_phase::reduce_only;
   for (int which = 0; which < operand_count; ++which) {
-    if (request.writes(which) || which == dsum_operand) request.operands[which] = {};
+    if (request.writes(which) || (request.backward && (read_in_second_walk<true> & bit_of(which)) != 0))
+      request.operands[which] = {};
   }
-  request.gradients.dbias = {};
+  request.gradients.plane_sums[of_addend] = {};
   if (!request.backward) {
     request.relu_mask = nullptr;
     request.statistics.mean = nullptr;
@@ -186,9 +187,9 @@ norm_request lower_backward_apply(const Args& args, const shared_sums<Statistic>
   request.statistics.given_stride = request.batch_norm ? args.x.desc.sizes[1] : request.samples() * request.groups;
   request.statistics.given_parts = whole.parts;
   request.statistics.given_moments = whole.merged;
-  const sample_channel_view<void> dbias = request.gradients.dbias;
+  const sample_channel_view<void> dbias = request.gradients.plane_sums[of_addend];
   request.gradients = {};
-  request.gradients.dbias = dbias;
+  request.gradients.plane_sums[of_addend] = dbias;
   return request;
 }
 

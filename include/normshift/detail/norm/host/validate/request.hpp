@@ -3,11 +3,24 @@
 
 #include "../../../../options.hpp"
 #include "../../../host/argument_checker.hpp"
-#include "../../device/operands.hpp"
 #include "../../device/small_arrays.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
+
+inline constexpr operand skip_operand = operand_of<stages::skip::tensor>;
+inline constexpr operand dsum_operand = operand_of<stages::sum::dsum>;
+inline constexpr operand residual_operand = operand_of<stages::residual::tensor>;
+inline constexpr operand dresidual_operand = operand_of<stages::residual::dresidual>;
+inline constexpr operand dy2_operand = operand_of<stages::second_dy::dy2>;
+
+/// What the host knows of a call's own stage.
+struct own_summary {
+  bool relu = false;
+  bool identity = false;
+  stage_set tensors = 0;
+  const char* const* names = nullptr; ///< By operand.
+};
 
 /// Which part of the work a call does.
 enum class norm_phase {
@@ -17,7 +30,7 @@ enum class norm_phase {
 };
 
 /// The [C] and [N, C] inputs.
-struct channel_inputs : modulation_sources {
+struct channel_inputs : matrix_sources {
   const void* gamma = nullptr;
   const void* beta = nullptr;
   bool float_parameters = false; ///< Otherwise they have the element type.
@@ -36,6 +49,14 @@ struct sample_gaps {
   int64_t bytes[operand_count] = {};
 };
 
+/// What is left of y's padding in a request for its interior. A kernel that writes the ends of the rows says so here.
+struct pending_border {
+  int64_t before = 0;
+  int64_t after = 0;
+  padding_mode mode = padding_mode::zeros;
+  bool has_row_ends = false;
+};
+
 struct norm_request {
   bool batch_norm = false;
   bool backward = false;
@@ -48,8 +69,7 @@ struct norm_request {
   untyped_view operands[operand_count];
   NORMSHIFT_NAMESPACE::residual_mode residual_mode = residual_mode::none;
   const std::uint8_t* relu_mask = nullptr;
-  bool relu = false;
-  bool identity = false;
+  own_summary own;
 
   channel_inputs channels;
   channel_gradients gradients;
@@ -64,6 +84,7 @@ struct norm_request {
   int sample_axes = 0;
   NORMSHIFT_NAMESPACE::padding padding;
   const sample_gaps* gaps = nullptr;
+  pending_border* border = nullptr;
 
   [[nodiscard]] const tensor_desc& x() const { return operands[x_operand].desc; }
   [[nodiscard]] bool writes(int which) const { return use_of(which, backward).access == operand_access::written; }
@@ -77,7 +98,7 @@ struct norm_request {
   }
 
   [[nodiscard]] bool is_padded(int which) const {
-    return (backward ? which == dy_operand || which == addend_operand : which == result_operand) && has_padding();
+    return (backward ? which == dy_operand || which == dy2_operand : which == result_operand) && has_padding();
   }
 
   [[nodiscard]] bool has_usual_statistics() const {
@@ -88,18 +109,42 @@ struct norm_request {
     return summed || touches(dsum_operand) || !has_usual_statistics() || gaps != nullptr;
   }
 
-  [[nodiscard]] bool uses_fusions() const { return needs_fusing_build() || sample_axes != 0 || has_padding(); }
-
   [[nodiscard]] bool wants_batch_invariance() const { return options.batch_invariant && !batch_norm; }
 
   /// Whether the call reads or writes this operand. A valid request then has it, unless it is empty.
   [[nodiscard]] bool touches(int which) const {
     if (which == residual_operand) return reads_residual();
-    return use_of(which, backward).required || operands[which].data != nullptr;
+    const stage_set required =
+        bit_of(x_operand) | only_if(backward, bit_of(dy_operand)) | (own.tensors & read_operands<true>);
+    return (required & bit_of(which)) != 0 || operands[which].data != nullptr;
+  }
+
+  [[nodiscard]] const char* name_of(int which) const {
+    return (own.tensors & bit_of(which)) != 0 ? own.names[which] : use_of(which, backward).name;
+  }
+
+  /// The operands that it touches, and the stages that it runs.
+  [[nodiscard]] NORMSHIFT_OUT_OF_LINE stage_set stages() const {
+    stage_set used = 0;
+    for (int which = 0; which < operand_count; ++which) used |= only_if(touches(which), bit_of(which));
+    if (backward && keeps_sum) used |= set_of<stages::residual> | set_of<stages::residual_after_activation>;
+    if ((used & ~common_operands) != 0)
+      for_each_stage([&](stage_set stage, const stage_row& row) { used |= only_if((used & row.tensors) != 0, stage); });
+    used &= ~(residual_mode == residual_mode::after_activation ? set_of<stages::residual>
+                                                               : set_of<stages::residual_after_activation>);
+
+    const auto has = [&](auto matrix) { return channels.matrices[matrix_of<decltype(matrix)>].data != nullptr; };
+    const bool modulates = has(stages::modulation::scale{}) || has(stages::modulation::shift{}) || gradients.of_dz();
+    return used | only_if(has(stages::bias::matrix{}) || gradients.of_dx(), set_of<stages::bias>) |
+           only_if(summed && !backward, set_of<stages::sum>) | only_if(modulates, set_of<stages::modulation>) |
+           only_if(relu_mask != nullptr, set_of<stages::relu_mask>) |
+           only_if(!backward || relu_mask == nullptr, set_of<own_stage>) |
+           only_if(!subtracts_mean, set_of<stages::rms>) |
+           only_if(statistics.epsilon_mode == epsilon_mode::least_length, set_of<stages::least_length>);
   }
 
   [[nodiscard]] bool reads_residual() const {
-    if (backward) return residual_mode == residual_mode::before_activation && relu_mask == nullptr && !identity;
+    if (backward) return residual_mode == residual_mode::before_activation && relu_mask == nullptr && !own.identity;
     return residual_mode != residual_mode::none && phase != norm_phase::reduce_only;
   }
 
@@ -123,8 +168,8 @@ struct norm_request {
   [[nodiscard]] bool needs_own_totals() const { return !frozen && phase != norm_phase::apply_only; }
 
   [[nodiscard]] bool reduces() const {
-    return needs_own_totals() || statistics.totals != nullptr || gradients.of_parameters() ||
-           gradients.of_modulation() || gradients.of_bias();
+    return needs_own_totals() || statistics.totals != nullptr || gradients.of_parameters() || gradients.of_dz() ||
+           gradients.of_dx();
   }
 };
 

@@ -65,9 +65,7 @@ inline void check_fusions(argument_checker& check, const norm_request& request) 
 }
 
 inline void check_norm_tensors(argument_checker& check, const norm_request& request) {
-  const auto named = [&](int which) {
-    return named_view{use_of(which, request.backward).name, &request.operands[which]};
-  };
+  const auto named = [&](int which) { return named_view{request.name_of(which), &request.operands[which]}; };
   const int bytes = request.element_bytes;
   check.tensor(named(x_operand), named(x_operand), 2, bytes);
   const untyped_view padded = check_padding(check, request);
@@ -77,7 +75,8 @@ inline void check_norm_tensors(argument_checker& check, const norm_request& requ
   };
   // An output may hold a sum between the walks, so it can then take the place only of what the sum is made of.
   const auto may_replace = [&](int output, int input) {
-    const bool makes_sum = input == addend_operand || input == (request.backward ? dy_operand : x_operand);
+    const bool makes_sum = use_of(input, request.backward).access == operand_access::first_walk ||
+                           input == (request.backward ? dy_operand : x_operand);
     return !request.writes(input) && request.is_padded(output) == request.is_padded(input) &&
            (!request.summed || makes_sum);
   };
@@ -107,7 +106,8 @@ inline void check_residual(argument_checker& check, const norm_request& request)
     }
   }
   if (request.relu_mask == nullptr) return;
-  check.require(request.relu, "relu_mask (%p) needs the relu activation", static_cast<const void*>(request.relu_mask));
+  check.require(request.own.relu, "relu_mask (%p) needs the relu activation",
+                static_cast<const void*>(request.relu_mask));
   check.aligned("relu_mask", request.relu_mask, 4);
   check.distinct_elements({"x, whose offsets index relu_mask,", &request.operands[x_operand]});
 }
@@ -132,12 +132,8 @@ inline void check_channel_arrays(argument_checker& check, const norm_request& re
                   printable(view.row_stride));
   };
   const int64_t row = samples > 1 ? request.x().sizes[1] : 0;
-  matrix("bias", inputs.bias, 0);
-  matrix("scale", inputs.scale, 0);
-  matrix("shift", inputs.shift, 0);
-  matrix("dbias", gradients.dbias, row);
-  matrix("dscale", gradients.dscale, row);
-  matrix("dshift", gradients.dshift, row);
+  for (int i = 0; i < stage_matrices::size; ++i) matrix(names_of<stage_matrices>[i], inputs.matrices[i], 0);
+  for (int i = 0; i < plane_sum_kinds; ++i) matrix(plane_sum_names[i], gradients.plane_sums[i], row);
 }
 
 inline void check_epsilon(argument_checker& check, double epsilon) {
@@ -229,7 +225,7 @@ inline void check_footprints(argument_checker& check, const norm_request& reques
   memory.array("workspace", memory_use::write, scratch.data, static_cast<int64_t>(scratch.bytes));
   for (int which = 0; which < operand_count; ++which) {
     if (!request.touches(which)) continue;
-    memory.tensor(use_of(which, request.backward).name, request.writes(which) ? memory_use::write : memory_use::read,
+    memory.tensor(request.name_of(which), request.writes(which) ? memory_use::write : memory_use::read,
                   request.operands[which], bytes);
   }
   if (request.relu_mask != nullptr) {
@@ -245,12 +241,10 @@ inline void check_footprints(argument_checker& check, const norm_request& reques
   const auto matrix = [&](const char* name, memory_use use, const auto& view) {
     memory.matrix(name, use, view.data, request.samples(), view.row_stride, channels, bytes);
   };
-  matrix("bias", memory_use::read, request.channels.bias);
-  matrix("scale", memory_use::read, request.channels.scale);
-  matrix("shift", memory_use::read, request.channels.shift);
-  matrix("dbias", memory_use::write, request.gradients.dbias);
-  matrix("dscale", memory_use::write, request.gradients.dscale);
-  matrix("dshift", memory_use::write, request.gradients.dshift);
+  for (int i = 0; i < stage_matrices::size; ++i)
+    matrix(names_of<stage_matrices>[i], memory_use::read, request.channels.matrices[i]);
+  for (int i = 0; i < plane_sum_kinds; ++i)
+    matrix(plane_sum_names[i], memory_use::write, request.gradients.plane_sums[i]);
   add_statistics(memory, request);
   memory.require_apart(check);
 }

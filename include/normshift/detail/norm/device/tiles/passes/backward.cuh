@@ -1,11 +1,11 @@
-// The maths of backward. With dz = dy * act'(z), and M elements in a domain:
+// The maths of backward. With dz what the stages make of dy, and M elements in a domain:
 //
 //   for each column   A = sum dz             B = sum dz * (x - mean)
 //   for each domain   P = sum scale * A      Q = sum scale * B             (scale = gamma * rstd)
 //   dx = scale * dz - rstd^2 Q / M * (x - mean) - P / M
 #pragma once
 
-#include "../../activation.cuh"
+#include "../../stage_chain.cuh"
 #include "../../statistics.cuh"
 #include "chunks.cuh"
 #include "column_gradients.cuh"
@@ -13,7 +13,7 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class Walker, class Activation>
+template <class Walker, class Own>
 class backward_pass {
 public:
   using element = typename Walker::element;
@@ -25,10 +25,9 @@ public:
   using thread_coefficients = registers<column_coefficients<real>, columns>;
   using accumulator = registers<column_sums<real>, columns>;
 
-  NORMSHIFT_DEVICE backward_pass(const norm_parameters& parameters, const block_tile<Walker>& tile,
-                                 const Activation& activation)
+  NORMSHIFT_DEVICE backward_pass(const norm_parameters& parameters, const block_tile<Walker>& tile, const Own& own)
       : tile_(tile), sources_(parameters.sources), constants_(parameters.constants), statistics_(parameters.statistics),
-        gradients_(parameters.gradients), columns_(parameters, tile), memory_{tile.shared}, activation_(activation) {}
+        gradients_(parameters.gradients), columns_(parameters, tile), memory_{tile.shared}, own_(own) {}
 
   NORMSHIFT_DEVICE void prepare_column(int column, const column_inputs<Walker>& inputs) const {
     const auto [mean, rstd] = inputs.given;
@@ -56,7 +55,7 @@ public:
     if (inputs.place.first_in_tile && tile_.has(feature::block_reduces | feature::finalizes))
       memory_.given()[inputs.place.domain] = given;
     if (tile_.has(feature::sums_columns))
-      memory_.factors()[column] = {rstd, channel.modulation(), channel.gamma(sources_, tile_.features),
+      memory_.factors()[column] = {rstd, channel.terms(tile_.features).gain, channel.gamma(sources_, tile_.features),
                                    channel.beta(tile_.features)};
   }
 
@@ -65,12 +64,12 @@ public:
   NORMSHIFT_DEVICE accumulator reduce(Storage& storage) const {
     const thread_coefficients coefficients = memory_.coefficients_of(tile_.own_place());
     const auto add = [&](accumulator& sums, const auto& step) {
-      const terms term = recompute(step, coefficients, tile_.has(feature::adds));
+      const terms term = recompute(step, chain(step, false), coefficients, tile_.has(feature::adds));
       unrolled<columns>([&](int column) {
         sums[column].gradient.plain += sum_of_column(column, [&](int i) { return term.dz[i]; });
         sums[column].gradient.centred += sum_of_column(column, [&](int i) { return term.dz[i] * term.centred[i]; });
       });
-      if (!tile_.has(feature::sums_bias)) return;
+      if (!tile_.has(feature::sums_dx)) return;
       unrolled<columns>(
           [&](int column) { sums[column].centred += sum_of_column(column, [&](int i) { return term.centred[i]; }); });
     };
@@ -109,11 +108,11 @@ public:
     memory_.totals()[domain] = total;
   }
 
-  /// The sums of a split phase, batch norm's dgamma and dbeta, and group norm's dbias.
+  /// The sums of a split phase, batch norm's dgamma and dbeta, and group norm's sum of dx.
   NORMSHIFT_DEVICE void write_small_outputs() const {
     if (tile_.has(feature::writes_totals | feature::batch_norm) && tile_.role.rank == 0)
       tile_.for_each(tile_.domains, [&](int domain) { write_total(domain); });
-    if (tile_.has(feature::sums_bias) && !tile_.features.has(dsum_operand)) columns_.write_dbias();
+    if (tile_.has(feature::sums_dx) && !tile_.features.uses(set_of<stages_of_x>)) columns_.write_sums_of_dx();
   }
 
   template <class Storage>
@@ -121,24 +120,31 @@ public:
     const thread_coefficients coefficients = memory_.coefficients_of(tile_.own_place());
     registers<real_pair<real>, columns> corrections;
     unrolled<columns>([&](int i) { corrections[i] = memory_.results()[coefficients[i].result]; });
-    [[maybe_unused]] registers<long_sum<real>, columns> dsums; // NOLINT(misc-const-correctness): some builds add to it.
+    constexpr bool changes_dx = (Storage::possible & set_of<stages_of_x>) != 0;
+    [[maybe_unused]] registers<long_sum<real>, columns> sums; // NOLINT(misc-const-correctness): some builds add to it.
     storage.second_walk([&](const auto& step) {
-      const terms term = recompute(step, coefficients, tile_.has(feature::adds) && !tile_.has(feature::reduces));
+      const auto stages = chain(step, true);
+      const terms term =
+          recompute(step, stages, coefficients, tile_.has(feature::adds) && !tile_.has(feature::reduces));
       values dx;
       unrolled<elements>([&](int i) {
         const real_pair<real>& correction = corrections[i % columns];
         dx[i] = coefficients[i % columns].scale * term.dz[i] + (correction.first * term.centred[i] + correction.second);
       });
-      if constexpr (Storage::fuses) {
-        if (step.has(dsum_operand)) add_dsum(step, dx, dsums);
+      if constexpr (changes_dx) {
+        dx = stages.gradient_of_x(dx);
+        if (sums_changed_dx()) {
+          unrolled<columns>([&](int column) {
+            sums[column].add(sum_of_column(column, [&](int i) { return step.is_valid(i) ? dx[i] : 0; }));
+          });
+        }
       }
       // An output may take the place of any input. dx depends on them all, so no store can come before a load.
-      if (step.has(result_operand)) step.store(result_operand, dx);
-      if (step.has(dresidual_operand))
-        step.store(dresidual_operand, tile_.has(feature::residual_after_activation) ? step.load(dy_operand) : term.dz);
+      if (tile_.features.has(result_operand)) step.store(result_operand, step.narrow(dx));
+      stages.write_gradients();
     });
-    if constexpr (Storage::fuses) {
-      if (tile_.has(feature::sums_bias) && tile_.features.has(dsum_operand)) columns_.write_dbias(dsums);
+    if constexpr (changes_dx) {
+      if (sums_changed_dx()) columns_.write_sums_of_dx(sums);
     }
   }
 
@@ -172,40 +178,34 @@ private:
   }
 
   template <class Step>
-  NORMSHIFT_DEVICE void add_dsum(const Step& step, values& dx, registers<long_sum<real>, columns>& sums) const {
-    const values dsum = step.load(dsum_operand);
-    add_to(dx, dsum);
-    if (!tile_.has(feature::sums_bias)) return;
-    unrolled<columns>([&](int column) {
-      sums[column].add(sum_of_column(column, [&](int i) { return step.is_valid(i) ? dsum[i] : 0; }));
-    });
+  NORMSHIFT_DEVICE stage_chain<Step, Own, true> chain(const Step& step, bool writes) const {
+    return {step, own_, writes};
   }
 
-  /// Both terms are 0 for elements that are not the thread's. `adds` says that dy2 has yet to join dy.
-  template <class Step>
-  NORMSHIFT_DEVICE terms recompute(const Step& step, const thread_coefficients& coefficients,
+  /// The sum of dx follows from those of the first walk, unless a stage adds to it.
+  NORMSHIFT_DEVICE bool sums_changed_dx() const {
+    return tile_.has(feature::sums_dx) && tile_.features.uses(set_of<stages_of_x>);
+  }
+
+  /// Both terms are 0 for elements that are not the thread's. `adds` says that the sum has yet to replace dy.
+  template <class Step, class Chain>
+  NORMSHIFT_DEVICE terms recompute(const Step& step, const Chain& stages, const thread_coefficients& coefficients,
                                    [[maybe_unused]] bool adds) const {
+    constexpr bool sums = (Step::possible & rounded_stages<true>) != 0;
     terms term = {step.load(x_operand), step.load(dy_operand)};
-    // A ReLU that comes last does no harm twice. So the sum is kept behind it, where it is dresidual too.
-    [[maybe_unused]] const bool keeps_dz =
-        std::is_same_v<Activation, relu> && !tile_.has(feature::residual_after_activation);
-    if constexpr (Step::fuses) {
-      if (adds) add_to(term.dz, step.load(addend_operand));
-      if (adds && !keeps_dz) term.dz = step.keep_sum(term.dz);
+    // Where the stages do no harm twice, the sum is kept behind them. There it is the gradient of a residual too.
+    if constexpr (sums) {
+      if (adds) term.dz = stages.whole_dy(term.dz);
+      if (adds && !stages.is_repeatable()) term.dz = step.keep_sum(term.dz);
     }
     unrolled<elements>([&](int i) { term.centred[i] -= coefficients[i % columns].centre; });
-    if (std::is_same_v<Activation, relu> && tile_.has(feature::relu_mask)) {
-      const uint32_t positive = step.load_mask();
-      unrolled<elements>([&](int i) { term.dz[i] = (positive >> i & 1U) != 0 ? term.dz[i] : 0; });
-    } else if constexpr (!std::is_same_v<Activation, identity>) {
-      values z;
-      unrolled<elements>(
-          [&](int i) { z[i] = term.centred[i] * coefficients[i % columns].scale + coefficients[i % columns].shift; });
-      if (step.has(residual_operand)) add_to(z, step.load(residual_operand));
-      pass_gradients<element>(activation_, tile_.features, z, term.dz);
-    }
-    if constexpr (Step::fuses) {
-      if (adds && keeps_dz) term.dz = step.keep_sum(term.dz);
+    const auto z = [&] {
+      return values::made_by(
+          [&](int i) { return term.centred[i] * coefficients[i % columns].scale + coefficients[i % columns].shift; });
+    };
+    term.dz = stages.gradient_of_z(z, term.dz);
+    if constexpr (sums) {
+      if (adds && stages.is_repeatable()) term.dz = step.keep_sum(term.dz);
     }
     if (!step.is_whole()) {
       unrolled<elements>([&](int i) {
@@ -238,7 +238,7 @@ private:
   const channel_gradients& gradients_;
   column_gradients<Walker> columns_;
   tile_memory<Walker, partial> memory_;
-  const Activation& activation_;
+  const Own& own_;
 };
 
 } // namespace detail

@@ -7,13 +7,6 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class Partial, std::size_t Size>
-NORMSHIFT_DEVICE registers<Partial, Size> merge(const registers<Partial, Size>& a, const registers<Partial, Size>& b) {
-  registers<Partial, Size> both;
-  unrolled<Size>([&](int i) { both[i] = merge(a[i], b[i]); });
-  return both;
-}
-
 /// A thread's walk down its rows, which calls `add(accumulator, step)`. Each chunk starts from nothing, and the
 /// chunks are merged. Unlike a compensated sum, that adds no work to a step. The total so far waits at the end of
 /// shared memory: few walks are long, and none has registers to spare.

@@ -1,8 +1,8 @@
 // Group norm backward's sums over each column of a tile, and the tile's share of the gradients that follow from them.
 // With A and B as in backward.cuh, and S = sum (x - mean):
 //
-//   dbeta = (1 + scale) A    dgamma = (1 + scale) rstd B    dshift = A    dscale = gamma rstd B + beta A
-//   dbias = sum dx, which is linear in A and S once the domain's correction is known
+//   dbeta = gain A    dgamma = gain rstd B    doffset = A    dgain = gamma rstd B + beta A
+//   daddend = sum dx, which is linear in A and S once the domain's correction is known
 #pragma once
 
 #include "../../reduce/message.cuh"
@@ -43,7 +43,7 @@ public:
         (is_moved ? role.down * tile_.tiling.threads_across + role.across : role.thread) * memory_.padded_columns;
     unrolled<Walker::columns>(
         [&](int i) { memory_.column_partials()[first + i] = {own[i].gradient.plain, own[i].gradient.centred}; });
-    if (tile_.has(feature::sums_bias))
+    if (tile_.has(feature::sums_dx))
       unrolled<Walker::columns>([&](int i) { memory_.centred_partials()[first + i] = own[i].centred; });
   }
 
@@ -60,31 +60,29 @@ public:
   }
 
   /// The columns' sums and the domains' results must be behind a barrier.
-  NORMSHIFT_DEVICE void write_dbias() const {
-    tile_.for_each(tile_.distinct_columns(), [&](int column) { write<bias_gradient>(column, {dbias_of(column), 0}); });
+  NORMSHIFT_DEVICE void write_sums_of_dx() const {
+    tile_.for_each(tile_.distinct_columns(), [&](int column) { write<dx_gradients>(column, {sum_of_dx(column), 0}); });
   }
 
-  /// The same after the second walk, with what each thread has summed of dsum. The whole block must call.
-  NORMSHIFT_DEVICE void write_dbias(const registers<long_sum<real>, Walker::columns>& dsums) const {
+  /// The same after the second walk, with what each thread has summed of dx itself. The whole block must call.
+  NORMSHIFT_DEVICE void write_sums_of_dx(const registers<long_sum<real>, Walker::columns>& sums) const {
     registers<column_sums<real>, Walker::columns> own = {};
-    unrolled<Walker::columns>([&](int i) { own[i].gradient.plain = dsums[i].get(); });
+    unrolled<Walker::columns>([&](int i) { own[i].gradient.plain = sums[i].get(); });
     store(own);
     sync_block();
     reduce_by_subwarps(
         tile_.from_end(), reduction_.subwarp_log2, tile_.distinct_columns(),
         [&](int column, strided_range threads) { return gather(column, threads); },
-        [&](int column, const column_sums<real>& total) {
-          write<bias_gradient>(column, {dbias_of(column) + total.gradient.plain, 0});
-        });
+        [&](int column, const column_sums<real>& total) { write<dx_gradients>(column, {total.gradient.plain, 0}); });
   }
 
 private:
-  NORMSHIFT_DEVICE real dbias_of(int column) const {
+  NORMSHIFT_DEVICE real sum_of_dx(int column) const {
     // One tile takes the constant term for all the rows, which spares counting its own.
     const real rows = tile_.role.row_split == 0 ? value_of<real>(partials_.plane_size) : 0;
     const column_coefficients<real> coefficients = memory_.coefficients()[memory_.padded(column)];
     const auto [slope, constant] = memory_.results()[coefficients.result];
-    const auto [plain, centred] = memory_.bias_terms()[column];
+    const auto [plain, centred] = memory_.dx_terms()[column];
     return coefficients.scale * plain + (slope * centred + constant * rows);
   }
 
@@ -99,7 +97,7 @@ private:
         const int index = first + down * stride;
         const real_pair<real> sums = memory_.column_partials()[index];
         return column_sums<real>{{sums.first, sums.second},
-                                 tile_.has(feature::sums_bias) ? memory_.centred_partials()[index] : 0};
+                                 tile_.has(feature::sums_dx) ? memory_.centred_partials()[index] : 0};
       });
       column += tile_.distinct_columns();
     } while (Walker::kind == walker_kind::columns && column < tile_.columns);
@@ -111,10 +109,10 @@ private:
     const real plain = total.gradient.plain;
     const real normalised = total.gradient.centred * factors.rstd;
     if (tile_.has(feature::sums_affine))
-      write<affine_gradients>(column, {normalised * factors.modulation, plain * factors.modulation});
-    if (tile_.has(feature::sums_modulation))
-      write<modulation_gradients>(column, {factors.gamma * normalised + factors.beta * plain, plain});
-    if (tile_.has(feature::sums_bias)) memory_.bias_terms()[column] = {plain, total.centred};
+      write<affine_gradients>(column, {normalised * factors.gain, plain * factors.gain});
+    if (tile_.has(feature::sums_dz))
+      write<dz_gradients>(column, {factors.gamma * normalised + factors.beta * plain, plain});
+    if (tile_.has(feature::sums_dx)) memory_.dx_terms()[column] = {plain, total.centred};
   }
 
   /// Leaves the tile's share in the workspace, or writes the gradients themselves if no other tile has a share.

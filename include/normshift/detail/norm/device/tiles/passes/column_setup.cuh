@@ -12,7 +12,7 @@ template <class Pass, class Walker, bool Early, bool ShortOfRegisters>
 class column_setup {
 public:
   NORMSHIFT_DEVICE column_setup(const norm_parameters& parameters, const block_tile<Walker>& tile, const Pass& pass)
-      : sources_(parameters.sources), modulation_(parameters.modulation), tile_(tile), pass_(pass) {}
+      : sources_(parameters.sources), matrices_(parameters.matrices), tile_(tile), pass_(pass) {}
 
   /// Loads come back in order, so what is needed first is asked for first.
   template <class Storage>
@@ -38,7 +38,7 @@ public:
     if (Early) return;
     if (ShortOfRegisters) own_.place = tile_.place(hidden_from_optimiser(tile_.role.from_end));
     prepare_own();
-    if (tile_.has(feature::modulation)) sync_block(); // The partials need the bias.
+    if (tile_.has(feature::matrices)) sync_block(); // The partials need the addend.
   }
 
 private:
@@ -53,7 +53,7 @@ private:
     if (Pass::backward || !tile_.has(feature::own_totals) || place.first_in_grid)
       inputs.given = {read_or_zero<real>(sources_.mean, place.statistic),
                       read_or_zero<real>(sources_.spread, place.statistic)};
-    inputs.channel.load(sources_, modulation_, tile_.features, place.sample, place.channel);
+    inputs.channel.load(sources_, matrices_, tile_.features, place.sample, place.channel);
     return inputs;
   }
 
@@ -62,7 +62,7 @@ private:
   }
 
   const column_sources& sources_;
-  const modulation_sources& modulation_;
+  const matrix_sources& matrices_;
   const block_tile<Walker>& tile_;
   const Pass& pass_;
   column_inputs<Walker> own_;

@@ -1,8 +1,8 @@
-// The maths of forward: y = act((x - mean) * rstd * gamma + beta).
+// The maths of forward: z = (x - mean) * rstd * gamma + beta, with the stages before and after it.
 #pragma once
 
-#include "../../activation.cuh"
 #include "../../reduce/moment_accumulators.cuh"
+#include "../../stage_chain.cuh"
 #include "../../statistics.cuh"
 #include "../tile_memory.cuh"
 #include "chunks.cuh"
@@ -10,7 +10,7 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class Walker, class Activation>
+template <class Walker, class Own>
 class forward_pass {
 public:
   using element = typename Walker::element;
@@ -23,10 +23,9 @@ public:
                                          pack_moments<real, elements, Walker::kind == walker_kind::strided>>;
   using thread_coefficients = registers<column_coefficients<real>, columns>;
 
-  NORMSHIFT_DEVICE forward_pass(const norm_parameters& parameters, const block_tile<Walker>& tile,
-                                const Activation& activation)
+  NORMSHIFT_DEVICE forward_pass(const norm_parameters& parameters, const block_tile<Walker>& tile, const Own& own)
       : tile_(tile), sources_(parameters.sources), constants_(parameters.constants), saved_(parameters.saved),
-        statistics_(parameters.statistics), memory_{tile.shared}, activation_(activation) {}
+        statistics_(parameters.statistics), memory_{tile.shared}, own_(own) {}
 
   NORMSHIFT_DEVICE void prepare_column(int column, const column_inputs<Walker>& inputs) const {
     const int result = memory_.padded(inputs.place.domain);
@@ -47,11 +46,11 @@ public:
   template <class Storage>
   NORMSHIFT_DEVICE accumulator reduce(Storage& storage) const {
     thread_coefficients coefficients; // NOLINT(misc-const-correctness): some builds set it.
-    if constexpr (Storage::fuses) coefficients = memory_.coefficients_of(tile_.own_place());
+    if constexpr (Storage::sums) coefficients = memory_.coefficients_of(tile_.own_place());
     const auto add = [&](accumulator& gathered, const auto& step) {
       auto values = step.load(x_operand);
-      if constexpr (Storage::fuses) {
-        if (tile_.has(feature::adds)) values = add_skip(values, step, coefficients);
+      if constexpr (Storage::sums) {
+        if (tile_.has(feature::adds)) values = make_sum(values, step, coefficients);
       }
       gathered.add(values, shrink(), step);
     };
@@ -60,11 +59,11 @@ public:
     });
   }
 
-  /// A bias only moves the mean of its column.
+  /// An addend only moves the mean of its column.
   NORMSHIFT_DEVICE auto column_partials(const accumulator& gathered) const {
     registers<partial, columns> own;
     unrolled<columns>([&](int i) { own[i] = gathered.column(i, shrink()); });
-    if (tile_.has(feature::modulation) && !tile_.has(feature::summed) && own[0].count > 0) {
+    if (tile_.has(feature::matrices) && !tile_.has(feature::summed) && own[0].count > 0) {
       const thread_coefficients coefficients = memory_.coefficients_of(tile_.own_place());
       unrolled<columns>([&](int i) { own[i].mean -= coefficients[i].centre * shrink(); });
     }
@@ -102,35 +101,32 @@ public:
       coefficients[i].centre = tile_.has(feature::summed) ? mean : coefficients[i].centre + mean;
       coefficients[i].scale *= rstd;
     });
-    const bool adds_last = tile_.has(feature::residual_after_activation);
     storage.second_walk([&](const auto& step) {
       auto values = step.load(x_operand);
-      if constexpr (Storage::fuses) {
+      if constexpr (Storage::sums) {
         if (tile_.has(feature::adds) && !tile_.has(feature::reduces))
-          values = add_skip(values, step, memory_.coefficients_of(tile_.own_place()));
+          values = make_sum(values, step, memory_.coefficients_of(tile_.own_place()));
       }
       unrolled<elements>([&](int i) {
         const column_coefficients<real>& column = coefficients[i % columns];
         values[i] = (values[i] - column.centre) * column.scale + column.shift;
       });
-      if (step.has(residual_operand) && !adds_last) add_to(values, step.load(residual_operand));
-      if (std::is_same_v<Activation, relu> && tile_.has(feature::relu_mask)) {
-        uint32_t positive = 0;
-        unrolled<elements>([&](int i) { positive |= values[i] > 0 ? 1U << i : 0U; });
-        step.store_mask(positive);
-      }
-      activate<element>(activation_, tile_.features, values);
-      if (step.has(residual_operand) && adds_last) add_to(values, step.load(residual_operand));
-      if (step.has(result_operand)) step.store(result_operand, values);
+      values = chain(step).after_statistics(values);
+      if (tile_.features.has(result_operand)) step.store(result_operand, step.narrow(values));
     });
   }
 
 private:
-  /// x + skip + bias, as it is stored. Without the mean, `centre` is minus the bias.
   template <class Step>
-  NORMSHIFT_DEVICE static pack_values<element> add_skip(pack_values<element> x, const Step& step,
-                                                        const thread_coefficients& coefficients) {
-    if (step.has(addend_operand)) add_to(x, step.load(addend_operand));
+  NORMSHIFT_DEVICE stage_chain<Step, Own, false> chain(const Step& step) const {
+    return {step, own_};
+  }
+
+  /// What the statistics are those of, as it is stored. Without the mean, `centre` is minus the addend.
+  template <class Step>
+  NORMSHIFT_DEVICE pack_values<element> make_sum(pack_values<element> x, const Step& step,
+                                                 const thread_coefficients& coefficients) const {
+    x = chain(step).before_statistics(x);
     unrolled<elements>([&](int i) { x[i] -= coefficients[i % columns].centre; });
     return step.keep_sum(x);
   }
@@ -149,7 +145,7 @@ private:
   const saved_statistics& saved_;
   const domain_statistics& statistics_;
   tile_memory<Walker, partial> memory_;
-  const Activation& activation_;
+  const Own& own_;
 };
 
 } // namespace detail

@@ -6,32 +6,35 @@
 #pragma once
 
 #include "../../../../device/lines.cuh"
+#include "row_ends.cuh"
 #include "step.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class Walker, bool Backward, bool Fuses>
+template <class Walker, bool Backward, stage_set Possible>
 class line_storage {
-  static constexpr feature_set kept_operands = read_in_both_walks<Backward>;
-  static constexpr feature_set queued_operands = read_in_second_walk<Backward>;
+  static constexpr stage_set kept_operands = read_in_both_walks<Backward> & Possible;
+  static constexpr stage_set queued_operands = read_in_second_walk<Backward> & Possible;
   static constexpr operand augend = augend_operand<Backward>;
   static constexpr int lookahead = short_lookahead;
 
 public:
   using element = typename Walker::element;
-  static constexpr bool fuses = Fuses;
+  static constexpr stage_set possible = Possible;
+  static constexpr bool sums = (Possible & rounded_stages<Backward>) != 0;
 
-  class step {
+  class step : public pack_source<element, Possible> {
   public:
-    static constexpr bool fuses = Fuses;
+    static constexpr bool takes_quick_silu = true;
+    static constexpr bool has_loaded_all = queued_operands == 0;
 
     NORMSHIFT_DEVICE step(const line_storage& storage, int index, bool is_second_walk = false)
         : storage_(storage), walk_(storage.walk_), place_(walk_.walker.locate(index)),
           valid_(index < walk_.steps ? walk_.walker.valid(place_) : 0), is_read_again_(index < storage.first_kept_),
-          reads_sum_(Fuses && walk_.reads_sum(is_second_walk)) {}
+          reads_sum_(sums && walk_.reads_sum(is_second_walk)) {}
 
-    NORMSHIFT_DEVICE bool has(operand which) const { return walk_.features.has(which); }
+    NORMSHIFT_DEVICE const launch_features& features() const { return walk_.features; }
     NORMSHIFT_DEVICE uint32_t valid() const { return valid_; }
     NORMSHIFT_DEVICE bool is_valid(int index) const { return (valid_ >> index & 1U) != 0; }
     NORMSHIFT_DEVICE bool is_whole() const { return valid_ == (1U << Walker::elements) - 1; }
@@ -40,9 +43,15 @@ public:
       return widen_pack<element>((kept_operands >> which & 1U) != 0 ? kept_[which] : start_loading(which).get());
     }
 
-    NORMSHIFT_DEVICE void store(operand which, const pack_values<element>& results) const {
-      store_line<element>(lines(which), offset(which), valid_, narrow_pack<element>(results), storage_.staging_,
+    NORMSHIFT_DEVICE void store(operand which, const pack_bits& line) const {
+      store_line<element>(lines(which), offset(which), valid_, line, storage_.staging_,
                           make_cache_policy(walk_.features.has(feature::evicts_outputs)));
+      if constexpr ((Possible & set_of<stages::padding>) != 0) {
+        if (which == result_operand && features().uses(set_of<stages::padding>))
+          store_row_ends<element>(rarely_read(storage_.ends_),
+                                  reinterpret_cast<std::uintptr_t>(lines(which).base) + offset(which), line,
+                                  count_bits(valid_), place_.along[0] == 0, place_.is_last);
+      }
     }
 
     NORMSHIFT_DEVICE pack_values<element> keep_sum(const pack_values<element>& sum) const {
@@ -54,25 +63,21 @@ public:
     }
 
     NORMSHIFT_DEVICE uint32_t load_mask() const {
-      uint32_t bits = 0;
-      for_each_in_mask([&](int i, const mask_place& at) { bits |= (*at.word >> at.shift & 1U) << i; });
-      return bits;
+      return features().has(feature::mask_across) ? mask().load_across(lanes_apart()) : mask().load();
     }
-
     NORMSHIFT_DEVICE void store_mask(uint32_t bits) const {
-      for_each_in_mask(
-          [&](int i, const mask_place& at) { replace_bits(at.word, 1U << at.shift, bits >> i << at.shift); });
+      features().has(feature::mask_across) ? mask().store_across(bits, lanes_apart()) : mask().store_as_warp(bits);
     }
 
-    template <feature_set Operands>
+    template <stage_set Operands>
     NORMSHIFT_DEVICE void prefetch() const {
       const auto one = [&](operand which) { prefetch_line<element>(lines(which), offset(which), valid_); };
       for_each_present<Operands>([&](operand which) {
         if (which != augend || !reads_sum_) one(which);
       });
-      if constexpr (Fuses) {
+      if constexpr (sums) {
         if (reads_sum_) return one(sum_operand);
-        if (has(addend_operand)) one(addend_operand);
+        for_each_present<read_in_first_walk<Backward> & Possible>(one);
       }
     }
 
@@ -80,10 +85,10 @@ public:
     template <class Meanwhile>
     NORMSHIFT_DEVICE void fetch(Meanwhile meanwhile) {
       registers<loaded_line<element>, first_rare_operand> loading;
-      for_each_operand<common_operands>([&](operand which) { loading[which] = start_loading(which); });
+      for_each_operand<early_operands>([&](operand which) { loading[which] = start_loading(which); });
       meanwhile();
-      for_each_operand<common_operands>([&](operand which) { kept_[which] = loading[which].get(); });
-      for_each_present<kept_operands & ~common_operands>(
+      for_each_operand<early_operands>([&](operand which) { kept_[which] = loading[which].get(); });
+      for_each_present<kept_operands & ~early_operands>(
           [&](operand which) { kept_[which] = start_loading(which).get(); });
     }
 
@@ -99,30 +104,27 @@ public:
 
   private:
     /// Those that are in flight together. More would not fit the registers.
-    static constexpr feature_set common_operands = kept_operands & ((feature_set{1} << first_rare_operand) - 1);
+    static constexpr stage_set early_operands = kept_operands & common_operands;
 
-    NORMSHIFT_DEVICE const line_layout& lines(operand which) const { return storage_.layout_.lines[which]; }
+    NORMSHIFT_DEVICE const line_layout& lines(operand which) const { return walk_.records[which].lines; }
     NORMSHIFT_DEVICE uint64_t offset(operand which) const { return walk_.walker.offset(which, place_); }
     NORMSHIFT_DEVICE loaded_line<element> start_loading(operand which) const {
-      if constexpr (Fuses) {
+      if constexpr (sums) {
         if (which == augend && reads_sum_) return {lines(sum_operand), offset(sum_operand), valid_};
       }
       return {lines(which), offset(which), valid_};
     }
 
-    template <feature_set Operands, class Body>
+    template <stage_set Operands, class Body>
     NORMSHIFT_DEVICE void for_each_present(Body body) const {
       for_each_operand<Operands>([&](operand which) {
-        if (has(which)) body(which);
+        if (features().has(which)) body(which);
       });
     }
 
-    template <class Body>
-    NORMSHIFT_DEVICE void for_each_in_mask(Body body) const {
-      uint64_t x_offset = offset(x_operand);
-      NORMSHIFT_NO_UNROLL
-      for (int i = 0; is_valid(i); ++i, x_offset += lines(x_operand).spacing)
-        body(i, find_in_mask<element>(walk_.relu_mask, x_offset));
+    NORMSHIFT_DEVICE int lanes_apart() const { return features().has(feature::paired_rows) ? 2 : 1; }
+    NORMSHIFT_DEVICE line_mask<element> mask() const {
+      return {walk_.mask, lines(x_operand), offset(x_operand), valid_};
     }
 
     const line_storage& storage_;
@@ -130,15 +132,14 @@ public:
     typename Walker::place place_;
     uint32_t valid_;
     bool is_read_again_, reads_sum_;
-    mutable registers<pack_bits, first_rare_operand + 1> kept_ = {};
-    static_assert(kept_operands >> (first_rare_operand + 1) == 0);
+    mutable registers<pack_bits, floor_log2(kept_operands) + 1> kept_ = {};
   };
 
-  NORMSHIFT_DEVICE line_storage(const norm_parameters& parameters, const block_tile<Walker>& tile)
-      : walk_(parameters, tile), layout_(parameters.strided), shared_(tile.shared), threads_(tile.tiling.threads),
-        steps_(tile.block_steps()), first_kept_(larger(steps_ - parameters.depth, 0)),
+  NORMSHIFT_DEVICE line_storage(const tile_launch<Walker>& launch, const block_tile<Walker>& tile)
+      : walk_(launch, tile), ends_(launch.parameters.strided.ends), shared_(tile.shared), threads_(tile.tiling.threads),
+        steps_(tile.block_steps()), first_kept_(larger(steps_ - launch.parameters.depth, 0)),
         first_slot_(shared_base_address() + tile.role.thread * pack_bytes),
-        staging_(first_slot_ - tile.role.thread * pack_bytes + layout_.staging, tile.role.thread) {}
+        staging_(first_slot_ - tile.role.thread * pack_bytes + launch.parameters.strided.staging, tile.role.thread) {}
 
   NORMSHIFT_DEVICE void start() const {
     const bool down = walk_.features.has(feature::reduces);
@@ -154,9 +155,9 @@ public:
       own.fetch([&] {
         if (index + lookahead < steps_) step(*this, index + lookahead).template prefetch<kept_operands>();
       });
-      if (Fuses) visit(own); // It may leave a sum to keep.
+      if (sums) visit(own); // It may leave a sum to keep.
       if (index >= first_kept_) own.keep(index - first_kept_);
-      if (!Fuses) visit(own);
+      if (!sums) visit(own);
     });
   }
 
@@ -167,7 +168,7 @@ public:
     NORMSHIFT_NO_UNROLL
     for (int index = steps_ - 1; index >= 0; --index) {
       if (const int ahead = index - lookahead;
-          ahead >= 0 && (ahead < first_kept_ || walk_.features.has(queued_operands)))
+          ahead >= 0 && (ahead < first_kept_ || walk_.features.uses(queued_operands)))
         step(*this, ahead, true).template prefetch<kept_operands | queued_operands>();
       step own(*this, index, true);
       if (index >= first_kept_) {
@@ -181,12 +182,12 @@ public:
 
 private:
   NORMSHIFT_DEVICE uint32_t address_of(operand which, int slot) const {
-    const int ring = which == x_operand ? 0 : (which == dy_operand ? shared_.dy_ring : walk_.operands.rare(which).ring);
+    const int ring = which == x_operand ? 0 : (which == dy_operand ? shared_.dy_ring : walk_.records[which].ring);
     return first_slot_ + ring + slot * threads_ * pack_bytes;
   }
 
   walk_context<Walker> walk_;
-  const strided_layout& layout_;
+  const row_ends& ends_;
   const shared_layout& shared_;
   const int& threads_;
   int steps_;      // Of the block.

@@ -11,25 +11,25 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-template <class Walker, bool Backward, build_kind Kind>
+template <class Walker, bool Backward, class Build>
 class ring_storage {
   /// Only a general build masks packs. The others unroll their first loads instead.
-  static constexpr bool masks = is_general(Kind);
-  static constexpr int lookahead = lookahead_of(Backward, Kind);
-  static constexpr bool stashes = is_stashing(Kind);
-  static constexpr bool chunks = has_chunks(Kind);
-  static constexpr feature_set supported = build_of(Walker::kind, Backward, Kind).supported;
+  static constexpr bool masks = Build::value.is_general();
+  static constexpr int lookahead = lookahead_of(Backward, Build::value);
+  static constexpr bool stashes = Build::value.stashes();
+  static constexpr bool chunks = Build::value.has_chunks();
+  static constexpr feature_set supported = build_of(Walker::kind, Backward, Build::value).supported;
 
 public:
   using element = typename Walker::element;
-  static constexpr bool fuses = is_fusing(Kind);
+  static constexpr stage_set possible = Build::value.stages.possible;
+  static constexpr bool sums = (possible & rounded_stages<Backward>) != 0;
 
-  class step : public step_output<Walker, masks> {
+  class step : public step_output<Walker, possible, masks> {
   public:
-    static constexpr bool fuses = ring_storage::fuses;
-
     NORMSHIFT_DEVICE step(const ring_storage& storage, int index, uint32_t slot)
-        : step_output<Walker, masks>(storage.walk_, index), storage_(storage), index_(index), slot_(slot) {}
+        : step_output<Walker, ring_storage::possible, masks>(storage.walk_, index), storage_(storage), index_(index),
+          slot_(slot) {}
 
     NORMSHIFT_DEVICE pack_values<element> load(operand which) const {
       if (!is_broadcast(which)) return widen_pack<element>(load_shared_pack(pack_slot(which)));
@@ -54,24 +54,25 @@ public:
     NORMSHIFT_DEVICE void fetch_kept(cache_policy policy, bool wanted = true, bool is_second_walk = false) const {
       // A short plane's last pack may lie past the tensor's end.
       if (this->valid() == 0) return;
-      if constexpr (fuses) {
+      if constexpr (sums) {
         fetch<kept_operands & ~augend_only>(policy, wanted);
         if (storage_.walk_.reads_sum(is_second_walk)) {
           copy(sum_operand, pack_slot(augend), policy, wanted);
         } else {
-          fetch<augend_and_addend>(storage_.has(sum_operand) ? storage_.last_use() : policy, wanted);
+          fetch<augend_and_addends>(storage_.has(sum_operand) ? storage_.last_use() : policy, wanted);
         }
       } else {
         fetch<kept_operands>(policy, wanted);
       }
-      if constexpr (Backward && (supported & feature::relu_mask) != 0) {
-        if (storage_.has(feature::relu_mask)) copy_word_async(mask_slot(), this->mask().word, wanted);
+      if constexpr (Backward && (ring_storage::possible & masking_stages) != 0) {
+        if (this->features().uses(masking_stages)) copy_word_async(mask_slot(), this->mask().word, wanted);
       }
     }
 
     /// What only the second walk reads needs a short queue and no more.
     NORMSHIFT_DEVICE void fetch_queued(bool wanted = true) const {
-      if (storage_.has(queued_operands) && this->valid() != 0) fetch<queued_operands>(storage_.last_use(), wanted);
+      if (this->features().uses(queued_operands) && this->valid() != 0)
+        fetch<queued_operands>(storage_.last_use(), wanted);
     }
 
   private:
@@ -80,19 +81,19 @@ public:
       return which == dy_operand && storage_.has(feature::broadcast_dy);
     }
 
-    template <feature_set Operands>
+    template <stage_set Operands>
     NORMSHIFT_DEVICE void fetch(cache_policy policy, bool wanted) const {
-      for_each_operand<Operands & supported>([&](operand which) {
-        if (this->has(which) && !is_broadcast(which)) copy(which, pack_slot(which), policy, wanted);
+      for_each_operand<Operands & ring_storage::possible>([&](operand which) {
+        if (storage_.has(which) && !is_broadcast(which)) copy(which, pack_slot(which), policy, wanted);
       });
     }
 
     NORMSHIFT_DEVICE void copy(operand which, uint32_t slot, cache_policy policy, bool wanted) const {
       if constexpr ((supported & feature::skewed_planes) != 0) {
         if (storage_.has(feature::skewed_planes)) {
-          const tensor_end& end = rarely_read(storage_.skew_).ends[which];
-          if (this->address(which) == end.pack) {
-            copy_part(slot, end.pack, end.bytes);
+          const packed_record& record = rarely_read(storage_.walk_.records[which]);
+          if (this->address(which) == record.last_pack) {
+            copy_part(slot, record.last_pack, record.last_bytes);
             return;
           }
         }
@@ -105,7 +106,7 @@ public:
       if (which == dy_operand) return storage_.slots_.dy_of(slot_);
       const uint32_t queued =
           storage_.slots_.first() + static_cast<uint32_t>(index_) % lookahead * storage_.slots_.bytes();
-      return ((kept_operands >> which & 1U) != 0 ? slot_ : queued) + storage_.walk_.operands.rare(which).ring;
+      return ((kept_operands >> which & 1U) != 0 ? slot_ : queued) + storage_.walk_.records[which].ring;
     }
 
     NORMSHIFT_DEVICE uint32_t mask_slot() const { return storage_.slots_.mask_of(slot_); }
@@ -115,10 +116,10 @@ public:
     uint32_t slot_;
   };
 
-  NORMSHIFT_DEVICE ring_storage(const norm_parameters& parameters, const block_tile<Walker>& tile)
-      : walk_(parameters, tile), skew_(parameters.skew), depth_(parameters.depth),
-        first_evicted_step_(parameters.first_evicted_step), slots_(parameters, tile.role.thread), slot_(slots_.first()),
-        stash_(parameters, tile.features, walk_.steps) {}
+  NORMSHIFT_DEVICE ring_storage(const tile_launch<Walker>& launch, const block_tile<Walker>& tile)
+      : walk_(launch, tile), depth_(launch.parameters.depth), first_evicted_step_(launch.parameters.first_evicted_step),
+        slots_(launch.parameters, tile.role.thread), slot_(slots_.first()),
+        stash_(launch.parameters, tile.features, walk_.steps) {}
 
   /// Brings this many steps as far as L2.
   NORMSHIFT_DEVICE void prefetch_first(int steps) const {
@@ -143,7 +144,7 @@ public:
       if (!masks || started < count) {
         const step early(*this, index, slot);
         early.fetch_kept(policy, started < count);
-        if (!down) early.fetch_queued();
+        if (!down) early.fetch_queued(started < count);
       }
       commit_copies();
       index += direction;
@@ -178,7 +179,7 @@ public:
 
   /// Between the walks. Asks for what only the second one reads.
   NORMSHIFT_DEVICE void turn_round() const {
-    if (!has(queued_operands) || !has(feature::applies)) return;
+    if (!walk_.features.uses(queued_operands) || !has(feature::applies)) return;
     NORMSHIFT_NO_UNROLL
     for (int index = walk_.steps - 1; index >= walk_.steps - lookahead; --index) {
       if (index >= 0) step(*this, index, slot_).fetch_queued();
@@ -217,11 +218,11 @@ public:
   }
 
 private:
-  static constexpr feature_set kept_operands = read_in_both_walks<Backward>;
-  static constexpr feature_set queued_operands = read_in_second_walk<Backward>;
+  static constexpr stage_set kept_operands = read_in_both_walks<Backward>;
+  static constexpr stage_set queued_operands = read_in_second_walk<Backward>;
   static constexpr operand augend = augend_operand<Backward>;
-  static constexpr feature_set augend_only = feature_of(augend);
-  static constexpr feature_set augend_and_addend = augend_only | feature_of(addend_operand);
+  static constexpr stage_set augend_only = bit_of(augend);
+  static constexpr stage_set augend_and_addends = augend_only | read_in_first_walk<Backward>;
 
   NORMSHIFT_DEVICE bool has(feature_set any_of) const { return walk_.features.has(any_of); }
   NORMSHIFT_DEVICE bool has(operand which) const { return walk_.features.has(which); }
@@ -249,7 +250,6 @@ private:
   NORMSHIFT_DEVICE int first_past_stash() const { return walk_.steps - stash_.steps(); }
 
   walk_context<Walker> walk_;
-  const plane_skew& skew_;
   const int &depth_, &first_evicted_step_;
   ring_slots slots_;
   uint32_t slot_; // Where the next step down is, which is one past the next step up.

@@ -41,7 +41,7 @@ private:
     uint32_t mask;
   };
 
-  NORMSHIFT_DEVICE bool has_mask() const { return Backward && features_.has(feature::relu_mask); }
+  NORMSHIFT_DEVICE bool has_mask() const { return Backward && features_.uses(masking_stages); }
 
   template <class Move>
   NORMSHIFT_DEVICE void for_each_slot(const ring_slots& slots, uint32_t slot, Move move) {

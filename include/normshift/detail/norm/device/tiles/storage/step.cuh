@@ -1,6 +1,8 @@
 // The elements that a thread has in hand, and how it writes their results.
 #pragma once
 
+#include "../../mask.cuh"
+#include "../../stage_chain.cuh"
 #include "../walkers/walker.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
@@ -36,43 +38,23 @@ NORMSHIFT_DEVICE void for_each_step_with_pause(int steps, int pause_at, Pause pa
   }
 }
 
-/// Calls `body(which)` for each operand in the set.
-template <feature_set Operands, int First = 0, class Body>
-NORMSHIFT_DEVICE void for_each_operand(Body body) {
-  if constexpr ((Operands >> First & 1U) != 0) body(static_cast<operand>(First));
-  if constexpr (Operands >> First > 1) for_each_operand<Operands, First + 1>(body);
-}
-
-/// The ReLU mask has a byte for each pack of x, and in that byte a bit for each element.
-struct mask_place {
-  uint32_t* word;
-  uint32_t shift;
-};
-
-template <class T>
-NORMSHIFT_DEVICE mask_place find_in_mask(std::uint8_t* mask, uint64_t x_offset) {
-  const auto low = static_cast<uint32_t>(x_offset);
-  return {reinterpret_cast<uint32_t*>(mask) + x_offset / (4 * pack_bytes),
-          low / pack_bytes % 4 * 8 + low % pack_bytes / static_cast<uint32_t>(sizeof(T))};
-}
-
 /// What all the steps of a thread have in common.
 template <class Walker>
 struct walk_context {
   const launch_features& features;
-  operand_layouts operands;
-  std::uint8_t* const& relu_mask;
+  operand_records<typename Walker::record> records;
+  std::uint8_t* const& mask;
   Walker walker;
   int steps;
   bool only_sends;
 
-  NORMSHIFT_DEVICE walk_context(const norm_parameters& parameters, const block_tile<Walker>& tile)
-      : features(tile.features), operands(parameters), relu_mask(parameters.relu_mask), walker(parameters, tile),
+  NORMSHIFT_DEVICE walk_context(const tile_launch<Walker>& launch, const block_tile<Walker>& tile)
+      : features(tile.features), records(launch.records), mask(launch.parameters.mask), walker(launch, tile),
         steps(tile.steps()), only_sends(tile.only_sends()) {}
 
   NORMSHIFT_DEVICE bool stores_sum() const { return features.has(sum_operand) && !only_sends; }
 
-  /// Whether a step is read from the stored sum, in place of the two operands that make it.
+  /// Whether a step is read from the stored sum, in place of the operands that make it.
   NORMSHIFT_DEVICE bool reads_sum(bool is_second_walk) const {
     return features.has(sum_operand) &&
            (!features.has(feature::adds) || (is_second_walk && features.has(feature::reduces)));
@@ -80,30 +62,31 @@ struct walk_context {
 };
 
 /// A step of a walker that takes packs. Unless it is `Masked`, all of a step's elements belong to the thread.
-template <class Walker, bool Masked>
-class step_output {
+template <class Walker, stage_set Possible, bool Masked>
+class step_output : public pack_source<typename Walker::element, Possible> {
 public:
   using element = typename Walker::element;
-  using values = registers<statistic_t<element>, Walker::elements>;
+  static constexpr bool takes_quick_silu = true;
+  static constexpr bool has_loaded_all = true;
 
   NORMSHIFT_DEVICE step_output(const walk_context<Walker>& walk, int step)
       : walk_(walk), place_(walk.walker.locate(step)), valid_(Masked ? walk.walker.valid(place_) : all_valid) {}
 
-  NORMSHIFT_DEVICE bool has(operand which) const { return walk_.features.has(which); }
+  NORMSHIFT_DEVICE const launch_features& features() const { return walk_.features; }
 
   NORMSHIFT_DEVICE uint32_t valid() const { return valid_; }
   NORMSHIFT_DEVICE bool is_valid(int index) const { return (valid_ >> index & 1U) != 0; }
   NORMSHIFT_DEVICE bool is_whole() const { return valid_ == all_valid; }
   NORMSHIFT_DEVICE char* address(operand which) const {
-    return walk_.operands[which].base + walk_.walker.offset(which, place_);
+    return walk_.walker.base(which) + walk_.walker.offset(which, place_);
   }
 
   NORMSHIFT_DEVICE const element* broadcast_element(operand which) const {
-    return reinterpret_cast<const element*>(walk_.operands[which].base) + walk_.walker.broadcast_index(which, place_);
+    return reinterpret_cast<const element*>(walk_.walker.base(which)) + walk_.walker.broadcast_index(which, place_);
   }
 
-  NORMSHIFT_DEVICE void store(operand which, const values& results) const {
-    store(which, narrow_pack<element>(results), walk_.features.has(feature::evicts_outputs));
+  NORMSHIFT_DEVICE void store(operand which, const pack_bits& pack) const {
+    store(which, pack, walk_.features.has(feature::evicts_outputs));
   }
 
   NORMSHIFT_DEVICE void store(operand which, const pack_bits& pack, bool evict_first) const {
@@ -116,12 +99,12 @@ public:
   }
 
   NORMSHIFT_DEVICE uint64_t x_offset() const { return walk_.walker.offset(x_operand, place_); }
-  NORMSHIFT_DEVICE mask_place mask() const { return find_in_mask<element>(walk_.relu_mask, x_offset()); }
+  NORMSHIFT_DEVICE mask_place mask() const { return find_in_mask<element>(walk_.mask, x_offset()); }
 
   /// A word of the mask is written either a byte at a time or with atomics, and never both ways.
   NORMSHIFT_DEVICE void store_mask(uint32_t bits) const {
     if (!Masked || walk_.walker.has_whole_mask_word(place_)) {
-      walk_.relu_mask[x_offset() / pack_bytes] = static_cast<std::uint8_t>(bits);
+      walk_.mask[x_offset() / pack_bytes] = static_cast<std::uint8_t>(bits);
     } else if (valid_ != 0) {
       const auto [word, shift] = mask();
       replace_bits(word, valid_ << shift, bits << shift);

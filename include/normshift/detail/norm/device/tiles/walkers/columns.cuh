@@ -11,18 +11,23 @@ class columns_walker {
 public:
   using element = T;
   using index = int;
+  using parameters_type = norm_parameters;
+  using record = packed_record;
   using place = uint32_t;
   static constexpr walker_kind kind = walker_kind::columns;
   static constexpr int elements = pack_elements<T>;
   static constexpr int columns = elements;
 
-  NORMSHIFT_DEVICE columns_walker(const norm_parameters& parameters, const block_tile<columns_walker>& tile)
-      : operands_(parameters), gaps_(parameters.row_gaps), features_(tile.features), row_step_(tile.extents.row_step),
-        column_(tile.own_column()), first_row_(static_cast<uint32_t>(tile.first_row())) {}
+  NORMSHIFT_DEVICE columns_walker(const tile_launch<columns_walker>& launch, const block_tile<columns_walker>& tile)
+      : operands_(launch), gap_rows_(launch.parameters.gap_rows), features_(tile.features),
+        row_step_(tile.extents.row_step), column_(tile.own_column()),
+        first_row_(static_cast<uint32_t>(tile.first_row())) {}
 
   NORMSHIFT_DEVICE place locate(int step) const { return static_cast<uint32_t>(step); }
   NORMSHIFT_DEVICE uint32_t valid(place /*step*/) const { return (1U << elements) - 1; }
   NORMSHIFT_DEVICE bool has_whole_mask_word(place /*step*/) const { return true; }
+
+  NORMSHIFT_DEVICE char* base(operand which) const { return operands_[which].base; }
 
   NORMSHIFT_DEVICE uint64_t offset(operand which, place step) const {
     const packed_layout& layout = operands_[which];
@@ -41,12 +46,12 @@ private:
     if (!features_.has(feature::row_gaps)) return 0;
     const uint32_t row = first_row_ + step * static_cast<uint32_t>(row_step_);
     uint32_t packs = 0;
-    unrolled<max_row_axes - 1>([&](int i) { packs += quotient(row, gaps_.rows[i]) * gaps_.gaps[which][i]; });
+    unrolled<max_row_axes - 1>([&](int i) { packs += quotient(row, gap_rows_[i]) * operands_.records[which].gaps[i]; });
     return packs;
   }
 
   operand_layouts operands_;
-  const row_gap_layout& gaps_;
+  const divisor<uint32_t>* gap_rows_;
   const launch_features& features_;
   const int& row_step_;
   division<int> column_;

@@ -12,6 +12,8 @@ class strided_walker {
 public:
   using element = T;
   using index = int64_t;
+  using parameters_type = strided_parameters;
+  using record = strided_record;
   struct place {
     registers<uint32_t, max_row_axes> along;
     uint32_t high; ///< The upper half of the index along the longest axis. No other can need one.
@@ -21,9 +23,9 @@ public:
   static constexpr int elements = pack_elements<T>;
   static constexpr int columns = 1;
 
-  NORMSHIFT_DEVICE strided_walker(const norm_parameters& parameters, const block_tile<strided_walker>& tile)
-      : layout_(parameters.strided), features_(tile.features), column_(tile.own_column()),
-        first_row_(tile.first_row()) {
+  NORMSHIFT_DEVICE strided_walker(const tile_launch<strided_walker>& launch, const block_tile<strided_walker>& tile)
+      : layout_(launch.parameters.strided), records_(launch.records), features_(tile.features),
+        column_(tile.own_column()), first_row_(tile.first_row()) {
     // Or the compiler works them out again in each step.
     unrolled<first_rare_operand>([&](int which) { tops_[which] = hidden_from_optimiser(top_of(which)); });
   }
@@ -48,19 +50,19 @@ public:
 
   NORMSHIFT_DEVICE uint64_t offset(operand which, const place& at) const {
     const auto term = [&](int axis) {
-      return at.along[axis] * static_cast<uint64_t>(layout_.operands[which].row_strides[axis]);
+      return at.along[axis] * static_cast<uint64_t>(records_[which].layout.row_strides[axis]);
     };
     const uint64_t bytes =
         static_cast<uint64_t>(which < first_rare_operand ? tops_[which] : top_of(which)) + term(0) + term(1);
     if (!features_.has(feature::deep_rows)) return bytes;
     static_assert(max_row_axes == 4);
-    return bytes + term(2) + term(3) + (uint64_t{at.high * layout_.longest_strides[which]} << 32);
+    return bytes + term(2) + term(3) + (uint64_t{at.high * records_[which].longest_stride} << 32);
   }
 
 private:
   /// Bytes from a tensor's start to the top of the thread's column.
   NORMSHIFT_DEVICE int64_t top_of(int which) const {
-    const operand_layout& layout = layout_.operands[which];
+    const operand_layout& layout = records_[which].layout;
     return column_.quotient * layout.sample_stride + column_.remainder * layout.column_stride;
   }
 
@@ -80,6 +82,7 @@ private:
   }
 
   const strided_layout& layout_;
+  operand_records<strided_record> records_;
   const launch_features& features_;
   division<int64_t> column_;
   int64_t first_row_;

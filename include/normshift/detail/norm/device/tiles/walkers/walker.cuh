@@ -1,11 +1,13 @@
 // Walkers say which elements a thread touches at each step. Each has:
 //
+//   parameters_type, record  what the host tells it: once, and for each operand
 //   elements, columns        how many elements a step takes, and in how many columns they lie
 //   locate(step)             a `place`
 //   offset(operand, place)   of the first element, in bytes
 //   valid(place)             a bit for each element that belongs to the thread
 //
-// Those that take packs also have `broadcast_index(operand, place)`, of the one element that stands for the whole pack.
+// Those that take packs also have `base(operand)`, and `broadcast_index(operand, place)` of the one element that stands
+// for the whole pack.
 #pragma once
 
 #include "../tile.cuh"
@@ -13,23 +15,24 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// The operands' layouts as one table. The parameters have them apart, in the order in which they are needed.
+/// The packed operands' layouts as one table. The parameters have them apart, in the order in which they are needed.
 class operand_layouts {
 public:
-  NORMSHIFT_DEVICE explicit operand_layouts(const norm_parameters& parameters)
-      : x_(parameters.x), result_(parameters.result), dy_(parameters.dy), rare_(parameters.rare_operands) {}
+  template <class Walker>
+  NORMSHIFT_DEVICE explicit operand_layouts(const tile_launch<Walker>& launch)
+      : records(launch.records), x_(launch.parameters.x), result_(launch.parameters.result), dy_(launch.parameters.dy) {
+  }
 
   NORMSHIFT_DEVICE const packed_layout& operator[](operand which) const {
     if (which == x_operand) return x_;
     if (which == result_operand) return result_;
-    return which == dy_operand ? dy_ : rare(which).layout;
+    return which == dy_operand ? dy_ : records[which].layout;
   }
 
-  NORMSHIFT_DEVICE const rare_operand& rare(operand which) const { return rare_[which - first_rare_operand]; }
+  operand_records<packed_record> records;
 
 private:
   const packed_layout &x_, &result_, &dy_;
-  const rare_operand* rare_;
 };
 
 } // namespace detail

@@ -22,11 +22,10 @@ public:
 
   NORMSHIFT_COLD candidate_generator(const planner_input& input, search_scope scope, visitor visit)
       : input_(input), problem_(input.problem), lists_all_(scope == search_scope::everything), visit_(visit) {
-    for (int number = 1; number < build_kinds; ++number) {
-      const auto kind = static_cast<build_kind>(number);
-      if (!contains(input.builds, kind)) continue;
-      const build each = build_of(problem_.walker, problem_.backward, kind);
-      if ((problem_.needs & ~each.supported) == 0) builds_[build_count_++] = {kind, each};
+    for (int i = 1; i < input.builds->count; ++i) {
+      const tile_build& chosen = input.builds->items[i];
+      const build each = build_of(problem_.walker, problem_.backward, chosen);
+      if (each.serves({problem_.needs | each.required, problem_.stages})) builds_[build_count_++] = {&chosen, each};
     }
   }
 
@@ -61,6 +60,7 @@ public:
 private:
   NORMSHIFT_COLD void with_width(int64_t domains, int64_t across, int64_t column_splits, bool is_narrowest) {
     norm_plan tile;
+    tile.build = input_.builds->items;
     tile.slice_domains = static_cast<int>(domains);
     tile.threads_across = static_cast<int>(across);
     tile.column_splits = static_cast<int>(column_splits);
@@ -162,7 +162,7 @@ private:
       return;
     plan.stash = most_stashed_steps(problem_.backward, problem_.element_bytes);
     const int arrays = choose_build(plan);
-    if (!is_stashing(plan.build) || !fill_ring(plan, arrays, 1)) return;
+    if (!plan.build->stashes() || !fill_ring(plan, arrays, 1)) return;
     if (!lists_all_ &&
         rules::needs_more_waves(problem_, plan, budget_bytes + plan.stash * ring_step_bytes(problem_, plan)))
       return;
@@ -221,16 +221,16 @@ private:
   /// Takes the most specialised build that serves the plan. Returns the shared memory that it then needs besides rings.
   int choose_build(norm_plan& plan) const {
     const feature_set needs = needs_of(problem_, plan);
-    plan.build = build_kind::general;
+    plan.build = input_.builds->items;
     for (int i = 0; i < build_count_; ++i) {
-      if (builds_[i].second.serves(needs)) plan.build = builds_[i].first;
+      if (builds_[i].second.serves({needs, problem_.stages})) plan.build = builds_[i].first;
     }
     return lay_out_arrays(problem_, plan, 0).bytes;
   }
 
   /// Packs wait in the ring as they arrive. Lines do not.
   [[nodiscard]] int least_depth(const norm_plan& plan) const {
-    return problem_.walker == walker_kind::strided ? 0 : lookahead_of(problem_.backward, plan.build);
+    return problem_.walker == walker_kind::strided ? 0 : lookahead_of(problem_.backward, *plan.build);
   }
 
   /// Sets the deepest useful ring that lets this many blocks share an SM. False if there is none.
@@ -261,7 +261,8 @@ private:
   const norm_problem& problem_;
   bool lists_all_;
   visitor visit_;
-  std::pair<build_kind, build> builds_[build_kinds]; // Those that are compiled, and may serve the problem.
+  std::pair<const tile_build*, build>
+      builds_[std::extent_v<decltype(tile_builds::items)>]; // Those that may serve the problem.
   int build_count_ = 0;
 };
 

@@ -22,7 +22,7 @@ public:
     // Arithmetic in double has half the rate, and takes twice the instructions.
     plain_step_ =
         walks_ * tuned_.step_instructions + each * problem_.step_elements * (problem_.element_bytes == 8 ? 4 : 1);
-    if (problem_.has(feature_of(residual_operand) | feature_of(dresidual_operand)))
+    if ((problem_.stages & (bit_of(residual_operand) | bit_of(dresidual_operand) | set_of<own_stage::operands>)) != 0)
       plain_step_ += tuned_.residual_instructions;
   }
 
@@ -42,7 +42,7 @@ public:
     const double issue = tiles_per_sm * warps * (steps * step + tile_instructions(plan)) * tuned_.issue_ns;
     const double wait = problem_.walker == walker_kind::strided
                             ? tuned_.line_load_ns
-                            : tuned_.load_ns / lookahead_of(problem_.backward, plan.build);
+                            : tuned_.load_ns / lookahead_of(problem_.backward, *plan.build);
     const double loading_walks = problem_.queued_inputs > 0 ? walks_ : 1 + twice;
     const double chain = waves * steps * (step * tuned_.instruction_ns + wait * loading_walks);
     double cubes = 0;
@@ -113,7 +113,7 @@ private:
     double tensors = tensors_moved(twice * (tuned_.l2_hit_share + (1 - tuned_.l2_hit_share) * misses)) *
                      (1 + run.weight * (one_wave ? tuned_.one_wave_run_share : 1) *
                               (tuned_.dram_run_bytes + tuned_.split_sector_bytes * run.split_ends));
-    if (problem_.has(feature::relu_mask) && problem_.has(feature::row_major) && !has_whole_rows(plan))
+    if ((problem_.stages & masking_stages) != 0 && problem_.has(feature::row_major) && !has_whole_rows(plan))
       tensors += (one_wave ? tuned_.mask_row_bytes : tuned_.late_mask_row_bytes) *
                  (problem_.backward ? tuned_.mask_read_share : 1) / (plan.threads_across * pack_bytes);
     if (problem_.walker == walker_kind::strided && !has_whole_rows(plan))
@@ -133,7 +133,7 @@ private:
   [[nodiscard]] double drift(const norm_plan& plan) const {
     if (plan.schedule == schedule::grid) return tuned_.long_walk_loss + (plan.stash > 0 ? tuned_.stash_loss : 0);
     const auto steps = static_cast<double>(plan.steps);
-    const bool refills = !problem_.has(feature::reduces) && plan.steps > lookahead_of(problem_.backward, plan.build);
+    const bool refills = !problem_.has(feature::reduces) && plan.steps > lookahead_of(problem_.backward, *plan.build);
     return tuned_.long_walk_loss * steps / (steps + long_lookahead) + (refills ? tuned_.refill_loss : 0);
   }
 
@@ -148,7 +148,7 @@ private:
 
   [[nodiscard]] double step_instructions(const norm_plan& plan, double twice) const {
     if (problem_.walker == walker_kind::strided) return plain_step_ + tuned_.line_instructions * tensors_moved(twice);
-    const int extras = (is_general(plan.build) ? 1 : 0) + (problem_.has(feature::ragged | feature::row_gaps) ? 1 : 0);
+    const int extras = (plan.build->is_general() ? 1 : 0) + (problem_.has(feature::ragged | feature::row_gaps) ? 1 : 0);
     return plain_step_ + walks_ * extras * tuned_.general_step_instructions;
   }
 
@@ -165,7 +165,7 @@ private:
   /// With nothing to reduce, a thread's last loads arrive together, and DRAM is idle while it works through them.
   [[nodiscard]] double last_steps(const norm_plan& plan, double step) const {
     if (problem_.has(feature::reduces)) return 0;
-    const int64_t in_flight = std::min<int64_t>(plan.steps, lookahead_of(problem_.backward, plan.build));
+    const int64_t in_flight = std::min<int64_t>(plan.steps, lookahead_of(problem_.backward, *plan.build));
     return static_cast<double>(in_flight) * step * tuned_.last_instruction_ns;
   }
 

@@ -11,7 +11,7 @@ namespace detail {
 /// All that a plan depends on.
 struct planner_input {
   norm_problem problem;
-  build_set builds = all_builds; ///< Those that were compiled.
+  const tile_builds* builds = nullptr;
   device_limits device;
   kernel_limits kernel;
   NORMSHIFT_NAMESPACE::schedule schedule = schedule::automatic;
@@ -19,10 +19,11 @@ struct planner_input {
   int variant = 0;  ///< As `options::plan_variant`.
 };
 
-inline planner_input make_planner_input(const norm_problem& problem, build_set builds, const device_limits& device,
-                                        const kernel_limits& kernel, const options& chosen) {
+inline planner_input make_planner_input(const norm_problem& problem, const tile_builds& builds,
+                                        const device_limits& device, const kernel_limits& kernel,
+                                        const options& chosen) {
   return {problem,
-          builds,
+          &builds,
           device,
           kernel,
           chosen.schedule,

@@ -25,6 +25,8 @@ inline bool has_good_shape(const planner_input& input, const norm_plan& tile, bo
         (strided || problem.has(feature::skewed_planes)) && tile.threads_across * problem.run_rows <= 2 * warp_size;
     return tile.slice_domains == 1 || shares_lines || problem.rows <= int64_t{short_walk} * tile.threads_down;
   }
+  // Split packs would have their mask moved a bit at a time.
+  if (problem.has(feature::packed_columns) && splits_packs(problem, tile)) return false;
   // A thread of the strided walker has one element of a row, so a warp's 16 lanes across make a sector.
   if (strided)
     return tile.threads_across >= std::min<int64_t>(warp_size / 2, problem.sample_columns) &&
@@ -60,7 +62,7 @@ inline bool has_good_walk(const planner_input& input, const norm_plan& plan) {
 
 /// A few blocks can be the fastest way through a tiny tensor, but not if they need a second round of loads.
 inline bool occupies_device(const planner_input& input, const norm_plan& plan) {
-  return 3 * plan.blocks() >= input.device.sms || plan.steps <= lookahead_of(input.problem.backward, plan.build);
+  return 3 * plan.blocks() >= input.device.sms || plan.steps <= lookahead_of(input.problem.backward, *plan.build);
 }
 
 /// A block or a cluster wins by reading three quarters of its tile only once. If that cannot be, a grid does better.

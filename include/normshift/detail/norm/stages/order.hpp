@@ -1,0 +1,60 @@
+// Every built-in stage, in the order in which an element meets them.
+#pragma once
+
+#include "bias.hpp"
+#include "modulation.hpp"
+#include "relu_mask.hpp"
+#include "residual.hpp"
+#include "second_dy.hpp"
+#include "skip.hpp"
+#include "sum.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace stages {
+
+// These do nothing to an element's value. They are for a tag to name.
+
+/// `subtract_mean = false`
+struct rms : stage {
+  static constexpr auto name = "rms";
+};
+struct least_length : stage {
+  static constexpr auto name = "least_length";
+};
+struct sample_axes : stage {
+  static constexpr auto name = "sample_axes";
+};
+struct padding : stage {
+  static constexpr auto name = "padding";
+};
+
+} // namespace stages
+
+namespace detail {
+
+/// Keeps a place for the stage that a call brings itself: its activation, or a stage of the user's.
+struct own_stage : stage {
+  static constexpr auto name = "";
+  template <class Kind, int Number>
+  struct place : Kind {
+    static constexpr auto name = "";
+  };
+  using operands = list<place<input, 0>, place<input, 1>, place<gradient, 0>, place<gradient, 1>>;
+};
+
+/// Before the statistics. Each adds to x. Their result is rounded and kept in place of x, so that they run only once.
+using stages_of_x = type_list<stages::skip, stages::sum>;
+/// They work through `channel_terms`.
+using stages_of_channels = type_list<stages::bias, stages::skip, stages::modulation>;
+/// After gamma, beta and those terms.
+using stages_of_z = type_list<stages::residual, stages::relu_mask, own_stage, stages::residual_after_activation>;
+/// Backward starts with these. Their result is rounded and kept in place of dy.
+using stages_of_dy = type_list<stages::second_dy>;
+using stages_of_statistics = type_list<stages::rms, stages::least_length>;
+using stages_of_shape = type_list<stages::sample_axes, stages::padding>;
+
+using all_stages = all_of_kind<stage, stages_of_x, stages_of_channels, stages_of_z, stages_of_dy, stages_of_statistics,
+                               stages_of_shape>;
+
+} // namespace detail
+NORMSHIFT_END_NAMESPACE
