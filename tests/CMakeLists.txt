@@ -17,12 +17,13 @@ set(instances
     norm:f16:any_layout:silu norm:f16:any_layout:relu:fusions norm:f32:any_layout:relu:fusions
     norm:bf16:any_layout:relu norm:f64:channels_last:relu:fusions
     norm:f16:any_layout:silu:own_stage norm:f16:any_layout:relu:exact_tag
+    norm:f16:any_layout:silu:every_stage norm:f32:any_layout:relu:every_stage
     shift:f16:any_layout:any shift:bf16:any_layout:any shift:f32:any_layout:any shift:f64:any_layout:any)
 
 # NVRTC gives the GPU its breadth. These hold nvcc's kernels to the same results, with each kind of tag.
 set(gpu_instances
     norm:f16:any_layout:relu:fusions norm:bf16:any_layout:relu norm:f16:any_layout:silu:own_stage
-    norm:f16:any_layout:relu:exact_tag shift:f16:any_layout:any)
+    norm:f16:any_layout:relu:exact_tag norm:f16:any_layout:silu:every_stage shift:f16:any_layout:any)
 
 # One CTest test for each group of test cases. Catch2 returns 4 when all were skipped, but also when four assertions
 # failed, so only its summary can tell.

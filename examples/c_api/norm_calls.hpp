@@ -95,6 +95,9 @@ private:
     std::copy(std::begin(extras_.pad_before), std::end(extras_.pad_before), args.padding.before);
     std::copy(std::begin(extras_.pad_after), std::end(extras_.pad_after), args.padding.after);
     args.padding.mode = static_cast<ns::padding_mode>(extras_.padding_mode);
+    args.scale_map = view_of<const void>(extras_.scale_map);
+    args.shift_map = view_of<const void>(extras_.shift_map);
+    args.scale_map_plus_one = extras_.scale_map_plus_one != 0;
     if (has_residual)
       args.residual_mode = extras_.residual_after_activation != 0 ? ns::residual_mode::after_activation
                                                                   : ns::residual_mode::before_activation;
@@ -111,7 +114,11 @@ private:
   template <class Args>
   Args forward() {
     auto args = common<Args>(given_.residual.rank != 0);
-    args.y = view_of<void>(given_.y);
+    (extras_.y_format == NORMSHIFT_AS_X ? args.y : args.converted_y.view) = view_of<void>(given_.y);
+    args.converted_y.format = static_cast<ns::number_format>(to_int(int64_t{extras_.y_format} - NORMSHIFT_TO_F16));
+    if (extras_.y_scale != nullptr) args.converted_y.scale = static_cast<float>(*extras_.y_scale);
+    args.converted_y.device_scale = extras_.y_device_scale;
+    args.converted_y.amax = extras_.amax;
     args.epsilon = given_.epsilon;
     args.running_mean = given_.running_mean;
     args.running_var = given_.running_var;
@@ -125,6 +132,8 @@ private:
     args.dy2 = view_of<const void>(extras_.dy2);
     args.dx = view_of<void>(given_.dx);
     args.dresidual = view_of<void>(given_.dresidual);
+    args.dscale_map = view_of<void>(extras_.dscale_map);
+    args.dshift_map = view_of<void>(extras_.dshift_map);
     args.dgamma = given_.dgamma;
     args.dbeta = given_.dbeta;
     args.frozen_statistics = given_.frozen_statistics != 0;
@@ -136,6 +145,7 @@ private:
   template <class Args>
   Args with_groups(Args args) const {
     args.groups = given_.groups;
+    args.x2 = view_of<const void>(extras_.x2);
     args.variance = group_variance();
     args.sample_axes = extras_.sample_axes;
     args.subtract_mean = extras_.keep_mean == 0;
@@ -152,6 +162,8 @@ private:
     args.frozen_statistics = extras_.frozen_forward != 0;
     args.skip = view_of<const void>(extras_.skip);
     args.sum = view_of<void>(extras_.sum);
+    args.cache = view_of<const void>(extras_.cache);
+    args.next_cache = view_of<void>(extras_.next_cache);
     return args;
   }
 
@@ -161,6 +173,8 @@ private:
     args.dscale = matrix<void>(extras_.dscale);
     args.dshift = matrix<void>(extras_.dshift);
     args.dsum = view_of<const void>(extras_.dsum);
+    args.dx2 = view_of<void>(extras_.dx2);
+    args.cached_frames = extras_.cache.data == nullptr ? 0 : extras_.cache.sizes[2];
     args.epsilon = given_.epsilon;
     return args;
   }

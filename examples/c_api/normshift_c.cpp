@@ -61,11 +61,24 @@ ns::status make_backward(int call, normshift_norm* args, normshift_norm_extras* 
     args->x.data = nullptr;
     if (extras.sum.data != nullptr) args->x = extras.sum;
     given->bias = {};
+    if (extras.x2.rank != 0) given->x2 = {};
   }
   for (normshift_tensor* input : {&args->x, &args->residual}) {
     if (input->data == args->y.data) input->data = nullptr;
   }
+  if (extras.scale_map.rank != 0 && extras.scale_map.data == args->y.data) given->scale_map.data = nullptr;
+  if (extras.shift_map.rank != 0 && extras.shift_map.data == args->y.data) given->shift_map.data = nullptr;
   args->frozen_statistics = is_inference || (is_group && args->running_mean != nullptr) ? 1 : 0;
+  return {};
+}
+
+/// Whatever a call has no use for is ignored, but not these: without them y would be another tensor.
+ns::status check_applicable(int call, const normshift_norm_extras& extras) {
+  if (extras.y_format == NORMSHIFT_AS_X &&
+      (extras.y_scale != nullptr || extras.y_device_scale != nullptr || extras.amax != nullptr))
+    return {ns::status_code::invalid_argument, "y_scale, y_device_scale and amax need a y_format"};
+  if (call >= NORMSHIFT_BATCH_NORM_FORWARD && (extras.x2.rank | extras.cache.rank | extras.next_cache.rank) != 0)
+    return {ns::status_code::invalid_argument, "batch norm takes no x2, cache or next_cache"};
   return {};
 }
 
@@ -74,6 +87,7 @@ ns::status run_norm(int call, const normshift_norm* args, const normshift_norm_e
   normshift_norm_extras extras = {};
   if (const ns::status read = read_extras(given, extras); !read.ok()) return read;
   if (const ns::status checked = check_not_forgotten(call, *args, extras); !checked.ok()) return checked;
+  if (const ns::status checked = check_applicable(call, extras); !checked.ok()) return checked;
   return norm_calls(*args, extras).run(call);
 }
 
@@ -91,6 +105,7 @@ std::size_t workspace_bytes(const normshift_norm* args, const normshift_norm_ext
   ns::group_norm_backward_args<void> group;
   ns::batch_norm_backward_args<void> batch;
   group.x = batch.x = view_of<const void>(args->x);
+  group.x2 = view_of<const void>(extras.x2);
   group.groups = args->groups;
   group.sample_axes = extras.sample_axes;
   const auto element = static_cast<jit::element_type>(args->dtype);

@@ -30,6 +30,7 @@ extern "C" {
 #define NORMSHIFT_ZERO (-0.0)
 
 enum { NORMSHIFT_F16, NORMSHIFT_BF16, NORMSHIFT_F32, NORMSHIFT_F64 };
+enum { NORMSHIFT_AS_X, NORMSHIFT_TO_F16, NORMSHIFT_TO_BF16, NORMSHIFT_TO_F32, NORMSHIFT_TO_E4M3, NORMSHIFT_TO_E5M2 };
 enum {
   NORMSHIFT_IDENTITY,
   NORMSHIFT_RELU,
@@ -145,6 +146,14 @@ typedef struct {
   int32_t prepare_only; /* Compiles and loads the call's kernels, and launches nothing. */
   int32_t constant_shapes; /* Compiles a kernel for these very sizes and strides. */
   int32_t tune;            /* Times the plans of a call that has not been tuned yet, and keeps the fastest. */
+  normshift_tensor cache, next_cache; /* Backward reads only the sizes of `cache`. */
+  normshift_tensor x2, dx2;
+  normshift_tensor scale_map, shift_map, dscale_map, dshift_map;
+  int32_t scale_map_plus_one;
+  int32_t y_format;            /* With any but NORMSHIFT_AS_X, `y` is C++'s `converted_y`. */
+  const double* y_scale;       /* In host memory. Null for 1. */
+  const float* y_device_scale; /* Null for 1. */
+  float* amax;
 } normshift_norm_extras;
 
 typedef struct {
@@ -172,7 +181,7 @@ NORMSHIFT_C_API int normshift_last_runtime_code(void);
 
 /* Enough for forward and backward. Reads `dtype`, the sizes of `x`, and `groups`, which is 0 for batch norm. */
 NORMSHIFT_C_API size_t normshift_workspace_bytes(const normshift_norm* args);
-/* The same for calls with `sample_axes`, which is all that it reads of the extras. */
+/* The same for calls with `sample_axes` or `x2`, which is all that it reads of the extras. */
 NORMSHIFT_C_API size_t normshift_workspace_bytes_with(const normshift_norm* args, const normshift_norm_extras* extras);
 
 /* Reads `dtype`, and the sizes and strides of `x`. */

@@ -10,6 +10,7 @@ ACTIVATIONS = ("identity", "relu", "leaky_relu", "relu6", "silu", "gelu", "gelu_
 PATTERNS = ("shiftnet", "temporal", "axial", "four_way", "offset_table")
 SCHEDULES = ("automatic", "two_kernels", "block", "cluster", "grid")
 PADDING_MODES = ("zeros", "replicate", "reflect")
+Y_FORMATS = ("as_x", "f16", "bf16", "f32", "e4m3", "e5m2")
 PHASES = ("forward", "backward", "moments", "merge", "apply", "backward_reduce", "backward_apply")
 NORM_CALLS = (
     *(f"{norm}_norm_{phase}" for norm in ("group", "batch") for phase in PHASES),
@@ -88,10 +89,10 @@ class Report(ctypes.Structure):
 
 
 class Extras(Checked):
-    """Fills in its own size. `negative_slope` and `gradient_scale` may be given as plain numbers."""
+    """Fills in its own size. `negative_slope`, `gradient_scale` and `y_scale` may be given as plain numbers."""
 
     def __init__(self, **fields: Any) -> None:
-        for name in fields.keys() & {"negative_slope", "gradient_scale"}:
+        for name in fields.keys() & {"negative_slope", "gradient_scale", "y_scale"}:
             if isinstance(fields[name], int | float):
                 fields[name] = ctypes.pointer(c_double(fields[name]))
         super().__init__(size=ctypes.sizeof(type(self)), **fields)
@@ -115,6 +116,11 @@ class NormExtras(Extras):
         *((name, c_int64 * (MAX_RANK - 2)) for name in ("pad_before", "pad_after")),
         *((name, c_int32) for name in ("padding_mode", "keep_mean", "least_length")),
         *((name, c_int32) for name in ("prepare_only", "constant_shapes", "tune")),
+        *((name, Tensor) for name in ("cache", "next_cache", "x2", "dx2")),
+        *((name, Tensor) for name in ("scale_map", "shift_map", "dscale_map", "dshift_map")),
+        *((name, c_int32) for name in ("scale_map_plus_one", "y_format")),
+        ("y_scale", POINTER(c_double)),
+        *((name, c_void_p) for name in ("y_device_scale", "amax")),
     )
 
 

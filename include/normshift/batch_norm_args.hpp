@@ -34,6 +34,12 @@ struct batch_norm_forward_args {
 
   // This needs the tag `with_fusions`, from <normshift/fusions.cuh>.
   NORMSHIFT_NAMESPACE::padding padding = {};
+
+  // These need the tag `only`, from <normshift/stages.cuh>.
+  tensor_view<const T> scale_map = {}; ///< z * scale_map + shift_map comes before the residual.
+  tensor_view<const T> shift_map = {};
+  bool scale_map_plus_one = false;
+  converted_output converted_y = {}; ///< In place of `y`.
 };
 
 /// Inference: the same formula with the running statistics, in one pass.
@@ -57,6 +63,12 @@ struct batch_norm_inference_args {
 
   // This needs the tag `with_fusions`, from <normshift/fusions.cuh>.
   NORMSHIFT_NAMESPACE::padding padding = {};
+
+  // These need the tag `only`, from <normshift/stages.cuh>.
+  tensor_view<const T> scale_map = {}; ///< z * scale_map + shift_map comes before the residual.
+  tensor_view<const T> shift_map = {};
+  bool scale_map_plus_one = false;
+  converted_output converted_y = {}; ///< In place of `y`.
 };
 
 /// Gradients of batch norm. Start from `make_backward_args`; every output is optional.
@@ -86,6 +98,13 @@ struct batch_norm_backward_args {
   // These need the tag `with_fusions`, from <normshift/fusions.cuh>.
   tensor_view<const T> dy2 = {}; ///< dy + dy2 is rounded to `T`, and taken in place of dy.
   NORMSHIFT_NAMESPACE::padding padding = {};
+
+  // These need the tag `only`, from <normshift/stages.cuh>.
+  tensor_view<const T> scale_map = {};
+  tensor_view<const T> shift_map = {};
+  bool scale_map_plus_one = false;
+  tensor_view<T> dscale_map = {};
+  tensor_view<T> dshift_map = {};
 };
 
 /// All that backward has to know of a forward call. Add dy, and the gradients that you want. An input that y has

@@ -47,6 +47,15 @@ struct group_norm_forward_args {
   int sample_axes = 0;       ///< This many leading spatial axes count as samples too, here and in every [N, ...] above.
   bool subtract_mean = true; ///< False for RMS norm.
   NORMSHIFT_NAMESPACE::epsilon_mode epsilon_mode = epsilon_mode::added_to_variance;
+  tensor_view<const T> cache = {}; ///< Frames that go just before y's, in place of as many of its border.
+  tensor_view<T> next_cache = {};  ///< Receives the frames that end with y's last, without the other axes' border.
+
+  // These need the tag `only`, from <normshift/stages.cuh>.
+  tensor_view<const T> x2 = {};        ///< More channels, after those of x. All else has the channels of both.
+  tensor_view<const T> scale_map = {}; ///< z * scale_map + shift_map comes before the residual.
+  tensor_view<const T> shift_map = {};
+  bool scale_map_plus_one = false;
+  converted_output converted_y = {}; ///< In place of `y`.
 };
 
 /// Gradients of group norm. Start from `make_backward_args`; every output is optional.
@@ -89,7 +98,17 @@ struct group_norm_backward_args {
   int sample_axes = 0;
   bool subtract_mean = true; ///< If false, `mean` is not read.
   NORMSHIFT_NAMESPACE::epsilon_mode epsilon_mode = epsilon_mode::added_to_variance;
-  double epsilon = 1e-5; ///< Read only with `least_length`.
+  double epsilon = 1e-5;          ///< Read only with `least_length`.
+  std::int64_t cached_frames = 0; ///< Those of forward's `cache`.
+
+  // These need the tag `only`, from <normshift/stages.cuh>.
+  tensor_view<const T> x2 = {};
+  tensor_view<T> dx2 = {}; ///< Takes the channels after those of dx.
+  tensor_view<const T> scale_map = {};
+  tensor_view<const T> shift_map = {};
+  bool scale_map_plus_one = false;
+  tensor_view<T> dscale_map = {};
+  tensor_view<T> dshift_map = {};
 };
 
 /// All that backward has to know of a forward call. Add dy, and the gradients that you want. An input that y has
@@ -103,7 +122,9 @@ group_norm_backward_args<T, Parameter> make_backward_args(const group_norm_forwa
     backward.x.data = nullptr;
   } else {
     backward.bias = forward.bias; // A sum has it already.
+    backward.x2 = forward.x2;
   }
+  backward.cached_frames = detail::frames_of(forward.cache);
   backward.groups = forward.groups;
   backward.variance = forward.variance;
   backward.frozen_statistics = forward.running_mean != nullptr;
@@ -129,15 +150,18 @@ merge_moments_args<statistic_t<T>> make_merge_args(const group_norm_forward_args
   return merge;
 }
 
-/// Enough workspace for any device, alignment and options. Reads only the sizes of `x`, `groups` and `sample_axes`.
+/// Enough workspace for any device, alignment and options. Reads only `groups`, `sample_axes`, and the sizes of x
+/// and `x2`.
 template <class T, class Parameter>
 std::size_t workspace_bytes(const group_norm_forward_args<T, Parameter>& args) {
-  return detail::group_norm_workspace_bound(args.x.desc, args.sample_axes, args.groups, sizeof(T), /*backward=*/false);
+  return detail::group_norm_workspace_bound(detail::joined_desc(args), args.sample_axes, args.groups, sizeof(T),
+                                            /*backward=*/false);
 }
 
 template <class T, class Parameter>
 std::size_t workspace_bytes(const group_norm_backward_args<T, Parameter>& args) {
-  return detail::group_norm_workspace_bound(args.x.desc, args.sample_axes, args.groups, sizeof(T), /*backward=*/true);
+  return detail::group_norm_workspace_bound(detail::joined_desc(args), args.sample_axes, args.groups, sizeof(T),
+                                            /*backward=*/true);
 }
 
 /// The size of `relu_mask`, which must be aligned to 4 bytes: a byte for every 16 bytes that `x` spans.

@@ -94,7 +94,8 @@ std::size_t workspace_bytes(const Args<void, void>& args, element_type element) 
   constexpr bool is_group_backward = std::is_same_v<given, group_norm_backward_args<void>>;
   const int bytes = detail::bytes_of_element(element);
   if constexpr (is_group_backward || std::is_same_v<given, group_norm_forward_args<void>>) {
-    return detail::group_norm_workspace_bound(args.x.desc, args.sample_axes, args.groups, bytes, is_group_backward);
+    return detail::group_norm_workspace_bound(detail::joined_desc(args), args.sample_axes, args.groups, bytes,
+                                              is_group_backward);
   } else {
     return std::is_same_v<given, batch_norm_inference_args<void>>
                ? 0

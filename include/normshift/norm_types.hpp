@@ -44,7 +44,19 @@ enum class padding_mode {
 struct padding {
   std::int64_t before[max_rank - 2] = {};
   std::int64_t after[max_rank - 2] = {};
-  padding_mode mode = padding_mode::zeros; ///< Backward takes only zeros.
+  padding_mode mode = padding_mode::zeros;
+};
+
+/// The FP8 formats saturate: what is too large for them becomes their largest finite value.
+enum class number_format { f16, bf16, f32, e4m3, e5m2 };
+
+/// y in another format than x: round(y * scale * *device_scale).
+struct converted_output {
+  tensor_view<void> view = {}; ///< Its strides count its own elements.
+  number_format format = number_format::f32;
+  float scale = 1;
+  const float* device_scale = nullptr;
+  float* amax = nullptr; ///< Raised to the largest magnitude of y before its scales. It must not be negative.
 };
 
 /// An [N, C] matrix whose rows may lie apart, such as one half of an [N, 2C] tensor.

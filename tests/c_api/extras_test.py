@@ -40,6 +40,17 @@ class Anywhere(unittest.TestCase):
         self.assertIn("padding.mode (5)", self.refusal(c.NormExtras(pad_before=(1, 0, 0), padding_mode=5)))
         self.assertIn("dx is null", self.refusal(c.NormExtras(dsum=tensor(4096)), "group_norm_backward"))
 
+    def test_chains_reach_the_library(self):
+        self.assertIn("cached frames (2)", self.refusal(c.NormExtras(cache=tensor(4096))))
+        self.assertIn("y is null", self.refusal(c.NormExtras(next_cache=tensor(4096))))
+        self.assertIn("x2.sizes[2] (3)", self.refusal(c.NormExtras(x2=tensor(4096, (1, 2, 3)))))
+        self.assertIn("takes no x2", self.refusal(c.NormExtras(x2=tensor(4096)), "batch_norm_forward"))
+        self.assertIn("dx is null", self.refusal(c.NormExtras(dx2=tensor(4096)), "group_norm_backward"))
+        for name in ("scale_map", "shift_map"):
+            self.assertIn(f"{name} is null", self.refusal(c.NormExtras(**{name: tensor(0)})))
+            self.assertIn(name, self.refusal(c.NormExtras(**{f"d{name}": tensor(4096)}), "batch_norm_backward"))
+        self.assertIn("need a y_format", self.refusal(c.NormExtras(amax=4096)))
+
     def test_the_workspace_counts_sample_axes(self):
         args = c.Norm(dtype=F32, groups=8, x=tensor(0, (1, 64, 100000)))
         self.assertGreater(LIBRARY.workspace_bytes(args, c.NormExtras(sample_axes=1)), LIBRARY.workspace_bytes(args))
@@ -169,6 +180,21 @@ class OnGpu(unittest.TestCase):
         self.args.activation, self.args.residual = LEAKY_RELU, tensor(self.new(1, 1, 1, 1))
         self.call("group_norm_forward", residual_after_activation=1, negative_slope=0.25)
         self.expect(self.args.y.data, 0.75, 2, 2, 0.75)
+
+    def test_a_join_with_maps_and_caches(self):
+        self.args.x, x2 = tensor(self.new(0, 4), (1, 1, 2)), tensor(self.new(4, 0), (1, 1, 2))
+        self.args.y, next_cache = tensor(self.new(*[0] * 6), (1, 2, 3)), tensor(self.new(), (1, 2, 1))
+        maps = {"scale_map": tensor(self.new(1, 2, 3, 4)), "shift_map": tensor(self.new(10, 10, 10, 10))}
+        caches = {"cache": tensor(self.new(-5, -6), (1, 2, 1)), "next_cache": next_cache, "pad_before": (1, 0, 0)}
+        self.call("group_norm_forward", x2=x2, scale_map_plus_one=1, **maps, **caches)
+        self.expect(self.args.y.data, -5, 8, 13, -6, 14, 5)
+        self.expect(next_cache.data, 13, 5)
+
+    def test_fp8(self):
+        amax, y_format = self.new(0), c.Y_FORMATS.index("e4m3")
+        self.call("group_norm_forward", y_format=y_format, y_scale=4, y_device_scale=self.new(0.5), amax=amax)
+        self.expect(self.args.y.data, *struct.unpack("f", bytes((0xC0, 0x40, 0x40, 0xC0))))
+        self.expect(amax, 1)
 
     def test_kinds_of_variance(self):
         self.call("group_norm_forward", unbiased_variance=1)

@@ -50,6 +50,10 @@ template <class Real>
 Real exponential(Real factor, Real value) {
   return std::exp(factor * value);
 }
+inline constexpr bool has_fp8_conversion = false;
+template <bool E5M2>
+std::uint16_t narrow_fp8_pair(float low, float high);
+
 inline constexpr bool has_quick_tanh = true;
 /// With an error like Hopper's, so that a use too near -1 shows. Other GPUs have the most that PTX allows.
 inline float quick_tanh(float value) {
@@ -211,6 +215,7 @@ inline void load_relaxed_if(bool wanted, const uint64_t* global, uint64_t& low, 
 // These wake no poller. Pollers look again once nothing else can run, so a grid that fits never runs out of patience.
 inline int load_relaxed(const int* global) { return *global; }
 inline int fetch_and_add(int* global, int amount) { return std::exchange(*global, *global + amount); }
+inline void raise_to(uint32_t* global, uint32_t least) { *global = std::max(*global, least); }
 inline int compare_and_swap(int* global, int expected, int desired) {
   return std::exchange(*global, *global == expected ? desired : *global);
 }

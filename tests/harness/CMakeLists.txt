@@ -14,7 +14,8 @@ add_library(harness_jit OBJECT jit_instance.cpp)
 target_link_libraries(harness_jit PUBLIC harness normshift_own_jit)
 
 # Links instances into a program, and compiles each at most once for all programs. An instance is named
-# norm:<dtype>:<layout>:<activation>, with :fusions, :own_stage or :exact_tag after it, or shift:<dtype>:<layout>:<any or patterns>.
+# norm:<dtype>:<layout>:<activation>, with :fusions, :own_stage, :exact_tag or :every_stage after it, or
+# shift:<dtype>:<layout>:<any or patterns>.
 # `platform` is gpu, cpu, or compute_<number> for that PTX alone.
 function(link_instances program platform)
   set(source_suffix cu)
@@ -48,7 +49,7 @@ function(link_instances program platform)
       endif()
       # Kernels that choose their activation at run time make calls, which need a stack. docs/testing.md lists the few that
       # spill under `with_fusions`.
-      set(may_spill ":any|(f32|bf16):.*:fusions|:own_stage")
+      set(may_spill ":any|(f32|bf16):.*:fusions|:own_stage|:every_stage")
       if(NORMSHIFT_WERROR AND platform STREQUAL gpu AND NOT "${dtype}:${variant}:${flavour}" MATCHES "${may_spill}")
         target_compile_options(${name} PRIVATE -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
       endif()

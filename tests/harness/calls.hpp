@@ -41,9 +41,10 @@ enum class phase { fused, reduce, apply };
 /// Other ways to make the same call.
 enum class route {
   usual,
-  own_stage, ///< A stage of the user's does the work of a residual before SiLU.
-  exact_tag, ///< The tag names a residual, the ReLU mask, a modulation and a second dy.
-  plain_tag, ///< A layout tag alone.
+  own_stage,   ///< A stage of the user's does the work of a residual before SiLU.
+  exact_tag,   ///< The tag names a residual, the ReLU mask, a modulation and a second dy.
+  plain_tag,   ///< A layout tag alone.
+  every_stage, ///< The tag names them all.
 };
 
 /// Which kernels a call gets. The last three are NVRTC's, and `mixed` is nvcc's where there are any, else `general`.

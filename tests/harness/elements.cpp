@@ -2,6 +2,7 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
 #include <cstring>
 
@@ -27,11 +28,15 @@ void encode(dtype type, double value, void* element) {
   if (type == dtype::bf16) put(__double2bfloat16(value), element);
   if (type == dtype::f32) put(static_cast<float>(value), element);
   if (type == dtype::f64) put(value, element);
+  if (type == dtype::e4m3) put(__nv_fp8_e4m3(value), element);
+  if (type == dtype::e5m2) put(__nv_fp8_e5m2(value), element);
 }
 
 double decode(dtype type, const void* element) {
   if (type == dtype::f16) return __half2float(get<__half>(element));
   if (type == dtype::bf16) return __bfloat162float(get<__nv_bfloat16>(element));
+  if (type == dtype::e4m3) return static_cast<float>(get<__nv_fp8_e4m3>(element));
+  if (type == dtype::e5m2) return static_cast<float>(get<__nv_fp8_e5m2>(element));
   return type == dtype::f32 ? get<float>(element) : get<double>(element);
 }
 

@@ -7,11 +7,13 @@
 #include <normshift/group_norm.cuh>
 #include <normshift/stages.cuh>
 
+#include <tuple>
+
 namespace harness {
 namespace {
 
 /// By the names that the build uses.
-enum class flavour { plain, fusions, own_stage, exact_tag };
+enum class flavour { plain, fusions, own_stage, exact_tag, every_stage };
 constexpr flavour chosen = flavour::INSTANCE_FLAVOUR;
 
 using element = type_of<dtype::INSTANCE_DTYPE>;
@@ -19,9 +21,12 @@ using statistic = ns::statistic_t<element>;
 using plain_layout = ns::INSTANCE_LAYOUT;
 using exact_tag =
     ns::only<plain_layout, ns::stages::second_dy, ns::stages::residual, ns::stages::relu_mask, ns::stages::modulation>;
+template <class... Stages>
+ns::only<plain_layout, Stages...> tag_with(ns::detail::type_list<Stages...>);
+using fused = ns::with_fusions<plain_layout>;
 using layout =
-    std::conditional_t<chosen == flavour::plain, plain_layout,
-                       std::conditional_t<chosen == flavour::exact_tag, exact_tag, ns::with_fusions<plain_layout>>>;
+    std::tuple_element_t<static_cast<std::size_t>(chosen), std::tuple<plain_layout, fused, fused, exact_tag,
+                                                                      decltype(tag_with(ns::detail::all_stages{}))>>;
 using functor = functors::INSTANCE_ACTIVATION;
 
 /// The call's activation, or the user's stage, which takes the residual away from `args`.
@@ -119,8 +124,8 @@ ns::status plan_here(const norm_call& call, call_plan& found) {
   return std::visit(plan, call.args);
 }
 
-constexpr route way =
-    chosen == flavour::own_stage ? route::own_stage : (chosen == flavour::exact_tag ? route::exact_tag : route::usual);
+constexpr route way = std::array{route::usual, route::usual, route::own_stage, route::exact_tag,
+                                 route::every_stage}[static_cast<std::size_t>(chosen)];
 [[maybe_unused]] const bool added = add_instance(instance<norm_call>{
     dtype::INSTANCE_DTYPE, functor::kind, std::nullopt, invoke_here, plan_here, chosen == flavour::fusions, way});
 

@@ -47,17 +47,44 @@ TEST_CASE("the border of an empty tensor is still written") {
   CHECK(run(test).tensors().y.read() == values(24, 0));
 }
 
-TEST_CASE("backward refuses a border that repeats pixels, and writes nothing") {
+TEST_CASE("backward adds the border of dy to the pixels that it repeats") {
   NEEDS_DEVICE();
-  norm_case test = group_norm_case({2, 4, 8}, 2);
-  test.padding = {{1}, {1}};
-  const norm_trial trial(test);
-  harness::norm_call call = trial.backward_call();
-  std::get<harness::group_backward>(call.args).padding.mode =
-      GENERATE(ns::padding_mode::replicate, ns::padding_mode::reflect);
-  const ns::status result = invoke(call);
-  harness::synchronize(nullptr);
-  CHECK(result.code() == ns::status_code::unsupported);
-  CHECK_THAT(result.message(), Catch::Matchers::ContainsSubstring("only padding_mode::zeros"));
-  CHECK(trial.tensors().dx.untouched());
+  const auto [mode, dresidual] = GENERATE(table<ns::padding_mode, support::values>({
+      {ns::padding_mode::zeros, {4, 8, 16, 32}},
+      {ns::padding_mode::replicate, {1 + 2 + 4, 8, 16, 32 + 64}},
+      {ns::padding_mode::reflect, {4, 2 + 8, 1 + 16 + 64, 32}},
+  }));
+  norm_case test = either_norm({1, 1, 4}, 1);
+  test.padding = {{2}, {1}, mode};
+  test.residual_mode = ns::residual_mode::after_activation;
+  test.make_dy = [](int64_t index, double) { return std::ldexp(1, static_cast<int>(index)); };
+  CHECK(run(test).tensors().dresidual.read() == dresidual);
+}
+
+TEST_CASE("a cache goes before y, and a chunk may be shorter than the next one") {
+  NEEDS_DEVICE();
+  norm_case test = group_norm_case({1, 2, 1}, 1).with_x({-7, 7});
+  test.padding = {{3}, {}, GENERATE(ns::padding_mode::zeros, ns::padding_mode::replicate)};
+  test.cached_frames = 1;
+  test.next_frames = 3;
+  const norm_trial trial = run(test);
+  const values& cache = trial.inputs().cache;
+  const double repeats = test.padding.mode == ns::padding_mode::replicate ? 1 : 0;
+  CHECK(largest_gap(trial.tensors().next_cache.read(),
+                    {repeats * cache[0], cache[0], -1, repeats * cache[1], cache[1], 1}) < 1e-6);
+}
+
+TEST_CASE("a causal convolution's cache matches the reference", "[schedules]") {
+  NEEDS_DEVICE();
+  norm_case test = group_norm_case({2, 16, GENERATE(1, 3), 6, 8}, 2, dtype::f16);
+  test.padding = {{2, 1, 1}, {0, 1, 1}, static_cast<ns::padding_mode>(GENERATE(0, 1))};
+  test.cached_frames = GENERATE(0, 1, 2);
+  test.next_frames = 2;
+  if (GENERATE(false, true)) {
+    test.place_all(channels_last(test.sizes));
+    test.y = test.dy = channels_last(test.padded_sizes());
+    test.cache = channels_last(test.sizes_with(2, test.cached_frames));
+    test.next_cache = channels_last(test.sizes_with(2, test.next_frames));
+  }
+  run(test);
 }

@@ -15,6 +15,16 @@ TEST_CASE("random norms match the reference", "[random]") {
   if (harness::device_has_clusters()) CHECK_CLEAN(tally.shortfalls({ns::schedule::cluster}, 0.8));
 }
 
+// On a GPU most of these compile kernels of their own.
+TEST_CASE("random chains of stages match the reference", "[random]") {
+  NEEDS_DEVICE();
+  schedule_tally tally;
+  check_random_cases(random_case_count(200, 200), [&](std::uint64_t seed, cudaStream_t stream) {
+    return check_any_schedule(random_chained_case(seed, seed % 32 == 0 ? 20000 : 2400), tally, stream);
+  });
+  CHECK_CLEAN(tally.shortfalls({ns::schedule::two_kernels, ns::schedule::grid, ns::schedule::block}, 0.7));
+}
+
 TEST_CASE("random norms with fusions match the reference", "[random]") {
   NEEDS_DEVICE();
   const int64_t large = harness::device_is_emulated() ? 20000 : 200000;

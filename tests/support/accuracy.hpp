@@ -3,6 +3,7 @@
 
 #include "device_tensor.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 
@@ -26,6 +27,21 @@ public:
     gathered.sums_.clear();
     for (const int64_t i : indices) gathered.sums_.push_back(i < 0 ? 0 : sums_[static_cast<std::size_t>(i)]);
     return gathered;
+  }
+
+  /// Followed by values that are exact.
+  [[nodiscard]] expected joined_with(const values& more) const {
+    expected joined = *this;
+    joined.sums_.insert(joined.sums_.end(), more.begin(), more.end());
+    return joined;
+  }
+
+  /// Times a factor, and no larger than `limit` either way.
+  [[nodiscard]] expected scaled(double factor, long double limit) const {
+    expected all = *this;
+    for (long double& sum : all.sums_) sum = std::clamp(sum * factor, -limit, limit);
+    all.squared_terms_ *= factor * factor;
+    return all;
   }
 
   double operator[](std::size_t index) const { return static_cast<double>(sums_[index]); }

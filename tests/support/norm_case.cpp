@@ -45,6 +45,48 @@ void choose_fusions(norm_case& test, chooser& choose) {
   }
 }
 
+/// After `choose_fusions`.
+void choose_chain(norm_case& test, chooser& choose) {
+  for (std::optional<placement>* map : {&test.scale_map, &test.shift_map}) {
+    if (choose.one_in(3)) map->emplace();
+  }
+  test.scale_map_plus_one = choose.one_in(2);
+  const bool group = test.kind == norm_kind::group;
+  const bool is_empty = product(test.sizes) == 0;
+  if (group && test.channels() > 1 && choose.one_in(3)) {
+    test.join = choose.between(1, test.channels() - 1);
+    if (test.join > 8 && !choose.one_in(4)) test.join -= test.join % 8;
+    if (!choose.one_in(4)) test.x_parts.emplace();
+    if (!choose.one_in(4)) test.dx_parts.emplace();
+  }
+  if (choose.one_in(3)) {
+    test.y_type = choose.among({dtype::f16, dtype::bf16, dtype::f32, dtype::e4m3, dtype::e5m2});
+    test.y_scale = choose.among({1.0F, 1.0F, 200.0F});
+    test.y_device_scale = choose.among({1.0F, 0.75F});
+    test.amax = !is_empty && choose.one_in(2);
+    if (test.skip) test.sum.emplace();
+  } else if (group && test.sizes.size() > 2 && !is_empty && choose.one_in(2)) {
+    test.cached_frames = choose.between(0, 2);
+    test.padding.before[0] += test.cached_frames;
+    test.next_frames = choose.between(0, std::min<int64_t>(3, test.padding.before[0] + test.sizes[2]));
+  }
+}
+
+template <class Place>
+void place_chain(norm_case& test, chooser& choose, Place place) {
+  if (test.cached_frames > 0) test.cache = place(test.sizes_with(2, test.cached_frames));
+  if (test.next_frames > 0) test.next_cache = place(test.sizes_with(2, test.next_frames));
+  for (std::optional<joined_parts>* parts : {&test.x_parts, &test.dx_parts}) {
+    if (*parts) *parts = {place(test.sizes_with(1, test.join)), place(test.sizes_with(1, test.channels() - test.join))};
+  }
+  for (std::optional<placement>* map : {&test.scale_map, &test.shift_map}) {
+    if (!*map) continue;
+    placement& chosen = map->emplace(place(test.sizes));
+    if (choose.one_in(3))
+      chosen.strides.at(static_cast<std::size_t>(choose.up_to(static_cast<int64_t>(test.sizes.size())) - 1)) = 0;
+  }
+}
+
 void choose_placements(norm_case& test, chooser& choose) {
   const auto family = static_cast<int>(choose.between(0, 6));
   const int64_t offset = choose.one_in(6) ? choose.between(1, 7) : 0;
@@ -64,7 +106,8 @@ void choose_placements(norm_case& test, chooser& choose) {
     test.skip->strides[0] = choose.one_in(2) ? test.channels() : 0;
     test.skip->strides[1] = 1;
   }
-  test.in_place = choose.one_in(4) && padded == test.sizes;
+  place_chain(test, choose, place);
+  test.in_place = choose.one_in(4) && padded == test.sizes && test.join == 0 && !test.y_type;
   if (test.in_place || !choose.one_in(10)) return;
   // A dy that is broadcast from some axis on, or along that axis alone.
   const auto first =
@@ -127,6 +170,9 @@ std::string describe(const norm_case& test) {
        << " padded=" << to_text(test.padded_sizes()) << " sample_axes=" << test.sample_axes
        << " subtract_mean=" << test.subtract_mean << " epsilon_mode=" << static_cast<int>(test.epsilon_mode)
        << " matrices=" << test.bias << test.scale << test.shift << " shared_rows=" << test.shared_rows
+       << " frames=" << test.cached_frames << ',' << test.next_frames << " maps=" << test.scale_map.has_value()
+       << test.shift_map.has_value() << " join=" << test.join << ',' << test.x_parts.has_value()
+       << test.dx_parts.has_value() << " y=" << name_of(test.y_type.value_or(test.element))
        << " route=" << static_cast<int>(test.route) << " seed=" << test.seed;
   return text.str();
 }
@@ -175,6 +221,28 @@ norm_case random_fused_case(std::uint64_t seed, int64_t max_elements) {
   } else if (!chooses_at_run_time && test.padded_sizes() == test.sizes) {
     choose_parts(test, choose);
   }
+  if (choose.one_in(2)) choose_plan(test, choose);
+  return test;
+}
+
+norm_case random_chained_case(std::uint64_t seed, int64_t max_elements) {
+  chooser choose(seed);
+  norm_case test;
+  test.seed = seed;
+  test.kind = choose.one_in(5) ? norm_kind::batch : norm_kind::group;
+  // The pairs that the tests build with every stage.
+  test.element = choose.among({dtype::f16, dtype::f32});
+  test.activation = test.element == dtype::f16 ? activation::silu : activation::relu;
+  choose_sizes(test, choose, max_elements);
+  if (choose.one_in(2)) choose_fusions(test, choose);
+  choose_chain(test, choose);
+  test.route = harness::route::every_stage;
+  choose_placements(test, choose);
+  choose_arguments(test, choose);
+  test.wants_dx |= test.dsum || test.dx_parts;
+  test.wants_y |= test.next_frames > 0 || test.y_type;
+  test.relu_mask &= !test.is_summed() && test.sample_axes == 0 && !test.x_parts;
+  if (!test.subtract_mean || test.epsilon_mode == ns::epsilon_mode::least_length) test.mode = statistics_mode::batch;
   if (choose.one_in(2)) choose_plan(test, choose);
   return test;
 }

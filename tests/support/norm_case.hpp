@@ -22,6 +22,11 @@ enum class statistics_mode {
 /// Gives the element with this index in the order N, C, spatial, from that and a standard normal sample.
 using generator = std::function<double(int64_t index, double normal)>;
 
+/// x or dx in two parts along the channels.
+struct joined_parts {
+  placement first, second;
+};
+
 struct norm_case {
   norm_kind kind = norm_kind::group;
   shape sizes;
@@ -51,7 +56,16 @@ struct norm_case {
 
   // The fusions. A tensor is there if it has a placement.
   std::optional<placement> skip, sum, dy2, dsum;
-  ns::padding padding; ///< Backward takes the same widths as zeros.
+  ns::padding padding;
+  int64_t cached_frames = 0, next_frames = 0;
+  placement cache, next_cache;
+  std::optional<placement> scale_map, shift_map; ///< Their gradients are placed as the residual is.
+  bool scale_map_plus_one = false;
+  int64_t join = 0; ///< The channels of the first parts.
+  std::optional<joined_parts> x_parts, dx_parts;
+  std::optional<dtype> y_type;
+  float y_scale = 1, y_device_scale = 1; ///< The second is given unless it is 1.
+  bool amax = false;
   int sample_axes = 0;
   bool subtract_mean = true;
   ns::epsilon_mode epsilon_mode = ns::epsilon_mode::added_to_variance;
@@ -81,6 +95,15 @@ struct norm_case {
     for (std::size_t axis = 2; axis < sizes.size(); ++axis)
       padded[axis] += padding.before[axis - 2] + padding.after[axis - 2];
     return padded;
+  }
+  [[nodiscard]] shape sizes_with(std::size_t axis, int64_t size) const {
+    shape changed = sizes;
+    changed.at(axis) = size;
+    return changed;
+  }
+  /// A border that repeats pixels is folded into one dx. Without that, backward takes the same widths as zeros.
+  [[nodiscard]] ns::padding_mode backward_padding() const {
+    return wants_dx && !dx_parts && parts.empty() && padded_sizes() != sizes ? padding.mode : ns::padding_mode::zeros;
   }
   [[nodiscard]] int64_t domains() const {
     return kind == norm_kind::batch || channels() == 0 ? channels() : samples() * groups;
@@ -122,5 +145,7 @@ std::string describe(const norm_case& test);
 norm_case random_norm_case(std::uint64_t seed, int64_t max_elements);
 /// The same with the fusions.
 norm_case random_fused_case(std::uint64_t seed, int64_t max_elements);
+/// The same with caches, maps, joins and conversions too.
+norm_case random_chained_case(std::uint64_t seed, int64_t max_elements);
 
 } // namespace support

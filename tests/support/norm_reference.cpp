@@ -56,6 +56,10 @@ double gain_of(const norm_inputs& inputs, const element_index& i) {
   return at(inputs.gamma, i.channel, 1) * (1 + at(inputs.scale, i.plane));
 }
 
+double map_gain_of(const norm_case& test, const norm_inputs& inputs, const element_index& i) {
+  return test.scale_map ? inputs.scale_map[i.element] + (test.scale_map_plus_one ? 1 : 0) : 1;
+}
+
 void find_statistics(const norm_case& test, const norm_inputs& inputs, forward_results& results) {
   const auto domains = static_cast<std::size_t>(test.domains());
   const double count = domain_size(test);
@@ -99,23 +103,47 @@ void find_statistics(const norm_case& test, const norm_inputs& inputs, forward_r
 
 } // namespace
 
+std::vector<int64_t> stretch_of(const shape& sizes, std::size_t axis, int64_t first, int64_t length) {
+  const int64_t inner = product(shape(sizes.begin() + static_cast<std::ptrdiff_t>(axis) + 1, sizes.end()));
+  std::vector<int64_t> found;
+  for (int64_t element = 0, count = product(sizes); element < count; ++element) {
+    const int64_t index = element / inner % sizes[axis];
+    if (index >= first && index < first + length) found.push_back(element);
+  }
+  return found;
+}
+
 std::vector<int64_t> padding_sources(const norm_case& test, ns::padding_mode mode) {
   std::vector<int64_t> sources(static_cast<std::size_t>(test.sizes[0] * test.channels()));
   std::iota(sources.begin(), sources.end(), 0);
   for (std::size_t axis = 2; axis < test.sizes.size(); ++axis) {
-    const int64_t size = test.sizes[axis];
+    const int64_t cached = axis == 2 ? test.cached_frames : 0;
+    const int64_t size = test.sizes[axis] + cached;
     std::vector<int64_t> longer;
     for (const int64_t outer : sources) {
-      for (int64_t i = -test.padding.before[axis - 2]; i < size + test.padding.after[axis - 2]; ++i) {
+      for (int64_t i = cached - test.padding.before[axis - 2]; i < size + test.padding.after[axis - 2]; ++i) {
         int64_t source = i;
         if (mode == ns::padding_mode::replicate) source = std::clamp<int64_t>(i, 0, size - 1);
         if (mode == ns::padding_mode::reflect) source = i < size ? std::abs(i) : 2 * (size - 1) - i;
-        longer.push_back(outer < 0 || source < 0 || source >= size ? -1 : outer * size + source);
+        const int64_t first = source < cached ? test.sizes[0] * test.channels() * test.sizes[2] + outer * cached
+                                              : outer * test.sizes[axis] - cached;
+        longer.push_back(outer < 0 || source < 0 || source >= size ? -1 : first + source);
       }
     }
     sources = std::move(longer);
   }
   return sources;
+}
+
+std::vector<int64_t> next_cache_sources(const norm_case& test) {
+  if (test.next_frames == 0) return {};
+  norm_case in_time = test;
+  in_time.padding = {{test.padding.before[0]}};
+  const shape sizes = in_time.padded_sizes();
+  const std::vector<int64_t> all = padding_sources(in_time, test.padding.mode);
+  std::vector<int64_t> last = stretch_of(sizes, 2, sizes[2] - test.next_frames, test.next_frames);
+  for (int64_t& element : last) element = all[static_cast<std::size_t>(element)];
+  return last;
 }
 
 forward_results reference_forward(const norm_case& test, const norm_inputs& inputs) {
@@ -131,15 +159,18 @@ forward_results reference_forward(const norm_case& test, const norm_inputs& inpu
   results.y = expected(inputs.x.size());
   results.z = results.z_sensitivity = values(inputs.x.size());
   for_each_element(test, [&](const element_index& i) {
-    const double slope = results.rstd[i.domain] * gain_of(inputs, i);
+    const double map_gain = map_gain_of(test, inputs, i);
+    const double slope = results.rstd[i.domain] * gain_of(inputs, i) * map_gain;
     const double scaled = (input_of(inputs, results, i) - results.mean[i.domain]) * slope;
-    const double offset = at(inputs.beta, i.channel) * (1 + at(inputs.scale, i.plane)) + at(inputs.shift, i.plane);
+    const double offset =
+        (at(inputs.beta, i.channel) * (1 + at(inputs.scale, i.plane)) + at(inputs.shift, i.plane)) * map_gain +
+        at(inputs.shift_map, i.element);
     const double residual = at(inputs.residual, i.element);
     const double z = scaled + offset + (test.residual_mode == ns::residual_mode::before_activation ? residual : 0);
     const double y = reference_activation(test.activation, z).value +
                      (test.residual_mode == ns::residual_mode::after_activation ? residual : 0);
     const double magnitude =
-        std::fabs(gain_of(inputs, i)) + std::fabs(scaled) + std::fabs(offset) + std::fabs(residual);
+        std::fabs(gain_of(inputs, i) * map_gain) + std::fabs(scaled) + std::fabs(offset) + std::fabs(residual);
     results.z[i.element] = z;
     results.z_sensitivity[i.element] =
         magnitude + std::fabs(slope) * (std::fabs(results.mean[i.domain]) + std::fabs(at(inputs.bias, i.plane)));
@@ -151,7 +182,7 @@ forward_results reference_forward(const norm_case& test, const norm_inputs& inpu
 backward_results reference_backward(const norm_case& test, const norm_inputs& inputs, const forward_results& forward) {
   const auto channels = static_cast<std::size_t>(test.channels());
   backward_results results;
-  results.dx = results.dresidual = expected(inputs.x.size());
+  results.dx = results.dresidual = results.dscale_map = results.dshift_map = expected(inputs.x.size());
   results.dgamma = results.dbeta = expected(channels);
   results.dbias = results.dscale = results.dshift = expected(static_cast<std::size_t>(test.samples()) * channels);
   for (std::size_t c = 0; c < channels && test.accumulate; ++c) {
@@ -163,19 +194,24 @@ backward_results reference_backward(const norm_case& test, const norm_inputs& in
     return (input_of(inputs, forward, i) - forward.mean[i.domain]) * forward.rstd[i.domain];
   };
   const auto dy_of = [&](const element_index& i) {
-    return test.dy2 ? rounded_sum(test.element, {inputs.dy[i.element], inputs.dy2[i.element]}) : inputs.dy[i.element];
+    return rounded_sum(test.element, {inputs.dy[i.element], at(inputs.dy2, i.element)});
   };
   values dz(inputs.x.size());
   sums plain(static_cast<std::size_t>(test.domains()));
   sums weighted = plain;
   for_each_element(test, [&](const element_index& i) {
     const double dy = dy_of(i);
-    const double gradient = dz[i.element] = dy * reference_activation(test.activation, forward.z[i.element]).derivative;
+    const double outer = dy * reference_activation(test.activation, forward.z[i.element]).derivative;
+    const double gradient = dz[i.element] = outer * map_gain_of(test, inputs, i);
     const double modulated = (1 + at(inputs.scale, i.plane)) * test.gradient_scale;
     const double affine = normalised(i) * at(inputs.gamma, i.channel, 1) + at(inputs.beta, i.channel);
-    const double magnitude = std::max(std::fabs(dy), std::fabs(gradient));
-    results.dresidual.add(i.element, test.residual_mode == ns::residual_mode::after_activation ? dy : gradient,
-                          magnitude);
+    const double outer_magnitude = std::max(std::fabs(dy), std::fabs(outer));
+    const double magnitude = outer_magnitude * std::fabs(map_gain_of(test, inputs, i));
+    const double mapped = affine * (1 + at(inputs.scale, i.plane)) + at(inputs.shift, i.plane);
+    results.dresidual.add(i.element, test.residual_mode == ns::residual_mode::after_activation ? dy : outer,
+                          outer_magnitude);
+    results.dshift_map.add(i.element, outer, outer_magnitude);
+    results.dscale_map.add(i.element, outer * mapped, outer_magnitude * std::hypot(mapped, 1.0));
     results.dshift.add(i.plane, gradient, magnitude);
     results.dscale.add(i.plane, gradient * affine, magnitude * std::hypot(affine, 1.0));
     results.dbeta.add(i.channel, gradient * modulated, magnitude * modulated);

@@ -8,6 +8,7 @@ namespace support {
 namespace {
 
 constexpr int workspace_garbage = 0x7e;
+constexpr double earlier_amax = 1.5;
 
 values draw(const device_tensor& tensor, chooser& choose, const generator& make) {
   if (tensor.data() == nullptr) return {};
@@ -15,6 +16,11 @@ values draw(const device_tensor& tensor, chooser& choose, const generator& make)
   values content = choose.normals(product(shape(desc.sizes, desc.sizes + desc.rank)));
   for (std::size_t i = 0; i < content.size(); ++i) content[i] = make(static_cast<int64_t>(i), content[i]);
   return tensor.write(content);
+}
+
+std::vector<int64_t> part_of(const norm_case& test, bool is_second) {
+  if (test.join == 0) return {};
+  return stretch_of(test.sizes, 1, is_second ? test.join : 0, is_second ? test.channels() : test.join);
 }
 
 bool broadcasts_dy(const norm_case& test) {
@@ -76,8 +82,9 @@ void norm_trial::allocate() {
   t.sum = optional(test.sum && test.in_place ? test.x : test.sum, role::output);
   t.given_sum = full(test.is_summed(), test.x, role::input);
   t.residual = full(has_residual, test.residual, role::input);
-  t.y = padded(test.wants_y || test.in_place, test.in_place ? test.x : test.y, role::output);
-  t.dx = full(test.wants_dx || test.in_place, test.in_place ? test.dy : test.dx, role::output);
+  t.y = make(test.wants_y || test.in_place, test.y_type.value_or(test.element), test.padded_sizes(),
+             test.in_place ? test.x : test.y, role::output);
+  t.dx = full((test.wants_dx && !test.dx_parts) || test.in_place, test.in_place ? test.dy : test.dx, role::output);
   t.dresidual = full(has_residual && test.wants_dresidual, test.residual, role::output);
   t.gamma = per_channel(test.gamma, role::input);
   t.beta = per_channel(test.beta, role::input);
@@ -106,6 +113,7 @@ void norm_trial::allocate() {
 
   const auto mask_halves = static_cast<int64_t>(harness::relu_mask_bytes(test.element, t.x.desc()) / 2);
   t.mask = make(test.relu_mask, dtype::f16, {mask_halves}, {}, role::output);
+  allocate_chain();
 
   // Exactly as long as was asked, at any alignment.
   const std::size_t misalignment = test.seed % 32;
@@ -116,13 +124,50 @@ void norm_trial::allocate() {
   }
 }
 
+void norm_trial::allocate_chain() {
+  const norm_case& test = test_;
+  norm_tensors& t = tensors_;
+  const auto add_map = [&](const std::optional<placement>& place, device_tensor& map, device_tensor& gradient) {
+    if (place) map = {test.element, test.sizes, *place, role::input};
+    if (place && test.wants_dresidual) gradient = {test.element, test.sizes, test.residual, role::output};
+  };
+  add_map(test.scale_map, t.scale_map, t.dscale_map);
+  add_map(test.shift_map, t.shift_map, t.dshift_map);
+  const auto add_parts = [&](const joined_parts& parts, role use, device_tensor& first, device_tensor& second) {
+    first = {test.element, test.sizes_with(1, test.join), parts.first, use};
+    second = {test.element, test.sizes_with(1, test.channels() - test.join), parts.second, use};
+  };
+  if (test.x_parts) add_parts(*test.x_parts, role::input, t.x_first, t.x_second);
+  if (test.dx_parts) add_parts(*test.dx_parts, role::output, t.dx_first, t.dx_second);
+  if (test.cached_frames > 0) t.cache = {test.element, test.sizes_with(2, test.cached_frames), test.cache, role::input};
+  if (test.next_frames > 0)
+    t.next_cache = {test.element, test.sizes_with(2, test.next_frames), test.next_cache, role::output};
+  if (test.y_device_scale != 1) t.y_scale = {dtype::f32, {1}, {}, role::input};
+  if (test.amax) t.amax = {dtype::f32, {1}, {}, role::output};
+}
+
+void norm_trial::load_chain(chooser& choose) {
+  const norm_tensors& t = tensors_;
+  const generator normal = [](int64_t, double value) { return value; };
+  inputs_.scale_map = draw(t.scale_map, choose, normal);
+  inputs_.shift_map = draw(t.shift_map, choose, normal);
+  inputs_.cache = draw(t.cache, choose, normal);
+  if (test_.y_device_scale != 1) t.y_scale.write({test_.y_device_scale});
+  if (test_.amax) t.amax.write({earlier_amax});
+  if (!test_.x_parts) return;
+  const expected whole = expected().joined_with(inputs_.x);
+  t.x_first.write(whole.gather(part_of(test_, false)).all());
+  t.x_second.write(whole.gather(part_of(test_, true)).all());
+}
+
 void norm_trial::load(std::uint64_t seed) {
   chooser choose(seed);
   norm_tensors& t = tensors_;
   const generator half_normal = [](int64_t, double normal) { return normal / 2; };
   for (const device_tensor* output :
-       {&t.y, &t.sum, &t.dx, &t.dresidual, &t.dgamma, &t.dbeta, &t.dbias, &t.dscale, &t.dshift, &t.mean, &t.rstd,
-        &t.mask, &local_moments_, &merged_moments_, &local_sums_}) {
+       {&t.y,          &t.sum,      &t.dx,        &t.dresidual,    &t.dgamma,        &t.dbeta,      &t.dbias,
+        &t.dscale,     &t.dshift,   &t.mean,      &t.rstd,         &t.mask,          &t.next_cache, &t.dscale_map,
+        &t.dshift_map, &t.dx_first, &t.dx_second, &local_moments_, &merged_moments_, &local_sums_}) {
     output->clear();
   }
   for (const ns::workspace& given : workspaces_) harness::fill_bytes(given.data, workspace_garbage, given.bytes);
@@ -146,6 +191,7 @@ void norm_trial::load(std::uint64_t seed) {
     inputs_.dgamma = draw_or_zeros(t.dgamma);
     inputs_.dbeta = draw_or_zeros(t.dbeta);
   }
+  load_chain(choose);
   forward_ = reference_forward(test_, inputs_);
 
   inputs_.dy = draw_gradient(t.dy, choose);
@@ -163,10 +209,11 @@ void norm_trial::load(std::uint64_t seed) {
 }
 
 /// Where rounding decides the derivative, no gradient comes in. A broadcast dy loses only the values that meet a kink.
-/// Returns the interior. The border keeps what was drawn, and must not count.
+/// Returns the sum over each element's copies. Zeros and cached frames keep what was drawn, and must not count.
 values norm_trial::draw_gradient(const device_tensor& dy, chooser& choose) const {
   values content = draw(dy, choose, test_.make_dy);
-  const std::vector<int64_t> sources = padding_sources(test_, ns::padding_mode::zeros);
+  std::vector<int64_t> sources = padding_sources(test_, test_.backward_padding());
+  std::replace_if(sources.begin(), sources.end(), [count = product(test_.sizes)](int64_t i) { return i >= count; }, -1);
   std::set<std::size_t> on_kink;
   for (std::size_t i = 0; i < content.size(); ++i) {
     const auto source = static_cast<std::size_t>(sources[i]);
@@ -174,10 +221,10 @@ values norm_trial::draw_gradient(const device_tensor& dy, chooser& choose) const
         distance_to_kink(test_.activation, forward_.z[source]) < 1e-5 * forward_.z_sensitivity[source])
       on_kink.insert(dy.offset_of(i));
   }
-  values interior;
+  values interior(inputs_.x.size());
   for (std::size_t i = 0; i < content.size(); ++i) {
     if (on_kink.count(dy.offset_of(i)) != 0) content[i] = 0;
-    if (sources[i] >= 0) interior.push_back(content[i]);
+    if (sources[i] >= 0) interior[static_cast<std::size_t>(sources[i])] += content[i];
   }
   if (!on_kink.empty()) dy.write(content);
   return interior;
@@ -213,6 +260,19 @@ std::string norm_trial::check_workspaces() const {
   return {};
 }
 
+std::string norm_trial::verify_y(tolerance allowed) const {
+  const norm_tensors& t = tensors_;
+  const double limit = test_.y_type == dtype::e4m3 ? 448 : (test_.y_type == dtype::e5m2 ? 57344 : INFINITY);
+  const expected y = forward_.y.scaled(test_.y_scale * test_.y_device_scale, limit).joined_with(inputs_.cache);
+  double largest = earlier_amax;
+  for (const double value : forward_.y.all()) largest = std::max(largest, std::fabs(value));
+  // A 16-bit SiLU is no more exact than its type needs.
+  const double amax_error = size_of(test_.element) == 2 ? 2e-4 : 10 * allowed.relative;
+  return compare("y", t.y, y.gather(padding_sources(test_, test_.padding.mode)), allowed) +
+         compare("next_cache", t.next_cache, y.gather(next_cache_sources(test_)), allowed) +
+         compare("amax", t.amax, expected().joined_with({largest}), {amax_error});
+}
+
 std::string norm_trial::verify() const {
   harness::synchronize(stream_);
   const norm_tensors& t = tensors_;
@@ -225,12 +285,16 @@ std::string norm_trial::verify() const {
   const tolerance sums = {backward, true};
   expected sum(forward_.sum.size());
   for (std::size_t i = 0; i < sum.size(); ++i) sum.add(i, forward_.sum[i]);
-  return compare("y", t.y, forward_.y.gather(padding_sources(test_, test_.padding.mode)), {forward, tiny}) +
-         compare("sum", t.sum, sum, {forward, tiny}) + compare("mean", t.mean, forward_.mean, {forward, true}) +
+  return verify_y({forward, tiny}) + compare("sum", t.sum, sum, {forward, tiny}) +
+         compare("mean", t.mean, forward_.mean, {forward, true}) +
          compare("rstd", t.rstd, forward_.rstd, {forward, false}) +
          compare("running_mean", t.running_mean, forward_.running_mean, {forward, true}) +
          compare("running_var", t.running_var, forward_.running_var, {forward, false}) +
          compare("dx", t.dx, backward_.dx, {backward, dx_cancels}) +
+         compare("dx", t.dx_first, backward_.dx.gather(part_of(test_, false)), {backward, dx_cancels}) +
+         compare("dx2", t.dx_second, backward_.dx.gather(part_of(test_, true)), {backward, dx_cancels}) +
+         compare("dscale_map", t.dscale_map, backward_.dscale_map, {backward, tiny}) +
+         compare("dshift_map", t.dshift_map, backward_.dshift_map, {backward, tiny}) +
          compare("dresidual", t.dresidual, backward_.dresidual, {backward, tiny}) +
          compare("dgamma", t.dgamma, backward_.dgamma, sums) + compare("dbeta", t.dbeta, backward_.dbeta, sums) +
          compare("dbias", t.dbias, backward_.dbias, sums) + compare("dscale", t.dscale, backward_.dscale, sums) +
@@ -242,8 +306,10 @@ std::vector<std::vector<char>> norm_trial::output_bytes() const {
   harness::synchronize(stream_);
   const norm_tensors& t = tensors_;
   std::vector<std::vector<char>> outputs;
-  for (const device_tensor* output : {&t.y, &t.sum, &t.mean, &t.rstd, &t.running_mean, &t.running_var, &t.mask, &t.dx,
-                                      &t.dresidual, &t.dgamma, &t.dbeta, &t.dbias, &t.dscale, &t.dshift})
+  for (const device_tensor* output :
+       {&t.y,          &t.sum,       &t.mean,       &t.rstd,       &t.running_mean, &t.running_var, &t.mask,
+        &t.dx,         &t.dresidual, &t.dgamma,     &t.dbeta,      &t.dbias,        &t.dscale,      &t.dshift,
+        &t.next_cache, &t.amax,      &t.dscale_map, &t.dshift_map, &t.dx_first,     &t.dx_second})
     outputs.push_back(output->download());
   return outputs;
 }

@@ -16,6 +16,8 @@ struct norm_tensors {
   device_tensor skip, sum, given_sum, dy2, dsum;
   device_tensor dy, given_mean, given_rstd;
   device_tensor dx, dresidual, dgamma, dbeta, dbias, dscale, dshift;
+  device_tensor scale_map, shift_map, dscale_map, dshift_map, cache, next_cache, y_scale, amax;
+  device_tensor x_first, x_second, dx_first, dx_second; ///< These take the place of x and dx.
 };
 
 class norm_trial {
@@ -42,6 +44,9 @@ public:
 
 private:
   void allocate();
+  void allocate_chain();
+  void load_chain(chooser& choose);
+  [[nodiscard]] std::string verify_y(tolerance allowed) const;
   values draw_gradient(const device_tensor& dy, chooser& choose) const;
   /// The output that starts as a copy of x in place, since backward still needs x.
   [[nodiscard]] const device_tensor& replacing_x() const { return test_.sum ? tensors_.sum : tensors_.y; }

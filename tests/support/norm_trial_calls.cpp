@@ -1,6 +1,8 @@
 // The calls of a `norm_trial`, fused and in split phases.
 #include "norm_trial.hpp"
 
+#include <utility>
+
 namespace support {
 namespace {
 
@@ -82,6 +84,14 @@ Args norm_trial::forward_args() const {
   args.residual_mode = test_.residual_mode;
   args.relu_mask = static_cast<std::uint8_t*>(t.mask.data());
   args.padding = test_.padding;
+  args.scale_map = t.scale_map.const_view();
+  args.shift_map = t.shift_map.const_view();
+  args.scale_map_plus_one = test_.scale_map_plus_one;
+  if (test_.y_type) {
+    const int format = static_cast<int>(*test_.y_type) - (*test_.y_type > dtype::f64 ? 1 : 0);
+    args.converted_y = {std::exchange(args.y, {}), static_cast<ns::number_format>(format), test_.y_scale,
+                        static_cast<const float*>(t.y_scale.data()), static_cast<float*>(t.amax.data())};
+  }
   if constexpr (!std::is_same_v<Args, batch_inference>) args.momentum = test_.momentum;
   if constexpr (std::is_same_v<Args, batch_forward>) args.running_variance = test_.running_variance;
   if constexpr (std::is_same_v<Args, group_forward>) {
@@ -96,6 +106,10 @@ Args norm_trial::forward_args() const {
     args.frozen_statistics = test_.mode == statistics_mode::running;
     args.skip = t.skip.const_view();
     args.sum = t.sum.view();
+    args.cache = t.cache.const_view();
+    args.next_cache = t.next_cache.view();
+    if (test_.x_parts) args.x = t.x_first.const_view();
+    args.x2 = t.x_second.const_view();
   }
   return args;
 }
@@ -127,8 +141,10 @@ norm_call norm_trial::backward_call() const {
     if (test_.relu_mask) args.residual = {};
     args.dy = (test_.in_place ? t.dx : t.dy).const_view();
     args.dy2 = t.dy2.const_view();
-    args.padding.mode = ns::padding_mode::zeros;
-    args.dx = t.dx.view();
+    args.padding.mode = test_.backward_padding();
+    args.dx = (test_.dx_parts ? t.dx_first : t.dx).view();
+    args.dscale_map = t.dscale_map.view();
+    args.dshift_map = t.dshift_map.view();
     args.dresidual = t.dresidual.view();
     args.dgamma = t.dgamma.data();
     args.dbeta = t.dbeta.data();
@@ -139,6 +155,8 @@ norm_call norm_trial::backward_call() const {
       args.dscale = matrix<void>(t.dscale);
       args.dshift = matrix<void>(t.dshift);
       args.dsum = t.dsum.const_view();
+      args.dx2 = t.dx_second.view();
+      if (test_.is_summed()) args.x2 = {};
     }
     return call_with(args, true);
   });

@@ -45,8 +45,8 @@ bool fuses_whole(const norm_call& call) {
   const Tensor &x = call.x, &residual = call.residual;
   const bool alike =
       !residual.defined() || (residual.scalar_type() == x.scalar_type() && residual.sizes() == x.sizes());
-  return alike && !call.is_summed() && x.dim() >= 2 && x.dim() <= ns::max_rank && call.eps > 0 &&
-         has_kernels(x.scalar_type());
+  const bool is_plain = !call.is_summed() && !call.x2.defined() && !call.has_maps() && !call.has_caches();
+  return alike && is_plain && x.dim() >= 2 && x.dim() <= ns::max_rank && call.eps > 0 && has_kernels(x.scalar_type());
 }
 
 /// Takes a `NormCall`, and adds 1 to `batches` if that is given. Returns y, or None if it has done nothing and leaves
@@ -73,7 +73,7 @@ std::optional<Tensor> run_eagerly(const py::tuple& arguments, const py::handle& 
   }
 
   const py::gil_scoped_release unlocked;
-  (call.frozen || !call.running_mean.defined() ? reading : updating).callBoxed(stack);
+  (call.writes_inputs() ? updating : reading).callBoxed(stack);
   if (count.defined()) {
     const c10::cuda::CUDAGuard guard(count.device());
     check(add_one(pointer<int64_t>(count), c10::cuda::getCurrentCUDAStream()));

@@ -24,15 +24,15 @@ inline void check_array(const char* name, const Tensor& tensor, const Tensor& x,
                     " contiguous values");
 }
 
-inline void check_per_channel(const char* name, const Tensor& tensor, const Tensor& x) {
-  check_device(name, tensor, x);
-  TORCH_CHECK_VALUE(!tensor.defined() || tensor.numel() == x.size(1), name, " has ", tensor.numel(),
-                    " values but x has ", x.size(1), " channels");
+inline void check_per_channel(const char* name, const Tensor& tensor, const norm_call& call) {
+  check_device(name, tensor, call.x);
+  TORCH_CHECK_VALUE(!tensor.defined() || tensor.numel() == call.channels(), name, " has ", tensor.numel(),
+                    " values but x has ", call.channels(), " channels");
 }
 
 inline Tensor as_parameter(const char* name, const Tensor& tensor, const norm_call& call) {
   if (!tensor.defined()) return {};
-  check_per_channel(name, tensor, call.x);
+  check_per_channel(name, tensor, call);
   const at::ScalarType type = call.parameter_type();
   return (tensor.scalar_type() == type ? tensor : tensor.to(type)).contiguous();
 }
@@ -43,9 +43,20 @@ inline Tensor as_matrix(const char* name, const Tensor& tensor, const norm_call&
   check_type(name, tensor, x, x.scalar_type());
   TORCH_CHECK_VALUE(!call.is_batch_norm(), "batch norm takes no ", name);
   TORCH_CHECK_VALUE(tensor.dim() == 2 && (tensor.size(0) == 1 || tensor.size(0) == call.samples()) &&
-                        tensor.size(1) == x.size(1),
+                        tensor.size(1) == call.channels(),
                     name, " must be [samples, C] or [1, C], and is ", tensor.sizes());
   return tensor.stride(1) == 1 ? tensor : tensor.contiguous();
+}
+
+inline bool has_layout_of_x(const Tensor& tensor, const Tensor& x) {
+  // One value for each plane is a pack like any other in channels-last.
+  const bool may_repeat = x.stride(1) == 1;
+  for (int64_t axis = 0; axis < x.dim(); ++axis) {
+    const int64_t stride = tensor.stride(axis);
+    const bool differs = (stride == 1) != (x.stride(axis) == 1) || (stride == 0 && axis > 0 && !may_repeat);
+    if (x.size(axis) > 1 && tensor.size(axis) > 1 && differs) return false;
+  }
+  return true;
 }
 
 /// A copy is faster than the kernels for tensors whose layouts differ.
@@ -53,22 +64,45 @@ inline Tensor laid_out_as_x(const char* name, const Tensor& tensor, const norm_c
   if (!tensor.defined()) return {};
   const Tensor& x = call.x;
   check_type(name, tensor, x, x.scalar_type());
-  TORCH_CHECK_VALUE(is_padded ? tensor.sym_sizes().equals(call.sizes_of_y()) : tensor.sizes() == x.sizes(), name,
-                    " is ", tensor.sizes(), " but x is ", x.sizes(), is_padded ? " before padding" : "");
-  for (int64_t axis = 0; axis < x.dim(); ++axis) {
-    const bool differs = (tensor.stride(axis) == 1) != (x.stride(axis) == 1) || (tensor.stride(axis) == 0 && axis > 0);
-    if (x.size(axis) > 1 && differs) return (is_padded ? call.new_like_y() : new_like(x)).copy_(tensor);
-  }
-  return tensor;
+  TORCH_CHECK_VALUE(tensor.sym_sizes().equals(is_padded ? call.sizes_of_y() : call.sizes()), name, " is ",
+                    tensor.sizes(), " but x is ", x.sizes(), is_padded ? " before padding" : "");
+  return has_layout_of_x(tensor, x) ? tensor : (is_padded ? call.new_like_y() : call.new_whole()).copy_(tensor);
 }
 
-/// One that is the same throughout each plane stays that small.
+/// For x2, the cache and the maps, whose sizes the library checks.
+inline Tensor in_layout_of_x(const char* name, const Tensor& tensor, const norm_call& call) {
+  if (!tensor.defined()) return {};
+  check_type(name, tensor, call.x, call.x.scalar_type());
+  TORCH_CHECK_VALUE(tensor.dim() == call.x.dim(), name, " is ", tensor.sizes(), " but x is ", call.x.sizes());
+  return has_layout_of_x(tensor, call.x) ? tensor : call.new_tensor(tensor.sym_sizes()).copy_(tensor);
+}
+
+/// One that is broadcast stays that small.
+inline Tensor as_map(const char* name, Tensor map, const norm_call& call) {
+  if (!map.defined()) return {};
+  while (map.dim() < call.x.dim()) map = map.unsqueeze(0);
+  return in_layout_of_x(name, map, call).expand_symint(call.sizes());
+}
+
+/// So does a skip that is the same throughout each plane.
 inline Tensor as_skip(const norm_call& call) {
-  const Tensor &skip = call.skip, &x = call.x;
+  const Tensor& skip = call.skip;
   if (!skip.defined()) return {};
-  check_type("skip", skip, x, x.scalar_type());
-  if (skip.dim() == x.dim() && skip.numel() == skip.size(0) * skip.size(1)) return skip.contiguous().expand(x.sizes());
-  return laid_out_as_x("skip", skip.sizes() == x.sizes() ? skip : skip.expand(x.sizes()), call);
+  check_type("skip", skip, call.x, call.x.scalar_type());
+  const c10::SymDimVector sizes = call.sizes();
+  if (skip.dim() == call.x.dim() && skip.numel() == skip.size(0) * skip.size(1))
+    return skip.contiguous().expand_symint(sizes);
+  return laid_out_as_x("skip", skip.sym_sizes().equals(sizes) ? skip : skip.expand_symint(sizes), call);
+}
+
+inline ns::converted_output converted(const Tensor& y, const norm_call& call) {
+  constexpr std::array types = {at::kHalf, at::kBFloat16, at::kFloat, at::kFloat8_e4m3fn, at::kFloat8_e5m2};
+  const auto* const type = std::find(types.begin(), types.end(), y.scalar_type());
+  TORCH_CHECK_TYPE(type != types.end(), "normshift has no out_dtype ", y.scalar_type());
+  check_array("out_scale", call.device_scale, call.x, at::kFloat, 1);
+  check_array("amax", call.amax, call.x, at::kFloat, 1);
+  return {view<void>(y), static_cast<ns::number_format>(type - types.begin()), static_cast<float>(call.out_scale),
+          pointer<const float>(call.device_scale), pointer<float>(call.amax)};
 }
 
 inline ns::padding padding_of(const norm_call& call) {

@@ -17,7 +17,7 @@ using torch::autograd::SavedVariable;
 using torch::autograd::variable_list;
 using torch::jit::Stack;
 
-constexpr std::size_t tensor_arguments = input_count + 3; // With the running statistics and the skip.
+constexpr std::size_t tensor_arguments = input_count + 6; // With those that have no gradient of their own.
 constexpr std::size_t skip_edge = input_count;
 
 /// The gradients that a node takes. It has the last only once y has been forked.
@@ -56,6 +56,12 @@ variable_list norm_gradients(const variable_list& outputs, Stack saved) {
   // Then the norm took no part in the loss, and its parameters get no gradient rather than one of zeros.
   const bool has_only_dsum = !dy.defined();
   if (has_only_dsum) dy = without_border(at::zeros_like(dsum), saved, 1);
+  // The kernels take dy in the type of x.
+  for (Tensor* given : {&dy, &dy2}) {
+    if (const at::ScalarType type = saved[x_input].toTensor().scalar_type();
+        given->defined() && given->scalar_type() != type)
+      *given = given->to(type);
+  }
 
   const bool passes_dx = torch::jit::pop(saved).toBool();
   const bool passes_dy = torch::jit::pop(saved).toBool();
@@ -76,7 +82,8 @@ variable_list norm_gradients(const variable_list& outputs, Stack saved) {
   if (passes_dy) gradients[residual_input] = passed;
   if (passes_dx) gradients[skip_edge] = gradients[x_input];
   if (has_only_dsum) {
-    for (const input unused : {weight_input, bias_input, residual_input, scale_input, shift_input})
+    for (const input unused :
+         {weight_input, bias_input, residual_input, scale_input, shift_input, scale_map_input, shift_map_input})
       gradients[unused] = Tensor();
   }
   return gradients;
@@ -92,9 +99,11 @@ public:
   void save(const norm_call& call, const Tensor& statistics, const Tensor& mask, const Tensor& sum) {
     per_input inputs = call.inputs();
     is_summed_ = sum.defined();
-    if (is_summed_) inputs[x_input] = inputs[input_bias_input] = Tensor();
+    if (is_summed_ && call.x2.defined()) join_ = call.x.sym_size(1).guard_int(__FILE__, __LINE__);
+    if (is_summed_) inputs[x_input] = inputs[x2_input] = inputs[input_bias_input] = Tensor();
+    folds_border_ = !call.pad.empty() && call.padding_mode->string() != "zeros";
     // Backward needs the residual only to recompute the activation's input.
-    residual_takes_dy_ = call.residual_after_activation || call.has_activation("identity");
+    residual_takes_dy_ = !folds_border_ && (call.residual_after_activation || call.has_activation("identity"));
     if (residual_takes_dy_ || mask.defined()) inputs[residual_input] = Tensor();
     if (mask.defined()) masked_format_ = call.x.suggest_memory_format();
     for (std::size_t i = 0; i < input_count; ++i) saved_[i] = SavedVariable(inputs[i], /*is_output=*/false);
@@ -116,6 +125,7 @@ public:
     for (std::size_t i = 0; i < saved_count; ++i) key.collect(saved_[i], /*is_output=*/is_summed_ && i == x_input);
     for (const c10::IValue& setting : settings_) key.collect(setting, /*nested=*/true);
     key.collect(masked_format_);
+    key.collect(join_);
   }
 
   variable_list apply_with_saved(const variable_list& outputs, compiled::SwapSavedVariables& swap) override {
@@ -155,6 +165,14 @@ private:
       stack.push_back(norm_call::value_of(is_sum ? saved_[i].unpack(getptr()) : saved_[i].unpack()));
       wanted.push_back(is_sum || (task_should_compute_output(i) && (i != residual_input || !residual_takes_dy_)));
     }
+    if (join_ != 0) {
+      const Tensor sum = stack[x_input].toTensor();
+      stack[x_input] = sum.slice(1, 0, join_);
+      stack[x2_input] = sum.slice(1, join_);
+    }
+    // dx comes in both parts or in neither, and a folded dy waits in it.
+    if (folds_border_ || wanted.get(x2_input)) wanted.set(x_input, true);
+    wanted.set(x2_input, !stack[x2_input].isNone() && wanted.get(x_input));
     stack.resize(tensor_arguments);
     stack.insert(stack.end(), settings_.begin(), settings_.end());
     torch::jit::push(stack, c10::IValue(), saved_[saved_statistics].unpack(),
@@ -168,7 +186,9 @@ private:
   Stack settings_;
   std::optional<at::MemoryFormat> masked_format_; // That of x, if there is a mask.
   bool residual_takes_dy_ = false;
-  bool is_summed_ = false; // Then the sum is saved in place of x.
+  bool folds_border_ = false;
+  bool is_summed_ = false; // Then the sum is saved in place of x,
+  int64_t join_ = 0;       // and has x2 from this channel on.
 };
 
 /// Newer versions of PyTorch count the references inside a node. Older ones have a deleter that frees a long chain of
@@ -189,18 +209,20 @@ void differentiable_norm(const c10::OperatorHandle& op, Stack* stack) {
   const auto has_tangent = [](const Tensor& input) { return input.defined() && input._fw_grad(0).defined(); };
   TORCH_CHECK_NOT_IMPLEMENTED(std::none_of(inputs.begin(), inputs.end(), has_tangent) && !has_tangent(call.skip),
                               "this operator has no forward-mode derivative; normshift_torch.functional has");
-  if (!torch::autograd::compute_requires_grad(c10::ArrayRef<Tensor>(inputs), call.skip)) {
+  if (!torch::autograd::compute_requires_grad(c10::ArrayRef<Tensor>(inputs), call.skip, call.cache,
+                                              call.device_scale)) {
     call_below_autograd(op, *stack);
     return;
   }
 
+  const bool is_scaled = call.out_scale != 1 || call.device_scale.defined();
   TORCH_CHECK_NOT_IMPLEMENTED(
-      call.pad.empty() || call.padding_mode->string() == "zeros",
-      "this operator has a derivative only for a border of zeros; normshift_torch.functional has more");
+      !call.has_caches() && !is_scaled && !(call.x2.defined() && call.skip.defined()),
+      "this operator has no derivative with caches, out_scale, or both x2 and skip; normshift_torch.functional has");
   const auto node = make_node<norm_backward>(inputs, call.skip, arguments);
   stack->back() = true; // `saves`
   call_below_autograd(op, *stack);
-  const auto results = stack->end() - 4;
+  const auto results = stack->end() - 5;
   const Tensor sum = norm_call::tensor_of(results[3]);
   torch::autograd::set_history(results[0].toTensor(), node);
   if (sum.defined()) {

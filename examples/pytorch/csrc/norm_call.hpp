@@ -20,30 +20,56 @@ enum input : std::size_t {
   input_bias_input,
   scale_input,
   shift_input,
+  x2_input,
+  scale_map_input,
+  shift_map_input,
   input_count
 };
 using per_input = std::array<Tensor, input_count>;
 
 /// Absent tensors are undefined.
 struct norm_call {
-  static constexpr std::size_t arguments = 27;
+  static constexpr std::size_t arguments = 37;
 
-  static std::string schema(bool writes_running) {
-    const std::string running = writes_running ? "Tensor(a!)? running_mean, Tensor(b!)? running_var"
-                                               : "Tensor? running_mean, Tensor? running_var";
-    return "Tensor x, Tensor? weight, Tensor? bias, Tensor? residual, "
-           "Tensor? input_bias, Tensor? scale, Tensor? shift, " +
-           running +
-           ", Tensor? skip, SymInt groups, bool frozen, float momentum, float eps, str activation, "
-           "float negative_slope, bool residual_after_activation, bool return_sum, int sample_axes, "
-           "bool subtract_mean, bool least_length, int[]? pad, str padding_mode, "
-           "bool allow_grid_barrier, int reserved_sms, bool batch_invariant, bool constant_shapes";
+  /// With defaults, a program that was exported before an argument was added still loads.
+  static std::string schema(bool writes, bool has_defaults = false) {
+    const auto written = [&](const char* alias, const char* name) {
+      return std::string("Tensor") + (writes ? alias : "") + "? " + name;
+    };
+    std::string text = "Tensor x";
+    const auto add = [&](const char* usual, std::initializer_list<std::string> fields) {
+      for (const std::string& field : fields) text += ", " + field + (has_defaults ? usual : "");
+    };
+    add("=None", {"Tensor? weight", "Tensor? bias", "Tensor? residual", "Tensor? input_bias", "Tensor? scale",
+                  "Tensor? shift", "Tensor? x2", "Tensor? scale_map", "Tensor? shift_map",
+                  written("(a!)", "running_mean"), written("(b!)", "running_var"), written("(c!)", "amax"),
+                  "Tensor? skip", "Tensor? cache", "Tensor? device_scale"});
+    add("=0", {"SymInt groups"});
+    add("=False", {"bool frozen"});
+    add("=0.", {"float momentum", "float eps"});
+    add("='identity'", {"str activation"});
+    add("=0.", {"float negative_slope"});
+    add("=False", {"bool residual_after_activation", "bool return_sum"});
+    add("=0", {"int sample_axes"});
+    add("=False", {"bool subtract_mean", "bool least_length"});
+    add("=None", {"int[]? pad"});
+    add("='zeros'", {"str padding_mode"});
+    add("=False", {"bool scale_map_plus_one"});
+    add("=0", {"int return_cache"});
+    add("=None", {"ScalarType? out_dtype"});
+    add("=1.", {"float out_scale"});
+    add("=False", {"bool allow_grid_barrier"});
+    add("=0", {"int reserved_sms"});
+    add("=False", {"bool batch_invariant", "bool constant_shapes"});
+    return text;
   }
 
   Tensor x, weight, bias, residual;
   Tensor input_bias, scale, shift; ///< Group norm's, [samples, C] or [1, C].
-  Tensor running_mean, running_var;
-  Tensor skip;        ///< Backward takes none, and the sum as its x.
+  Tensor x2, scale_map, shift_map;
+  Tensor running_mean, running_var, amax;
+  Tensor skip; ///< Backward takes none, and the sum as its x.
+  Tensor cache, device_scale;
   c10::SymInt groups; ///< 0 for batch norm.
   bool frozen;        ///< Normalise with the running statistics.
   double momentum, eps;
@@ -55,6 +81,10 @@ struct norm_call {
   bool subtract_mean, least_length;
   std::vector<int64_t> pad; ///< As in F.pad: two widths for each axis, from the last.
   c10::intrusive_ptr<c10::ivalue::ConstantString> padding_mode;
+  bool scale_map_plus_one;
+  int64_t return_cache; ///< Its frames.
+  std::optional<at::ScalarType> out_dtype;
+  double out_scale;
   bool allow_grid_barrier;
   int64_t reserved_sms;
   bool batch_invariant;
@@ -80,6 +110,12 @@ struct norm_call {
             tensor(),
             tensor(),
             tensor(),
+            tensor(),
+            tensor(),
+            tensor(),
+            tensor(),
+            tensor(),
+            tensor(),
             next++->toSymInt(),
             flag(),
             number(),
@@ -95,12 +131,19 @@ struct norm_call {
             text(),
             flag(),
             integer(),
+            next++->toOptional<at::ScalarType>(),
+            number(),
+            flag(),
+            integer(),
             flag(),
             flag()};
   }
 
-  per_input inputs() const { return {x, weight, bias, residual, input_bias, scale, shift}; }
+  per_input inputs() const { return {x, weight, bias, residual, input_bias, scale, shift, x2, scale_map, shift_map}; }
   bool is_summed() const { return skip.defined() || return_sum; }
+  bool writes_inputs() const { return (!frozen && running_mean.defined()) || amax.defined(); }
+  bool has_maps() const { return scale_map.defined() || shift_map.defined(); }
+  bool has_caches() const { return cache.defined() || return_cache != 0; }
   bool has_plain_statistics() const { return sample_axes == 0 && subtract_mean && !least_length; }
   bool is_batch_norm() const { return groups == 0; }
   bool has_activation(std::string_view name) const { return activation->string() == name; }
@@ -113,16 +156,32 @@ struct norm_call {
     return count;
   }
 
+  c10::SymInt channels() const { return x2.defined() ? x.sym_size(1) + x2.sym_size(1) : x.sym_size(1); }
+
+  /// Of x and x2 together.
+  c10::SymDimVector sizes() const {
+    TORCH_CHECK_VALUE(x.dim() >= 2, "x must have a batch and channels, and is ", x.sym_sizes());
+    c10::SymDimVector all(x.sym_sizes().begin(), x.sym_sizes().end());
+    all[1] = channels();
+    return all;
+  }
+
   c10::SymDimVector sizes_of_y() const {
     TORCH_CHECK_VALUE(pad.empty() || (pad.size() % 2 == 0 && static_cast<int64_t>(pad.size()) <= 2 * (x.dim() - 2)),
                       "pad must have two widths for each of the last spatial axes");
-    c10::SymDimVector sizes(x.sym_sizes().begin(), x.sym_sizes().end());
-    for (std::size_t i = 0; i < pad.size(); ++i) sizes[sizes.size() - 1 - i / 2] += pad[i];
-    return sizes;
+    c10::SymDimVector padded = sizes();
+    for (std::size_t i = 0; i < pad.size(); ++i) padded[padded.size() - 1 - i / 2] += pad[i];
+    return padded;
   }
 
-  Tensor new_like_y() const {
-    return pad.empty() ? new_like(x) : at::empty_symint(sizes_of_y(), x.options(), x.suggest_memory_format());
+  /// In the layout of x.
+  Tensor new_tensor(c10::SymIntArrayRef shape, std::optional<at::ScalarType> type = {}) const {
+    return at::empty_symint(shape, x.options().dtype(type.value_or(x.scalar_type())), x.suggest_memory_format());
+  }
+  Tensor new_whole() const { return x2.defined() ? new_tensor(sizes()) : new_like(x); }
+  Tensor new_like_y(std::optional<at::ScalarType> type = {}) const {
+    if (!pad.empty() || x2.defined()) return new_tensor(sizes_of_y(), type);
+    return type ? at::empty_like(x, x.options().dtype(type)) : new_like(x);
   }
 
   /// The kernels take x's type or float. Anything else, or a mixture, is converted to the type of the statistics.
@@ -146,16 +205,23 @@ struct forward_outputs {
   Tensor y;
   Tensor statistics; ///< The mean, then rstd. This and the mask are only there if the call `saves` for backward.
   Tensor mask;
-  Tensor sum; ///< If the caller wants it, or backward will.
+  Tensor sum; ///< If the caller wants it, or backward will, or it cannot wait in y.
+  Tensor next_cache;
 
-  forward_outputs(const norm_call& call, bool saves) : y(call.new_like_y()) {
+  forward_outputs(const norm_call& call, bool saves) : y(call.new_like_y(call.out_dtype)) {
     const Tensor& x = call.x;
-    if (call.return_sum || (saves && call.is_summed())) sum = new_like(x);
+    if (call.return_sum || ((saves || call.out_dtype) && call.is_summed())) sum = call.new_whole();
+    if (call.return_cache != 0) {
+      TORCH_CHECK_VALUE(x.dim() > 2 && call.return_cache > 0, "return_cache must count frames of x");
+      c10::SymDimVector sizes = call.sizes();
+      sizes[2] = call.return_cache;
+      next_cache = call.new_tensor(sizes);
+    }
     if (!saves) return;
     const c10::SymInt count = call.is_batch_norm() ? x.sym_size(1) : call.samples() * call.groups;
     statistics = new_dense(x, {2, count}, statistic_type(x));
     if (call.residual.defined() && !call.residual_after_activation && call.has_activation("relu") &&
-        !call.is_summed() && call.has_plain_statistics() && dense_format(x))
+        !call.is_summed() && !call.x2.defined() && call.has_plain_statistics() && dense_format(x))
       mask = new_dense(x, {(x.sym_numel() * static_cast<int64_t>(x.itemsize()) + 63) / 64}, at::kInt);
   }
 };
@@ -177,25 +243,26 @@ struct backward_inputs {
                               first[3].toBoolList(),
                               norm_call::tensor_of(first[4]),
                               norm_call::tensor_of(first[5])};
-    TORCH_CHECK_VALUE(inputs.wanted.size() == input_count,
-                      "wanted must have a flag for each of the 7 inputs with a gradient");
+    TORCH_CHECK_VALUE(inputs.wanted.size() == input_count, "wanted must have a flag for each input with a gradient");
     return inputs;
   }
 };
 
-/// Autograd converts a gradient to its input's type, and sums [samples, C] to [1, C].
+/// Autograd converts a gradient to its input's type, and sums it over the axes along which that is broadcast.
 inline per_input allocate_gradients(const norm_call& call, const c10::List<bool>& wanted) {
   const per_input inputs = call.inputs();
   const Tensor& x = call.x;
   per_input gradients;
   for (std::size_t i = 0; i < input_count; ++i) {
     if (!wanted[i]) continue;
-    if (i == x_input || i == residual_input) {
-      gradients[i] = new_like(x);
+    if (i == x_input || i == x2_input) {
+      gradients[i] = new_like(inputs[i]);
+    } else if (i == residual_input || i == scale_map_input || i == shift_map_input) {
+      gradients[i] = call.new_whole();
     } else if (i == weight_input || i == bias_input) {
       gradients[i] = new_dense(x, inputs[i].sym_sizes(), call.parameter_type());
     } else {
-      gradients[i] = new_dense(x, {call.samples(), x.sym_size(1)}, x.scalar_type());
+      gradients[i] = new_dense(x, {call.samples(), call.channels()}, x.scalar_type());
     }
   }
   return gradients;

@@ -18,13 +18,17 @@ public:
         weight_(as_parameter("gamma", call.weight, call)), bias_(as_parameter("beta", call.bias, call)),
         residual_(laid_out_as_x("residual", call.residual, call)),
         input_bias_(as_matrix("input_bias", call.input_bias, call)), scale_(as_matrix("scale", call.scale, call)),
-        shift_(as_matrix("shift", call.shift, call)) {
+        shift_(as_matrix("shift", call.shift, call)), x2_(in_layout_of_x("x2", call.x2, call)),
+        scale_map_(as_map("scale_map", call.scale_map, call)), shift_map_(as_map("shift_map", call.shift_map, call)) {
     TORCH_CHECK_VALUE(call.running_mean.defined() == call.running_var.defined(),
                       "running_mean and running_var must both be given, or neither");
     TORCH_CHECK_VALUE(groups_ != 0 || (!call.is_summed() && call.has_plain_statistics()),
                       "only group norm takes skip, return_sum, sample_axes, subtract_mean and epsilon_mode");
-    check_per_channel("running_mean", call.running_mean, call.x);
-    check_per_channel("running_var", call.running_var, call.x);
+    TORCH_CHECK_VALUE(groups_ != 0 || (!x2_.defined() && !call.has_caches()), "only group norm takes x2 and caches");
+    TORCH_CHECK_VALUE(call.out_dtype || (call.out_scale == 1 && !call.device_scale.defined() && !call.amax.defined()),
+                      "out_scale and amax need an out_dtype");
+    check_per_channel("running_mean", call.running_mean, call);
+    check_per_channel("running_var", call.running_var, call);
     jit::config& config = context_.config;
     config.float_parameters = call.parameter_type() == at::kFloat;
     config.activation = {activation_named(call.activation->string()), call.negative_slope};
@@ -39,6 +43,9 @@ public:
       const Tensor skip = as_skip(call_);
       args.skip = view<const void>(skip);
       args.sum = view<void>(outputs.sum);
+      const Tensor cache = in_layout_of_x("cache", call_.cache, call_);
+      args.cache = view<const void>(cache);
+      args.next_cache = view<void>(outputs.next_cache);
       run(args);
     } else if (call_.frozen) {
       normalise_frozen(outputs);
@@ -63,6 +70,7 @@ public:
     }
     auto args = with_groups(backward_args<group_backward>(ready, gradients));
     args.dsum = view<const void>(ready.dsum);
+    args.dx2 = view<void>(gradients[x2_input]);
     args.epsilon = call_.eps;
     args.dbias = matrix<void>(gradients[input_bias_input]);
     args.dscale = matrix<void>(gradients[scale_input]);
@@ -135,7 +143,8 @@ private:
   Tensor new_statistics(int64_t fields) const { return new_dense(call_.x, {count_, fields}, statistic_type(call_.x)); }
 
   backward_inputs laid_out(backward_inputs inputs) const {
-    TORCH_CHECK_VALUE(!call_.skip.defined(), "backward takes the sum as x, and no skip");
+    TORCH_CHECK_VALUE(!call_.skip.defined() && !call_.cache.defined(),
+                      "backward takes the sum as x, and no skip or cache");
     TORCH_CHECK_VALUE(groups_ != 0 || !inputs.dsum.defined(), "batch norm takes no dsum");
     inputs.dy = laid_out_as_x("dy", inputs.dy, call_, !call_.pad.empty());
     inputs.dy2 = laid_out_as_x("dy2", inputs.dy2, call_, !call_.pad.empty());
@@ -179,6 +188,9 @@ private:
           call_.residual_after_activation ? ns::residual_mode::after_activation : ns::residual_mode::before_activation;
     }
     args.padding = padding_of(call_);
+    args.scale_map = view<const void>(scale_map_);
+    args.shift_map = view<const void>(shift_map_);
+    args.scale_map_plus_one = call_.scale_map_plus_one;
     args.options.allow_grid_barrier = call_.allow_grid_barrier;
     args.options.reserved_sms = static_cast<int>(std::clamp<int64_t>(call_.reserved_sms, -1, 1 << 20));
     args.options.batch_invariant = call_.batch_invariant;
@@ -188,7 +200,11 @@ private:
   template <class Args>
   Args forward_args(const forward_outputs& outputs) const {
     auto args = common_args<Args>(outputs.statistics, residual_.defined());
-    args.y = view<void>(outputs.y);
+    if (call_.out_dtype) {
+      args.converted_y = converted(outputs.y, call_);
+    } else {
+      args.y = view<void>(outputs.y);
+    }
     args.epsilon = call_.eps;
     args.relu_mask = pointer<std::uint8_t>(outputs.mask);
     return args;
@@ -205,6 +221,8 @@ private:
     args.dy2 = view<const void>(inputs.dy2);
     args.dx = view<void>(gradients[x_input]);
     args.dresidual = view<void>(gradients[residual_input]);
+    args.dscale_map = view<void>(gradients[scale_map_input]);
+    args.dshift_map = view<void>(gradients[shift_map_input]);
     args.dgamma = pointer(gradients[weight_input]);
     args.dbeta = pointer(gradients[bias_input]);
     args.relu_mask = pointer<const std::uint8_t>(inputs.mask);
@@ -215,6 +233,7 @@ private:
   template <class Args>
   Args with_groups(Args args) const {
     args.groups = groups_;
+    args.x2 = view<const void>(x2_);
     args.sample_axes = static_cast<int>(call_.sample_axes);
     args.subtract_mean = call_.subtract_mean;
     if (call_.least_length) args.epsilon_mode = ns::epsilon_mode::least_length;
@@ -228,7 +247,7 @@ private:
   mutable call_context context_;
   int64_t groups_;
   int64_t count_; // Of the statistics.
-  Tensor weight_, bias_, residual_, input_bias_, scale_, shift_;
+  Tensor weight_, bias_, residual_, input_bias_, scale_, shift_, x2_, scale_map_, shift_map_;
 };
 
 /// Calls `body(launcher)` with x's device current. A meta tensor has no kernels to launch.

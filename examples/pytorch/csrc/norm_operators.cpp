@@ -38,11 +38,11 @@ template <bool WritesRunning>
 void forward(const c10::OperatorHandle& op, Stack* stack) {
   frame in(op, stack);
   const norm_call& call = in.call();
-  TORCH_CHECK_VALUE(WritesRunning || call.frozen || !call.running_mean.defined(),
-                    "only fused_norm_update updates running statistics");
+  TORCH_CHECK_VALUE(WritesRunning || !call.writes_inputs(),
+                    "only fused_norm_update updates running statistics and amax");
   const forward_outputs outputs(call, in.further()->toBool());
   launch(call, [&](const auto& launcher) { launcher.forward(outputs); });
-  in.give({outputs.y, outputs.statistics, outputs.mask, outputs.sum});
+  in.give({outputs.y, outputs.statistics, outputs.mask, outputs.sum, outputs.next_cache});
 }
 
 void backward(const c10::OperatorHandle& op, Stack* stack) {
@@ -69,12 +69,16 @@ void merge_and_apply(const c10::OperatorHandle& op, Stack* stack) {
   in.give({outputs.y, outputs.statistics, outputs.mask, merged});
 }
 
+c10::List<bool> among(const c10::List<bool>& wanted, input first, input second) {
+  c10::List<bool> some;
+  for (std::size_t i = 0; i < input_count; ++i) some.push_back((i == first || i == second) && wanted[i]);
+  return some;
+}
+
 void backward_reduce(const c10::OperatorHandle& op, Stack* stack) {
   frame in(op, stack);
   const auto inputs = backward_inputs::read(in.further());
-  const per_input gradients = allocate_gradients(
-      in.call(),
-      c10::List<bool>({false, inputs.wanted[weight_input], inputs.wanted[bias_input], false, false, false, false}));
+  const per_input gradients = allocate_gradients(in.call(), among(inputs.wanted, weight_input, bias_input));
   Tensor sums;
   launch(in.call(), [&](const auto& launcher) { sums = launcher.backward_reduce(inputs, gradients); });
   in.give({sums, gradients[weight_input], gradients[bias_input]});
@@ -84,9 +88,7 @@ void backward_apply(const c10::OperatorHandle& op, Stack* stack) {
   frame in(op, stack);
   const auto inputs = backward_inputs::read(in.further());
   const c10::IValue* const whole = in.further(backward_inputs::arguments);
-  const per_input gradients = allocate_gradients(
-      in.call(),
-      c10::List<bool>({inputs.wanted[x_input], false, false, inputs.wanted[residual_input], false, false, false}));
+  const per_input gradients = allocate_gradients(in.call(), among(inputs.wanted, x_input, residual_input));
   launch(in.call(), [&](const auto& launcher) {
     launcher.backward_apply(inputs, whole[0].toTensor(), whole[1].toTensor(), gradients);
   });
@@ -109,13 +111,14 @@ TORCH_LIBRARY_FRAGMENT(normshift, library) {
   const std::string call = norm_call::schema(false);
   const std::string updating_call = norm_call::schema(true);
   const std::string backward_call = call + backward_inputs::schema;
-  // With the default, a program that was exported without `constant_shapes` loads.
-  const std::string gives_y = "=False, bool saves=False) -> (Tensor y, Tensor statistics, Tensor mask, Tensor sum)";
+  const std::string gives_y =
+      ", bool saves=False) -> (Tensor y, Tensor statistics, Tensor mask, Tensor sum, Tensor next_cache)";
 
-  // A compiler has to be told which calls write the running statistics, so those have an operator of their own.
-  define<forward<false>>(library, "fused_norm", call + gives_y, true);
-  define<forward<true>>(library, "fused_norm_update", updating_call + gives_y, true);
-  const std::string gives_gradients = ") -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)";
+  // A compiler has to be told which calls write their inputs, so those have an operator of their own.
+  define<forward<false>>(library, "fused_norm", norm_call::schema(false, true) + gives_y, true);
+  define<forward<true>>(library, "fused_norm_update", norm_call::schema(true, true) + gives_y, true);
+  const std::string gives_gradients =
+      ") -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)";
   define<backward>(library, "fused_norm_backward", backward_call + gives_gradients, true);
   // The same from torch's own operators, so that it can be differentiated or batched. Python implements it.
   library.def(("unfused_norm_backward(" + backward_call + ") -> Tensor?[]").c_str());

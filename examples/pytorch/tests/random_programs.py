@@ -78,6 +78,9 @@ BEFORE = (
     "({x} + {r}) / 1.0",
     "{x}.contiguous()",
     "m.conv(checked_copy({x}))",
+    "torch.cat([{x}[:, :1], {r}[:, 1:]], 1)",
+    "torch.cat([F.conv2d({x}, m.point.weight[:3], m.point.bias[:3]), {r}[:, :1]], 1)",
+    "{x} + {e}[:1] + {r}",
 )
 NORMS = (
     *["m.group({x})"] * 4,
@@ -94,7 +97,12 @@ NORMS = (
     "F.rms_norm({x}.permute(0, 2, 3, 1), (4,), eps=1e-3).permute(0, 3, 1, 2)",
     "F.normalize({x}, dim=1) * 2.0 * m.group.weight.view(4, 1, 1)",
     "m.group({x}.transpose(1, 2).flatten(0, 1)).unflatten(0, ({x}.shape[0], -1)).transpose(1, 2)",
+    "torch.cat([m.group(part) for part in {x}.split(2)])",
+    "{x} * torch.rsqrt({x}.float().square().mean(1, keepdim=True) + 1e-3).to({x}.dtype)",
+    "{x} / ({x} * {x}).mean(1, True).add(0.1).sqrt() * m.group.weight.view(4, 1, 1)",
+    "F.layer_norm({x}.movedim(1, -1), (4,)).movedim(-1, 1)",
 )
+MAPS = ("{x} * {r}", "{x}.mul_({r})", "{x} * (1 + {r}) + {r}", "{x} * {r}[:1, :, :1] + {r}[:, :1]")
 SMOOTH = ("F.silu({x})", "F.silu({x}, inplace=True)", "F.gelu({x})", "F.mish({x})")
 KINKED = ("{x}.relu()", "{x}.relu_()", "F.leaky_relu({x}, 0.2, True)", "F.hardswish({x})")
 SUMS = ("{x} + {r}", "{r} + {x}", "{x}.add_({r})", "{r}.add_({x})", "{x} + {x}", "{x} + {e}")
@@ -106,6 +114,10 @@ AFTER = (
     "F.conv2d(F.pad({x}, (1, 1, 1, 1)), m.conv.weight)",
     "F.pad({x}, (1, 0, 0, 1), 'replicate')[:, :, 1:, 1:]",
     "F.dropout({x}, 0.5, False)",
+    "F.pad({x}, (0, 0, 0, 0), 'reflect') + F.pad({x}, (1, 0))[..., :-1]",
+    "torch.cat([{x}[:, :, :1], {x}, {x}[:, :, -1:].repeat(1, 1, 2, 1)], 2)[:, :, 3:]",
+    "{x}[:, :, -1:].clone() + F.pad(torch.cat([{r}[:, :, :1], {x}], 2), (0, 1, 1, 0))[:, :, :-2, 1:]",
+    "torch.cat([{r}[:, :, :1], {x}], 2)[:, :, :-1] + {x}[:, :, -1:].clone()",
 )
 # Each has the shape of {x}.
 STEPS = (
@@ -255,6 +267,7 @@ class Writer:
             gain = self.add(self.draw.choice(("1 + {e}", "{e} + 1.0")), self.small)
             self.meddle()
             maybe(1, ("{x} * {g}", "{x}.mul_({g})", "torch.addcmul({e}, {x}, {g})", "{g} * {x} + {e}"), g=gain)
+        maybe(0.15, MAPS)
         maybe(0.3, SUMS)
         maybe(0.6, SMOOTH if self.has_autocast else SMOOTH + KINKED)  # In 16 bits, rounding would flip the gates.
         maybe(0.15, SUMS)

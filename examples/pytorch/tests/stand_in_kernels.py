@@ -26,7 +26,7 @@ def allocate(operator, *arguments):
 
 def forward(*arguments):
     call = NormCall(*arguments[:CALL])
-    y, statistics, mask, total = allocate(ops.fused_norm_update, *arguments)
+    y, statistics, mask, total, next_cache = allocate(ops.fused_norm_update, *arguments)
     x = unfused.biased_input(call).double()
     if total is not None:
         total.copy_(x)
@@ -43,21 +43,27 @@ def forward(*arguments):
             for running, fresh in ((call.running_mean, mean), (call.running_var, unbiased)):
                 running.data.copy_(torch.lerp(running.double(), fresh, call.momentum))
     saved = torch.stack((mean, (variance + call.eps).rsqrt()))
-    y.copy_(unfused.from_definition(call, saved))
+    padded = unfused.padded(unfused.from_definition(call, saved), call)
+    y.copy_(unfused.converted(padded, call._replace(amax=None if call.amax is None else call.amax.data)))
+    if next_cache is not None:
+        next_cache.copy_(unfused.next_cache_of(padded, call))
     if statistics is not None:
         statistics.copy_(saved)
     if mask is not None:
-        gate = unfused.from_definition(call._replace(pad=None), saved) > 0
+        gate = unfused.from_definition(call, saved) > 0
         bits = torch.nn.functional.pad(gate.flatten(), (0, 32 * len(mask) - x.numel())).view(-1, 32)
         mask.copy_((bits.long() << torch.arange(32)).sum(1))
-    return y, statistics, mask, total
+    return y, statistics, mask, total, next_cache
 
 
 def backward(*arguments):
     call, (dy, statistics, mask, _, dy2, dsum) = NormCall(*arguments[:CALL]), arguments[CALL:]
     outputs = allocate(ops.fused_norm_backward, *arguments)
-    dy = torch.nn.functional.pad(dy if dy2 is None else dy + dy2, [-width for width in call.pad or ()])
-    call = call._replace(pad=None)
+    assert dy.dtype == call.x.dtype
+    dy = dy if dy2 is None else dy + dy2
+    if call.pad is not None:
+        assert call.padding_mode == "zeros" or (outputs[0] is not None and call.x2 is None)
+        dy = unfused.without_border(dy, call)
     if call.input_bias is None and outputs[4] is not None:
         call = call._replace(input_bias=torch.zeros_like(outputs[4]))
     if mask is not None:
@@ -114,6 +120,11 @@ for name, kernel in {
 @contextmanager
 def cpu_kernels():
     with mock.patch.object(operators, "DEVICES", {"cpu"}), torch.library._scoped_library("aten", "IMPL") as aten:
-        for name in ("replication_pad2d", "replication_pad2d_backward"):
+        for name in (
+            "replication_pad2d",
+            "replication_pad2d_backward",
+            "reflection_pad2d",
+            "reflection_pad2d_backward",
+        ):
             aten.impl(name, partial(pad_as_on_a_gpu, getattr(torch.ops.aten, name)), "CPU")
         yield

@@ -13,6 +13,8 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 from torchvision.models.resnet import Bottleneck
 
+MISSED = "it is no norm over the channels of (N, C, ...), or its parts have other users"
+
 
 def two_blocks(m, x, r, e):
     total = (r + m.conv(x)) / 1.0
@@ -57,6 +59,7 @@ def unit_vectors(m, x, r, e):
         (two_blocks, ["silu skip convolution bias"]),
         (shares_a_convolution, ["convolution bias"]),
         (lambda m, x, r, e: F.pad(m.batch(x).relu(), (1, 2)), ["relu padding"]),
+        (lambda m, x, r, e: F.pad(m.group(x), (1, 2, 1, 0), "reflect"), ["padding"]),
         (two_users, ["relu second gradient", "residual"]),
         (two_convolutions, ["relu second gradient"]),
         (lambda m, x, r, e: m.conv(F.pad(m.group(x), (0, 0, 0, 0))), [""]),
@@ -78,7 +81,7 @@ def uses_the_sum_first(m, x, r, e):
 
 def uses_the_sum_without_the_bias(m, x, r, e):
     total = x + r
-    return m.group(total + e) * total
+    return m.group(total + e) * total.cos()
 
 
 def adds_the_sum_again(m, x, r, e):
@@ -87,7 +90,7 @@ def adds_the_sum_again(m, x, r, e):
 
 
 def changes_what_it_padded(m, x, r, e):
-    y = m.group(x) * r
+    y = m.group(x) * r.cos()
     copied = F.pad(y, (0, 0))
     y += 1
     return m.conv(copied) * y
@@ -112,11 +115,11 @@ def returns_a_copy(m, x, r, e):
         (lambda m, x, r, e: F.pad(m.group(x), (1, 1), value=2), [""]),
         (lambda m, x, r, e: F.pad(m.group(x), (1, -1)), [""]),
         (lambda m, x, r, e: F.pad(m.group(x), (0, 0, 0, 0, 1, 1)), [""]),
-        (lambda m, x, r, e: F.pad(m.group(x), (1, 1, 1, 1), "reflect"), [""]),
-        (lambda m, x, r, e: F.normalize(x, dim=1) * 3.0, []),
-        (lambda m, x, r, e: F.normalize(x, p=1) * 4.0, []),
-        (lambda m, x, r, e: F.layer_norm(x.permute(0, 2, 3, 1), (8, 16)).permute(0, 3, 1, 2), []),
-        (lambda m, x, r, e: F.layer_norm(x.permute(0, 3, 2, 1), (16,)).permute(0, 3, 1, 2), []),
+        (lambda m, x, r, e: F.pad(m.group(x), (1, 1, 1, 1), "circular"), [""]),
+        (lambda m, x, r, e: F.normalize(x, dim=1) * 3.0, [MISSED]),
+        (lambda m, x, r, e: F.normalize(x, p=1) * 4.0, [MISSED]),
+        (lambda m, x, r, e: F.layer_norm(x.permute(0, 2, 3, 1), (8, 16)).permute(0, 3, 1, 2), [MISSED]),
+        (lambda m, x, r, e: F.layer_norm(x.permute(0, 3, 2, 1), (16,)).permute(0, 3, 1, 2), [MISSED]),
     ],
 )
 def test_what_must_not_be_fused(device, body, fused):

@@ -192,8 +192,10 @@ def test_options_reach_the_kernels(gpu, monkeypatch):
 @pytest.mark.parametrize(("groups", "frozen"), [(4, False), (0, False), (0, True)])
 def test_fused_opcheck(device, groups, frozen):
     running = [None, None] if groups else [torch.zeros(16, device=device), torch.ones(16, device=device)]
-    tensors = (sample(device, torch.channels_last), sample(device, shape=16), None, sample(device), None, None, None)
-    call = NormCall(*tensors, *running, None, groups, frozen, 0.1, 1e-5, "silu")
+    call = NormCall(sample(device, torch.channels_last), sample(device, shape=16), None, sample(device))
+    call = call._replace(
+        running_mean=running[0], running_var=running[1], groups=groups, frozen=frozen, momentum=0.1, activation="silu"
+    )
     assert set(torch.library.opcheck(operator_for(call), (*call, True)).values()) == {"SUCCESS"}
 
 

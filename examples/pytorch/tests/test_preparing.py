@@ -55,7 +55,7 @@ def test_each_call_of_a_training_step_is_prepared(dynamic):
         torch._functorch.config.patch(enable_autograd_cache=False),
         mock.patch.object(preparing._operators, "compile_side_by_side", side_by_side),
         mock.patch.object(preparing, "compile_fx_inner", recorded),
-        mock.patch.object(preparing.torch.cuda, "is_initialized", lambda: True),
+        mock.patch.object(preparing, "has_started_cuda", lambda: True),
     ):
         inputs = inputs_for("cpu", torch.channels_last)
         torch.compile(model, backend="normshift", dynamic=dynamic)(*inputs).square().sum().backward()

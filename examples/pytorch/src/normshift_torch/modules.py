@@ -122,7 +122,7 @@ class InstanceNorm(FusedNorm, _InstanceNorm):
     def __prepare_scriptable__(self) -> Any:
         return lend_forward(self, _InstanceNorm._apply_instance_norm, fuses=True)
 
-    def _normalise(self, x: Tensor, **fused: Any) -> Tensor:
+    def _normalise(self, x: Tensor, **fused: Any) -> Any:
         self._check_input_dim(x)
         if x.dim() == self._get_no_batch_dim():  # A converted module knows its rank.
             return self._normalise(x.unsqueeze(0), **fused).squeeze(0)

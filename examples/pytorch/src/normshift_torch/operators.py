@@ -20,6 +20,7 @@ ACTIVATIONS = ("identity", "relu", "leaky_relu", "relu6", "silu", "gelu", "gelu_
 PADDING_MODES = ("zeros", "replicate", "reflect")
 EPSILON_MODES = ("added_to_variance", "least_length")
 DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+FP8_LIMITS = {torch.float8_e4m3fn: 448.0, torch.float8_e5m2: 57344.0}
 DEVICES = {"cuda"}
 PLAIN_TYPES = (Tensor, nn.Parameter)
 
@@ -51,9 +52,15 @@ class NormCall(NamedTuple):
     input_bias: Any = None  # These three are group norm's, [samples, C] or [1, C].
     scale: Any = None
     shift: Any = None
+    x2: Any = None
+    scale_map: Any = None
+    shift_map: Any = None
     running_mean: Any = None
     running_var: Any = None
+    amax: Any = None
     skip: Any = None
+    cache: Any = None
+    device_scale: Any = None  # An `out_scale` that is a tensor.
     groups: Any = 0  # 0 for batch norm.
     frozen: bool = False  # Normalise with the running statistics.
     momentum: Any = 0.0
@@ -67,14 +74,18 @@ class NormCall(NamedTuple):
     least_length: bool = False
     pad: Any = None  # As in F.pad.
     padding_mode: str = "zeros"
+    scale_map_plus_one: bool = False
+    return_cache: int = 0  # Its frames.
+    out_dtype: Any = None
+    out_scale: float = 1.0
     allow_grid_barrier: bool = True
     reserved_sms: int = 0
     batch_invariant: bool = False
     constant_shapes: bool = False
 
 
-INPUTS = 7  # The first fields have gradients of their own,
-TENSORS = 10  # and these are all the tensors.
+INPUTS = 10  # The first fields have gradients of their own,
+TENSORS = 16  # and these are all the tensors.
 
 
 def tensors_of(call: NormCall) -> tuple[Any, ...]:
@@ -85,13 +96,34 @@ def has_plain_statistics(call: NormCall) -> bool:
     return call.sample_axes == 0 and call.subtract_mean and not call.least_length
 
 
-def fuses_padding(pad: Any, mode: str, rank: int, needs_gradient: bool) -> bool:
-    widths = len(pad) % 2 == 0 and len(pad) <= 2 * (rank - 2) and all(type(each) is int and each >= 0 for each in pad)
-    return widths and (mode == "zeros" or not needs_gradient)
+def has_tail(call: NormCall) -> bool:
+    """Whether anything comes after the activation and the residual."""
+    return not (call.pad is None and call.cache is None and call.return_cache == 0 and call.out_dtype is None)
+
+
+def without_tail(call: NormCall) -> NormCall:
+    return call._replace(
+        pad=None, cache=None, return_cache=0, out_dtype=None, out_scale=1.0, device_scale=None, amax=None
+    )
+
+
+def fuses_tail(call: NormCall, x: Tensor, needs_gradient: bool) -> bool:
+    pad = call.pad or ()
+    if len(pad) % 2 or len(pad) > 2 * (x.dim() - 2) or not all(type(each) is int and each >= 0 for each in pad):
+        return False
+    has_caches = call.cache is not None or call.return_cache != 0
+    if has_caches and (call.groups == 0 or call.out_dtype is not None):
+        return False
+    if call.out_dtype is not None and (x.dtype not in DTYPES[:3] or call.out_dtype not in (*DTYPES[:3], *FP8_LIMITS)):
+        return False
+    is_quantised = call.out_dtype in FP8_LIMITS or call.out_scale != 1 or call.device_scale is not None
+    folds_a_join = call.x2 is not None and call.pad is not None and call.padding_mode != "zeros"
+    return not (needs_gradient and (has_caches or is_quantised or folds_a_join))
 
 
 def operator_for(call: NormCall) -> Any:
-    return fused_norm if call.frozen or call.running_mean is None else fused_norm_update
+    writes_nothing = (call.frozen or call.running_mean is None) and call.amax is None
+    return fused_norm if writes_nothing else fused_norm_update
 
 
 def is_distributed() -> bool:

@@ -1,5 +1,6 @@
 """What the compile back end did with each norm that it met."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
@@ -17,9 +18,13 @@ class NormReport(NamedTuple):
 
 
 class FusionReport(list[NormReport]):
+    def __init__(self, norms: Iterable[NormReport] = (), copies: Iterable[NormReport] = ()) -> None:
+        super().__init__(norms)
+        self.copies = list(copies)  # The pads, concatenations and such that no norm took in.
+
     def __str__(self) -> str:
         left = sum(norm.left is not None for norm in self)
-        return "\n".join((*map(str, self), f"{len(self) - left} norms replaced, {left} left"))
+        return "\n".join((*map(str, self.copies), *map(str, self), f"{len(self) - left} norms replaced, {left} left"))
 
 
 COMPILED = FusionReport()
@@ -27,7 +32,8 @@ COMPILED = FusionReport()
 
 def fusion_report(clear: bool = False) -> FusionReport:
     """Every norm in the graphs compiled so far, or since the last call with `clear`. Print it, or go through it."""
-    report = FusionReport(COMPILED)
+    report = FusionReport(COMPILED, COMPILED.copies)
     if clear:
         COMPILED.clear()
+        COMPILED.copies.clear()
     return report

@@ -8,8 +8,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from . import unfused
-from .functional import fusable_part
-from .operators import TENSORS, NormCall, has_kernel, ops, tensors_of
+from .functional import fuses_finish, with_tail
+from .operators import INPUTS, TENSORS, NormCall, has_kernel, has_tail, ops, tensors_of, without_tail
 
 
 class SumOverGroup(torch.autograd.Function):
@@ -47,8 +47,7 @@ def unfused_norm(call: NormCall, group: Any) -> Tensor:
             variance = mean_over_group((x - mean).square(), group) * count / (count - 1).clamp(min=1)
             for running, fresh in ((call.running_mean, mean), (call.running_var, variance)):
                 running.add_((fresh.flatten() - running) * (count > 0), alpha=call.momentum)
-    bare = call._replace(residual=None, activation="identity", pad=None)
-    z = unfused.from_definition(bare, mean_of=partial(mean_over_group, group=group))
+    z = unfused.from_definition(unfused.bare(call), mean_of=partial(mean_over_group, group=group))
     return unfused.finish(z.to(call.x.dtype), call)
 
 
@@ -75,7 +74,7 @@ class SynchronisedNorm(torch.autograd.Function):
             x = x.new_empty_strided(x.shape, ctx.strides).copy_(x)
         call = NormCall._make((x, weight, bias, residual, *[None] * (TENSORS - 4), *ctx.settings))
         passes_dy = call.residual_after_activation and ctx.needs_input_grad[3]
-        wanted = [*ctx.needs_input_grad[:3], ctx.needs_input_grad[3] and not passes_dy, False, False, False]
+        wanted = [*ctx.needs_input_grad[:3], ctx.needs_input_grad[3] and not passes_dy, *[False] * (INPUTS - 4)]
         inputs = (gradients[0], statistics, mask, wanted, None, None)
         if torch.is_grad_enabled():
             mean_of = partial(mean_over_group, group=ctx.group)
@@ -87,12 +86,12 @@ class SynchronisedNorm(torch.autograd.Function):
         return dx, dweight, dbias, gradients[0] if passes_dy else dresidual, None, None
 
 
-def run(call: NormCall, group: Any) -> Tensor:
-    if call.pad is not None:
-        return unfused.padded(run(call._replace(pad=None), group), call)
+def run(call: NormCall, group: Any) -> Any:
+    if has_tail(call):
+        return with_tail(run(without_tail(call), group), call)
     if not has_kernel(*tensors_of(call)):
         return unfused_norm(call, group)
-    part = fusable_part(call)
+    part = call if call.scale_map is None and call.shift_map is None and fuses_finish(call) else unfused.bare(call)
     y: Tensor = SynchronisedNorm.apply(*part[:4], part, group)  # type: ignore[no-untyped-call]
     return y if part is call else unfused.finish(y, call)
 

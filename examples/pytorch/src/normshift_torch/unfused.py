@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .operators import INPUTS, LIBRARY, NormCall, has_plain_statistics, ops
+from .operators import FP8_LIMITS, INPUTS, LIBRARY, NormCall, has_plain_statistics, ops
 
 FUNCTIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "identity": lambda z, slope: z,
@@ -32,7 +32,8 @@ def over_planes(values: Tensor, x: Tensor, sample_axes: int = 0) -> Tensor:
 
 
 def biased_input(call: NormCall) -> Tensor:
-    x: Tensor = call.x if call.skip is None else call.x + call.skip
+    x: Tensor = call.x if call.x2 is None else torch.cat([call.x, call.x2], 1)
+    x = x if call.skip is None else x + call.skip
     return x if call.input_bias is None else x + over_planes(call.input_bias, x, call.sample_axes)
 
 
@@ -42,20 +43,63 @@ def modulate(z: Tensor, call: NormCall) -> Tensor:
     return z if call.shift is None else z + over_planes(call.shift, z, call.sample_axes)
 
 
+def widths_of(call: NormCall, rank: int) -> list[int]:
+    """As in F.pad, for every spatial axis. The last two are those of the frames."""
+    pad = list(call.pad or ())
+    return pad + [0] * (2 * (rank - 2) - len(pad))
+
+
 def padded(y: Tensor, call: NormCall) -> Tensor:
+    widths = widths_of(call, y.dim())
+    if call.cache is not None:
+        if call.cache.shape[2] > widths[-2]:
+            raise ValueError(
+                f"the cache has {call.cache.shape[2]} frames, and pad only {widths[-2]} for them to replace"
+            )
+        y = torch.cat([call.cache, y], 2)
+        widths[-2] -= call.cache.shape[2]
     if call.pad is None:
         return y
-    if call.padding_mode == "zeros":
-        return functional.pad(y, call.pad)
-    return functional.pad(y, (*call.pad, *[0] * (2 * (y.dim() - 2) - len(call.pad))), call.padding_mode)
+    return functional.pad(y, widths, "constant" if call.padding_mode == "zeros" else call.padding_mode)
+
+
+def next_cache_of(padded_y: Tensor, call: NormCall) -> Tensor | None:
+    if call.return_cache == 0:
+        return None
+    widths = widths_of(call, padded_y.dim())
+    frames = padded_y.shape[2] - widths[-1]
+    if not 0 < call.return_cache <= frames:
+        raise ValueError(f"return_cache ({call.return_cache}) must be from 0 to {frames}")
+    widths[-2] = frames - call.return_cache
+    return functional.pad(padded_y, [-width for width in widths]).clone()
+
+
+def converted(y: Tensor, call: NormCall) -> Tensor:
+    if call.out_dtype is None:
+        return y
+    y = y.to(torch.promote_types(y.dtype, torch.float32))
+    if call.amax is not None and y.numel() > 0:
+        call.amax.copy_(torch.maximum(call.amax, y.detach().abs().max()))
+    y = y * call.out_scale * (1 if call.device_scale is None else call.device_scale.reshape(()))
+    limit = FP8_LIMITS.get(call.out_dtype)
+    return (y if limit is None else y.clamp(-limit, limit)).to(call.out_dtype)
 
 
 def finish(z: Tensor, call: NormCall) -> Tensor:
-    """The residual, the activation and the padding."""
+    """The maps, the residual and the activation."""
+    if call.scale_map is not None:
+        z = z * (1 + call.scale_map if call.scale_map_plus_one else call.scale_map)
+    if call.shift_map is not None:
+        z = z + call.shift_map
     if call.residual is not None and not call.residual_after_activation:
         z = z + call.residual
     y = FUNCTIONS[call.activation](z, call.negative_slope)
-    return padded(y + call.residual if call.residual is not None and call.residual_after_activation else y, call)
+    return y + call.residual if call.residual is not None and call.residual_after_activation else y
+
+
+def bare(call: NormCall) -> NormCall:
+    """Without what `finish` does."""
+    return call._replace(scale_map=None, shift_map=None, residual=None, activation="identity")
 
 
 def by_torch(call: NormCall) -> Tensor:
@@ -90,7 +134,7 @@ def group_statistics(x: Tensor, call: NormCall) -> tuple[Tensor, Tensor, Tensor]
 
 
 def from_definition(call: NormCall, statistics: Any = None, mean_of: Callable[[Tensor], Tensor] = batch_mean) -> Tensor:
-    """The whole call, in the kernels' precision. A frozen one takes the mean and rstd in `statistics`."""
+    """The call up to its tail, in the kernels' precision. A frozen one takes the mean and rstd in `statistics`."""
     wide = torch.promote_types(call.x.dtype, torch.float32)
     call = NormCall._make(field.to(wide) if isinstance(field, Tensor) else field for field in call)
     x = biased_input(call)
@@ -109,12 +153,25 @@ def from_definition(call: NormCall, statistics: Any = None, mean_of: Callable[[T
     return finish(modulate(z, call), call)
 
 
+def without_border(dy: Tensor, call: NormCall) -> Tensor:
+    """The gradient of `padded`."""
+    if call.padding_mode == "zeros":
+        return functional.pad(dy, [-width for width in call.pad])
+    for axis, before, after in zip(range(dy.dim() - 1, 1, -1), call.pad[::2], call.pad[1::2], strict=False):
+        last = call.x.shape[axis] - 1
+        places = torch.arange(-before, last + 1 + after, device=dy.device)
+        edges = places.clamp(0, last)
+        sources = 2 * edges - places if call.padding_mode == "reflect" else edges
+        dy = dy.new_zeros((*dy.shape[:axis], last + 1, *dy.shape[axis + 1 :])).index_add(axis, sources, dy)
+    return dy
+
+
 def gate_of(call: NormCall, statistics: Tensor, mask: Tensor) -> Tensor:
     """Where the ReLU let its input pass. Only the kernels can read their mask."""
     with torch.no_grad():
         only_residual = [field == "residual" for field in NormCall._fields[:INPUTS]]
         inputs = (torch.ones_like(call.x), statistics, mask, only_residual, None, None)
-        gate: Tensor = ops.fused_norm_backward(*call._replace(frozen=True), *inputs)[3]
+        gate: Tensor = ops.fused_norm_backward(*call._replace(frozen=True, pad=None), *inputs)[3]
     return gate != 0
 
 
@@ -132,10 +189,10 @@ def gradients(
     create_graph = torch.is_grad_enabled()
     dy, dz = dy if dy2 is None else dy + dy2, None
     if call.pad is not None:
-        dy, call = functional.pad(dy, [-width for width in call.pad]), call._replace(pad=None)
+        dy = without_border(dy, call)
     if call.input_bias is None and wanted[NormCall._fields.index("input_bias")]:  # It is part of the saved sum.
         samples = call.x.shape[0] * math.prod(call.x.shape[2 : 2 + call.sample_axes])
-        call = call._replace(input_bias=call.x.new_zeros(samples, call.x.shape[1], requires_grad=True))
+        call = call._replace(input_bias=call.x.new_zeros(samples, dy.shape[1], requires_grad=True))
     if mask is not None:
         dz = dy = torch.where(gate_of(call, statistics, mask), dy, 0)
         call = call._replace(activation="identity")

@@ -8,24 +8,41 @@ NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
 /// An input that y has replaced is gone. Without its data, backward is refused rather than wrong.
+template <class T, class Forward>
+tensor_view<const T> unless_replaced(const tensor_view<const T>& input, const Forward& forward) {
+  const bool is_replaced = input.data == forward.y.data || input.data == forward.converted_y.view.data;
+  return {is_replaced ? nullptr : input.data, input.desc};
+}
+
 template <class T>
-tensor_view<const T> unless_replaced(const tensor_view<const T>& input, const tensor_view<T>& y) {
-  return {input.data == y.data ? nullptr : input.data, input.desc};
+int64_t frames_of(const tensor_view<T>& cache) {
+  return cache.data == nullptr ? 0 : cache.desc.sizes[2];
+}
+
+/// The sizes of a group norm's x and x2 together. Unsigned, so that sizes which overflow reach the call's check.
+template <class Args>
+tensor_desc joined_desc(const Args& args) {
+  tensor_desc desc = args.x.desc;
+  desc.sizes[1] = static_cast<int64_t>(static_cast<uint64_t>(desc.sizes[1]) + args.x2.desc.sizes[1]);
+  return desc;
 }
 
 template <class Backward, class Forward>
 Backward shared_with_backward(const Forward& forward) {
   Backward backward;
-  backward.x = unless_replaced(forward.x, forward.y);
+  backward.x = unless_replaced(forward.x, forward);
   backward.gamma = forward.gamma;
   backward.beta = forward.beta;
   backward.mean = forward.mean;
   backward.rstd = forward.rstd;
   backward.options = forward.options;
-  backward.residual = unless_replaced(forward.residual, forward.y);
+  backward.residual = unless_replaced(forward.residual, forward);
   backward.residual_mode = forward.residual_mode;
   backward.relu_mask = forward.relu_mask;
   backward.padding = forward.padding;
+  backward.scale_map = unless_replaced(forward.scale_map, forward);
+  backward.shift_map = unless_replaced(forward.shift_map, forward);
+  backward.scale_map_plus_one = forward.scale_map_plus_one;
   return backward;
 }
 

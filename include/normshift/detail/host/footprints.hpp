@@ -3,25 +3,31 @@
 
 #include "argument_checker.hpp"
 
+#include <algorithm>
+
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
 enum class memory_use { read, write };
 
-/// Null and empty arguments are left out. All others must be well formed, and outlive this.
+/// Null and empty arguments are left out. All others must be well formed.
 class footprints {
 public:
-  /// Tensors are not checked against each other here, since some may be the same view.
-  NORMSHIFT_OUT_OF_LINE void tensor(const char* name, memory_use use, const untyped_view& view, int element_bytes) {
-    if (view.data != nullptr)
-      add({name, use, view.data, element_span(view.desc) * element_bytes, &view.desc, 0, 0, element_bytes});
+  /// Tensors of one element size are not checked against each other here, since some may be the same view.
+  void tensor(const char* name, memory_use use, const untyped_view& view, int element_bytes) {
+    add(name, use, view, element_bytes, true);
+  }
+
+  /// One that is checked against all else.
+  void lone_tensor(const char* name, memory_use use, const untyped_view& view, int element_bytes) {
+    if (view.data != nullptr) add(name, use, view, element_bytes, false);
   }
 
   NORMSHIFT_OUT_OF_LINE void matrix(const char* name, memory_use use, const void* data, int64_t rows,
                                     int64_t row_stride, int64_t columns, int element_bytes) {
     if (data == nullptr || rows == 0 || columns == 0) return;
-    add({name, use, data, ((rows - 1) * row_stride + columns) * element_bytes, nullptr, rows, row_stride,
-         element_bytes});
+    const int64_t span = (rows - 1) * row_stride + columns;
+    all_[count_++] = {name, use, data, span * element_bytes, {rows, columns}, {row_stride, 1}, element_bytes, false};
   }
 
   void array(const char* name, memory_use use, const void* data, int64_t bytes) {
@@ -35,7 +41,7 @@ public:
       for (int other = 0; other < count_; ++other) {
         const footprint& b = all_[other];
         if (a.start() >= b.end() || b.start() >= a.end() || other == output) continue;
-        const bool both_tensors = a.desc != nullptr && b.desc != nullptr;
+        const bool both_tensors = a.may_be_shared && b.may_be_shared && a.element_bytes == b.element_bytes;
         check.require(both_tensors || !share_a_byte(a, b), "%s (%p) overlaps %s (%p)", a.name, a.data, b.name, b.data);
       }
     }
@@ -47,9 +53,9 @@ private:
     memory_use use;
     const void* data;
     int64_t span_bytes;
-    const tensor_desc* desc; ///< Null for a matrix.
-    int64_t rows, row_stride;
+    int64_t sizes[max_rank], strides[max_rank]; ///< With 0 past the last axis.
     int element_bytes;
+    bool may_be_shared;
 
     [[nodiscard]] uint64_t start() const { return reinterpret_cast<std::uintptr_t>(data); }
     [[nodiscard]] uint64_t end() const { return start() + static_cast<uint64_t>(span_bytes); }
@@ -59,20 +65,21 @@ private:
       const auto add_axis = [&](int64_t stride_bytes, int64_t size) {
         equation.add_term(stride_bytes, negated ? 1 - size : 0, negated ? 0 : size - 1);
       };
-      if (desc == nullptr) {
-        add_axis(row_stride * element_bytes, rows);
-        add_axis(1, span_bytes - (rows - 1) * row_stride * element_bytes);
-        return;
-      }
-      for (int axis = 0; axis < desc->rank; ++axis) {
-        if (desc->sizes[axis] > 1) add_axis(desc->strides[axis] * element_bytes, desc->sizes[axis]);
+      for (int axis = 0; axis < max_rank; ++axis) {
+        if (sizes[axis] > 1) add_axis(strides[axis] * element_bytes, sizes[axis]);
       }
       add_axis(1, element_bytes);
     }
   };
 
-  void add(const footprint& next) {
-    if (next.span_bytes > 0) all_[count_++] = next;
+  NORMSHIFT_OUT_OF_LINE void add(const char* name, memory_use use, const untyped_view& view, int element_bytes,
+                                 bool may_be_shared) {
+    const int64_t span = view.data == nullptr ? 0 : element_span(view.desc);
+    if (span == 0) return;
+    footprint& next =
+        all_[count_++] = {name, use, view.data, span * element_bytes, {}, {}, element_bytes, may_be_shared};
+    std::copy_n(view.desc.sizes, view.desc.rank, next.sizes);
+    std::copy_n(view.desc.strides, view.desc.rank, next.strides);
   }
 
   /// One may lie in the gaps of the other, as the halves of an [N, 2C] tensor do.
@@ -83,7 +90,7 @@ private:
     return equation.solvable(static_cast<int64_t>(b.start() - a.start()));
   }
 
-  footprint all_[40]; // NOLINT(*-member-init): clearing them would take longer than the check.
+  footprint all_[48]; // NOLINT(*-member-init): clearing them would take longer than the check.
   int count_ = 0;
 };
 

@@ -36,7 +36,7 @@ private:
 
   static int64_t floor_div(int64_t value, int64_t step) { return value / step - (value % step < 0 ? 1 : 0); }
 
-  // NOLINTNEXTLINE(misc-no-recursion): one level a term, so ten at most.
+  // NOLINTNEXTLINE(misc-no-recursion): one level a term, so eleven at most.
   NORMSHIFT_COLD bool search(int first, int64_t target) {
     if (first == count_) return target == 0;
     int64_t rest_low = 0;
@@ -54,7 +54,7 @@ private:
     return false;
   }
 
-  term terms_[2 * max_rank] = {}; // By falling stride.
+  term terms_[2 * max_rank + 1] = {}; // By falling stride.
   int count_ = 0;
   int budget_ = 1 << 20;
 };

@@ -75,6 +75,7 @@ private:
   void take_small_arrays(const Parameters& all, const matrix_sources& matrices) {
     take(all.sources.gamma, all.sources.beta, all.sources.mean, all.sources.spread);
     take(all.saved.mean, all.saved.rstd, all.constants.epsilon, all.mask);
+    take(all.conversion.device_scale, all.conversion.amax, all.conversion.scale);
     for (const auto& matrix : matrices.matrices) take(matrix.data);
   }
 
@@ -105,12 +106,12 @@ private:
   void take_from(const group_operand& record) { take(record.lines.base); }
   void take_from(const patch_operand& record) { take(record.base); }
 
-  static constexpr std::size_t most_words = 80;
+  static constexpr std::size_t most_words = 96;
 
   const char* given_;
   std::size_t bytes_;
   // NOLINTBEGIN(*-member-init)
-  uint64_t constants_[480];
+  uint64_t constants_[512];
   uint64_t words_[most_words];
   std::size_t places_[most_words];
   bool are_pointers_[most_words];

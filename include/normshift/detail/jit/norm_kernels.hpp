@@ -9,16 +9,17 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// That of the tag `only` with the request's stages, or of `with_fusions`. It lasts as long as the thread.
-inline const build_menu& menu_for(const norm_request& request, bool is_general) {
+/// That of the tag `only` with the request's stages, or of `with_fusions` if that is wanted and has them. It lasts as
+/// long as the thread.
+inline const build_menu& menu_for(const norm_request& request, bool wants_general) {
   thread_local std::unordered_map<uint64_t, build_menu> menus;
   const own_summary& own = request.own;
+  const stage_set used = stages_to_name(request) & set_of<all_stages>;
+  const bool is_general = wants_general && (used & stages_by_name) == 0;
   const stage_set named =
-      is_general
-          ? set_of<all_stages>
-          : with_implied(stages_to_name(request) | set_of<stages_of_shape> | set_of<own_stage>, request.backward);
-  static_assert(operand_count + all_stages::size + operand_count + 5 <= 64);
-  uint64_t key = named << operand_count | own.tensors;
+      is_general ? fusion_stages : with_implied(used | set_of<stages_of_shape> | set_of<own_stage>, request.backward);
+  static_assert(operand_count + all_stages::size + 5 <= 64);
+  uint64_t key = named | own.tensors;
   for (const bool flag : {is_general, request.batch_norm, request.backward, own.relu, own.identity})
     key = key << 1 | (flag ? 1 : 0);
   const compiled_call call = {is_general ? tag_kind::with_fusions : tag_kind::only, named, request.batch_norm,
@@ -48,7 +49,6 @@ public:
     return config_.tunes && !launcher_.only_prepares() && may_tune(request) ? find_fastest(request, scratch) : status{};
   }
 
-protected:
   runtime_result launch_bytes(const kernel_choice& which, const launch_shape& shape, const void* given,
                               std::size_t bytes) const override {
     if (which.kind > kernel_kind::pixels) {
@@ -74,9 +74,8 @@ private:
     static_assert(offsetof(norm_parameters, needs) + offsetof(small_group_parameters, needs) +
                       offsetof(pixel_parameters, needs) ==
                   0);
-    const launch_needs needs = config_.specialisation == jit::specialisation::general
-                                   ? launch_needs{}
-                                   : *static_cast<const launch_needs*>(given);
+    const launch_needs needs =
+        menu.call.tag == tag_kind::with_fusions ? launch_needs{} : *static_cast<const launch_needs*>(given);
     const feature_set known = needs.stages == 0 ? 0 : known_features(needs.features);
     return {&menu,
             config_.activation.text(),
@@ -103,13 +102,14 @@ private:
     return key.append(launcher_.target().name).append(function.type).append(function.source);
   }
 
-  /// Not a plan that the caller has chosen, nor a part of a call that shares its sums or its memory with other parts.
+  /// Not a plan that the caller has chosen, nor a part of a call that shares its sums or its memory with other parts,
+  /// nor a converted y, which `plan_timer` cannot copy.
   [[nodiscard]] bool may_tune(const norm_request& request) const {
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     return request.options.schedule == schedule::automatic && request.options.plan_variant == 0 &&
            !request.wants_batch_invariance() && request.part.carry == nullptr && request.gaps == nullptr &&
-           request.elements() > 0 && cudaStreamIsCapturing(launcher_.stream(), &capture) == cudaSuccess &&
-           capture == cudaStreamCaptureStatusNone;
+           request.elements() > 0 && !request.format &&
+           cudaStreamIsCapturing(launcher_.stream(), &capture) == cudaSuccess && capture == cudaStreamCaptureStatusNone;
   }
 
   /// Plans are timed on kernels for any shape, of which a shortlist needs only a few.

@@ -95,8 +95,9 @@ inline program_text text_of(const norm_recipe& recipe, const split_arguments* co
 inline program_text text_of(kernel_kind kind, jit::element_type element) {
   const std::string real = element == jit::element_type::f64 ? "double" : "float";
   if (kind == kernel_kind::blanking) return text_of("norm/device/tiles/blanking_kernel.cuh", "blanking_kernel");
-  if (kind == kernel_kind::border)
-    return text_of("norm/device/border_kernel.cuh", "border_kernel<" + name_of(element) + ">");
+  if (kind == kernel_kind::border) return text_of("norm/device/border_kernel.cuh", "border_kernel");
+  if (kind == kernel_kind::border_fold)
+    return text_of("norm/device/border_fold_kernel.cuh", "border_fold_kernel<" + name_of(element) + ">");
   return text_of("norm/device/reduce/final_sums.cuh", kind == kernel_kind::fold
                                                           ? "fold_kernel<" + real + ">"
                                                           : "final_sums_kernel<" + name_of(element) + ">");

@@ -7,6 +7,8 @@ import torch
 from torch.fx import GraphModule, Node
 
 from ..report import COMPILED, NormReport
+from .chunks import merge_chunks
+from .copies import copies_left
 from .counters import count_together
 from .effects import last_writes, obstacle_in
 from .forking import fork_outputs
@@ -15,7 +17,7 @@ from .layouts import LayoutKeeper
 from .matching import Fusion
 from .no_ops import remove_no_ops
 from .nodes import module_path
-from .norms import read_norm, reason_to_leave
+from .norms import missed_norm, read_norm, reason_to_leave
 from .preparing import compile_with_kernels
 from .replacing import replace
 
@@ -34,12 +36,15 @@ def rewrite_unless(module: GraphModule, obstacle: str | None) -> list[NormReport
         norms = ((module_path(node), read_norm(node)) for node in graph.nodes)
         return reports + [NormReport(path, norm.kind, (), obstacle) for path, norm in norms if norm is not None]
 
+    merge_chunks(graph)
     remove_no_ops(graph, layouts)
     writes = last_writes(graph)
     outputs: dict[Node, int] = {}  # The index of each one's report.
     for node in list(graph.nodes):
-        norm = read_norm(node)
+        norm = None if node._erased else read_norm(node)
         if norm is None:
+            if not node._erased and (missed := missed_norm(node)):
+                reports.append(NormReport(module_path(node), missed[0], (), missed[1]))
             continue
         path, reason = module_path(node), reason_to_leave(norm)
         if reason is None:
@@ -64,7 +69,9 @@ def backend(
 ) -> Any:
     """`mode` and `options` are Inductor's."""
     reports = rewrite(module)
+    copies = list(copies_left(module))
     settings = {**torch._inductor.list_mode_options(mode or "default"), **(options or {})}
     compiled = compile_with_kernels(module, inputs, settings)
     COMPILED.extend(reports)  # Only now, since Inductor may send Dynamo back to trace again.
+    COMPILED.copies.extend(copies)
     return compiled

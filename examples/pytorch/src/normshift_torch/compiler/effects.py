@@ -38,15 +38,15 @@ FRESH = frozenset(CONVOLUTIONS) | names(
     """truediv floordiv mod relu relu6 leaky_relu silu gelu hardswish hardsigmoid hardtanh mish prelu glu where clone
     group_norm batch_norm instance_norm layer_norm rms_norm normalize softmax log_softmax
     linear matmul mm bmm addmm baddbmm scaled_dot_product_attention
-    sum mean var std amax amin norm cumsum cat concat stack pad repeat repeat_interleave flip roll
+    sum mean var std amax amin norm cumsum cat concat concatenate stack pad repeat repeat_interleave flip roll
     interpolate pixel_shuffle pixel_unshuffle
     avg_pool1d avg_pool2d avg_pool3d max_pool1d max_pool2d max_pool3d
     adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
     zeros ones full arange zeros_like ones_like full_like new_zeros new_ones new_full"""
 )
 VIEWS = names(
-    "getitem permute transpose t movedim squeeze unsqueeze unflatten expand expand_as narrow select detach chunk split"
-    " unbind"
+    "getitem permute transpose t movedim moveaxis squeeze unsqueeze unflatten expand expand_as narrow select detach"
+    " chunk split unbind"
 )
 RESHAPES = {"view": "reshape", "view_as": "reshape_as"}  # The first of each fails where the second copies.
 CASTS = names("to type_as float double half bfloat16")
@@ -164,8 +164,7 @@ def written_by(node: Node) -> list[Any]:
     if kind is Kind.WRITE:
         return [first_input(node)]
     if node.target is fused_norm_update:
-        first = NormCall._fields.index("running_mean")
-        return [argument(node, first, "running_mean"), argument(node, first + 1, "running_var")]
+        return [argument(node, NormCall._fields.index(name), name) for name in ("running_mean", "running_var", "amax")]
     # Which of their arguments are the running statistics depends on the spelling.
     is_running_norm = name_of(node) in ("batch_norm", "instance_norm")
     return [each for each in node.all_input_nodes if is_running_norm and each is not first_input(node)]

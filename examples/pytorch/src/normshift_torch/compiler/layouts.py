@@ -14,7 +14,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import size_hint
 
 from ..operators import LIBRARY, ops, suits_kernels
-from .effects import RESHAPES, Kind, aliases_of, first_input, is_our_call, kind_of
+from .effects import RESHAPES, Kind, aliases_of, first_input, is_our_call, kind_of, storage_of
 from .nodes import are_equal, argument, insert_before, is_one, name_of, value_of
 
 
@@ -49,6 +49,16 @@ def takes_any_strides(node: Node) -> bool:
     return not users_of_aliases(node, Kind.UNKNOWN) and not (copies and writes and min(copies) < max(writes))
 
 
+def pin_copies(node: Node) -> None:
+    """Where `contiguous` made a copy that the program can tell from a view, it becomes one whatever it is given. So the
+    node itself is free to have other strides, and Inductor drops the copy if they are the very ones asked for."""
+    for user in list(node.users):
+        is_copy = user.target == "contiguous" and storage_of(user) != storage_of(node)
+        if is_copy and kind_of(user) is Kind.VIEW_OR_COPY and not takes_any_strides(user):
+            user.target = "clone"
+            user.update_kwarg("memory_format", user.kwargs.get("memory_format", torch.contiguous_format))
+
+
 class LayoutKeeper:
     """Told of each change to the graph, and finished after the last."""
 
@@ -78,6 +88,7 @@ class LayoutKeeper:
 
     def keep_or_restore(self, node: Node) -> None:
         value = value_of(node)
+        pin_copies(node)
         if is_our_call(node) or (value is not None and takes_any_strides(node)):
             self.pass_on(node)
         elif value is not None and value.dim() > 1:

@@ -47,5 +47,7 @@ def remove_no_ops(graph: Graph, layouts: LayoutKeeper) -> None:
             original = first_input(node)
             if can_use_original(node, writes):
                 layouts.pass_on(node)
+                # Views of the copy were traced on its memory.
+                original.meta["copies"] = [*original.meta.get("copies", ()), value_of(node)]
                 node.replace_all_uses_with(original)
                 graph.erase_node(node)

@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 SUMS = ("add", "add_", "iadd")
 PRODUCTS = ("mul", "mul_", "imul")
+CATS = ("cat", "concat", "concatenate")
 CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
 TORCH_MODULES = ("torch", "torch._C._nn", "torch.nn.functional", "torch.functional", "_operator", "builtins")
 IN_PLACE_OPERATORS = (operator.iadd, operator.isub, operator.imul, operator.itruediv, operator.setitem)
@@ -62,6 +63,16 @@ def operands(node: Any, names: tuple[str, ...]) -> Iterator[tuple[Any, Any]]:
         yield node.args
         if not writes_first_argument(node):
             yield node.args[::-1]
+
+
+def pieces_of(node: Any, axis: int) -> list[Node]:
+    """What a concatenation along this axis joins. Empty for any other node."""
+    if name_of(node) not in CATS:
+        return []
+    pieces, along = argument(node, 0, "tensors"), argument(node, 1, "dim", node.kwargs.get("axis", 0))
+    rank = value_of(node).dim()
+    is_plain = isinstance(pieces, list | tuple) and all(value_of(piece).dim() == rank for piece in pieces)
+    return list(pieces) if is_plain and isinstance(along, int) and along % rank == axis else []
 
 
 def only_user(node: Any) -> Any:

@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 from torch.nn import functional
 
-from ..operators import NormCall, suits_kernels, tensors_of
+from ..operators import NormCall, has_tail, suits_kernels, tensors_of
 from . import spelled_out
 from .effects import can_replace, is_our_call, is_plain
 from .nodes import name_of, value_of
@@ -19,6 +19,7 @@ class Norm(NamedTuple):
     call: NormCall
     nodes: list[Node]  # The last gives its result.
     obstacle: str | None = None
+    length: Any = None  # What a unit vector is multiplied by, unless that is known to be the root of its channels.
 
 
 def group_norm(
@@ -85,18 +86,20 @@ SPELLED_OUT = {
     "layer_norm": ("layer_norm", spelled_out.over_channels),
     "rms_norm": ("rms_norm", spelled_out.over_channels),
     "normalize": ("rms_norm", spelled_out.scaled_unit_vectors),
+    "rsqrt": ("rms_norm", spelled_out.over_mean_square),
+    "sqrt": ("rms_norm", spelled_out.over_mean_square),
 }
 
 
 def as_norm(kind: str, match: spelled_out.Match | None) -> Norm | None:
-    return Norm(kind, *match) if match and can_replace(set(match[1]), match[0]) else None
+    if match is None or not can_replace(set(match.nodes), match.call):
+        return None
+    return Norm(kind, match.call, match.nodes, length=match.length)
 
 
 def read_norm(node: Node) -> Norm | None:
     """`groups` is None for one in each channel. A converted model's norms are ours already, but may fuse more."""
-    if node.op != "call_function":
-        return None
-    if node.target in READERS:
+    if node.op == "call_function" and node.target in READERS:
         norm = READERS[node.target](*node.args, **node.kwargs)._replace(nodes=[node])
         by_frame = spelled_out.by_frame(norm.call, node) if norm.kind == "group_norm" else None
         return as_norm("group_norm by frame", by_frame) or norm
@@ -107,10 +110,21 @@ def read_norm(node: Node) -> Norm | None:
         used = [user for user in node.users if user.users]
         if len(used) == 1 and used[0].target is operator.getitem and used[0].args[1] == 0:
             call = NormCall._make(node.args)
-            if call.skip is not None or call.return_sum or call.pad is not None:
+            if call.return_sum or has_tail(call) or any((call.skip, call.x2, call.scale_map, call.shift_map)):
                 return None  # Its author has chosen what it fuses.
             return Norm("batch_norm" if call.groups == 0 else "group_norm", call, [node, used[0]])
     return None
+
+
+def missed_norm(node: Node) -> tuple[str, str] | None:
+    """The kind of a norm that `read_norm` does not take, and why."""
+    name = name_of(node)
+    if name not in SPELLED_OUT or (name in ("rsqrt", "sqrt") and spelled_out.read_mean_square(node) is None):
+        return None
+    kind, read = SPELLED_OUT[name]
+    if read(node) is not None:
+        return kind, "what runs among its operations may change them or look at them"
+    return kind, "it is no norm over the channels of (N, C, ...), or its parts have other users"
 
 
 def reason_to_leave(norm: Norm) -> str | None:

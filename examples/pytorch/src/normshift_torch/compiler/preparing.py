@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+from torch.cuda import is_initialized as has_started_cuda
 from torch.fx import GraphModule, Node, map_arg
 from torch.utils._pytree import tree_map_only
 
@@ -66,7 +67,7 @@ def compile_part(module: GraphModule, *args: Any, **kwargs: Any) -> Any:
     # It must not see a fake tensor either: their device reads as `meta` whenever this thread is at work on one.
     calls = [(node.target, map_arg((node.args, node.kwargs), describe)) for node in calls_in(module)]
     with ThreadPoolExecutor(1) as pool:
-        if torch.cuda.is_initialized():
+        if has_started_cuda():
             pool.submit(_operators.compile_side_by_side, lambda: prepare(calls))
         return compile_fx_inner(module, *args, **kwargs)
 

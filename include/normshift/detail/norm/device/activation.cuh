@@ -72,8 +72,9 @@ struct activation : stage {
 
 private:
   template <class Source>
-  static constexpr bool is_quick = detail::has_quick_tanh && Source::takes_quick_silu &&
-                                   sizeof(typename Source::element) == 2 && std::is_same_v<Activation, silu>;
+  static constexpr bool is_quick =
+      detail::has_quick_tanh && Source::takes_quick_silu && sizeof(typename Source::element) == 2 &&
+      (Source::possible & detail::set_of<to_f32>) == 0 && std::is_same_v<Activation, silu>;
 };
 
 } // namespace stages

@@ -1,5 +1,6 @@
-// Writes the border of a padded y, once a norm has written its interior. The border is small, so a launch of its own
-// costs less than code for it in every step of every kernel. tiles/storage/row_ends.cuh has the exception.
+// All of a padded y that is a copy: its border, its cached frames, and the next cache. This runs once a norm has
+// written the interior, since a launch of its own costs less than code for it in every step of every kernel.
+// tiles/storage/row_ends.cuh has the exception.
 #pragma once
 
 #include "../../device/elements.cuh"
@@ -8,53 +9,102 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// The offsets of a pixel of the border, and of the one that it repeats.
-struct border_move {
-  int64_t target = 0;
-  int64_t source = 0;
+using border_place = registers<int64_t, max_border_axes>;
+
+/// One thread's work.
+struct border_run {
+  int64_t pixel, piece, sample, first_plane, planes;
+
+  NORMSHIFT_DEVICE border_run(const border_tiling& tiling, int64_t thread) {
+    const division<int64_t> run = divide(thread, tiling.run_threads);
+    const division<int64_t> in_plane = divide(run.remainder, tiling.pieces);
+    const division<int64_t> in_batch = divide(run.quotient, tiling.sample_runs);
+    pixel = in_plane.quotient;
+    piece = in_plane.remainder;
+    sample = in_batch.quotient;
+    first_plane = in_batch.remainder * tiling.run_planes;
+    planes = smaller(tiling.run_planes, tiling.sample_planes - first_plane);
+  }
+
+  NORMSHIFT_DEVICE char* start_in(const border_tensor& tensor, const border_place& at) const {
+    int64_t offset = sample * tensor.sample_stride + first_plane * tensor.plane_stride + piece * tensor.piece_stride;
+    unrolled<max_border_axes>([&](int axis) { offset += at[axis] * tensor.strides[axis]; });
+    return tensor.base + offset;
+  }
 };
 
-NORMSHIFT_DEVICE border_move find_border_move(const border_parameters& parameters, int64_t pixel) {
-  const int own = (pixel >= parameters.slabs[0].end ? 1 : 0) + (pixel >= parameters.slabs[1].end ? 1 : 0);
-  if (own > 0) pixel -= parameters.slabs[own - 1].end;
-  border_move move;
-  NORMSHIFT_UNROLL
-  for (int axis = max_border_axes - 1; axis >= 0; --axis) {
-    const auto [size, before, stride] = parameters.axes[axis];
-    const division<int64_t> split = divide(pixel, parameters.slabs[own].sizes[axis]);
-    pixel = split.quotient;
-    int64_t inside = split.remainder - (axis < own ? 0 : before); // Counted from the interior's start.
-    if (axis == own && inside >= 0) inside += size;
-    const auto edge = clamped<int64_t>(inside, 0, size - 1);
-    move.target += (before + inside) * stride;
-    move.source += (before + (parameters.mode == padding_mode::reflect ? 2 * edge - inside : edge)) * stride;
-  }
-  return move;
+NORMSHIFT_DEVICE border_place place_in_box(int64_t pixel, const divisor<uint64_t>* sizes) {
+  const division<int64_t> row = divide(pixel, sizes[2]);
+  const division<int64_t> frame = divide(row.quotient, sizes[1]);
+  return {{frame.quotient, frame.remainder, row.remainder}};
 }
 
-template <class T>
 struct border_kernel {
   using arguments = border_parameters;
   static constexpr int threads = border_threads;
 
   NORMSHIFT_DEVICE static void run(const arguments& parameters) {
-    for_each_in_grid(static_cast<int64_t>(parameters.plane_threads.value) * parameters.splits, [&](int64_t thread) {
-      const division<int64_t> split = divide(thread, parameters.plane_threads);
-      const division<int64_t> in_plane = divide(split.remainder, parameters.pieces);
-      const border_move move = find_border_move(parameters, in_plane.quotient);
-      NORMSHIFT_NO_UNROLL
-      for (int64_t plane = split.quotient; plane < parameters.planes; plane += parameters.splits) {
-        const division<int64_t> at = divide(plane, parameters.sample_planes);
-        char* const start = parameters.base + at.quotient * parameters.sample_stride +
-                            at.remainder * parameters.plane_stride + in_plane.remainder * parameters.piece_stride;
-        const auto copy = [&](auto piece) {
-          using type = decltype(piece);
-          if (parameters.mode != padding_mode::zeros) piece = *reinterpret_cast<const type*>(start + move.source);
-          *reinterpret_cast<type*>(start + move.target) = piece;
-        };
-        parameters.moves_packs ? copy(pack_bits{}) : copy(element_bits<T>{});
-      }
+    for_each_in_grid(parameters.tiling.threads, [&](int64_t thread) {
+      const border_run run(parameters.tiling, thread);
+      const border_move move = find_move(parameters, run);
+      const int bytes = parameters.tiling.piece_bytes;
+      if (bytes == pack_bytes) copy<pack_bits, 4>(move, run.planes);
+      if (bytes == 8) copy<uint64_t, 4>(move, run.planes);
+      if (bytes == 4) copy<uint32_t, 8>(move, run.planes);
+      if (bytes == 2) copy<std::uint16_t, 8>(move, run.planes);
+      if (bytes == 1) copy<std::uint8_t, 8>(move, run.planes);
     });
+  }
+
+private:
+  struct border_move {
+    char* target;
+    const char* source; ///< Null for zeros.
+    int64_t target_stride, source_stride;
+  };
+
+  NORMSHIFT_DEVICE static border_move find_move(const arguments& parameters, const border_run& run) {
+    int own = 0;
+    unrolled<max_border_axes>([&](int i) { own += run.pixel >= parameters.slabs[i].end ? 1 : 0; });
+    const border_slab& slab = parameters.slabs[own];
+    const bool is_next_cache = own == max_border_axes;
+    border_place target = place_in_box(run.pixel - (own > 0 ? parameters.slabs[own - 1].end : 0), slab.sizes);
+    border_place source; // In the interior.
+    bool is_outside = false;
+    unrolled<max_border_axes>([&](int axis) {
+      const auto [size, before, after] = parameters.axes[axis];
+      const int64_t cached = axis == 0 ? parameters.cached_frames : 0;
+      int64_t inside = target[axis] + (axis < own ? cached : -before);
+      if (axis == own && inside >= cached) inside += size - cached;
+      if (is_next_cache) inside = target[axis] + size - static_cast<int64_t>(slab.sizes[axis].value);
+      if (!is_next_cache) target[axis] = before + inside;
+      const auto edge = clamped<int64_t>(inside, 0, size - 1);
+      is_outside |= inside < 0 || inside >= size;
+      source[axis] = parameters.mode == padding_mode::reflect ? 2 * edge - inside : edge;
+    });
+    const bool is_cached = source[0] < parameters.cached_frames && source[0] >= 0;
+    if (!is_cached) unrolled<max_border_axes>([&](int axis) { source[axis] += parameters.axes[axis].before; });
+    const border_tensor& from = is_cached ? parameters.cache : parameters.y;
+    const border_tensor& to = is_next_cache ? parameters.next_cache : parameters.y;
+    const bool is_zero = is_outside && parameters.mode == padding_mode::zeros;
+    return {run.start_in(to, target), is_zero ? nullptr : run.start_in(from, source), to.plane_stride,
+            from.plane_stride};
+  }
+
+  /// A batch of loads is in flight at once.
+  template <class Piece, int Batch>
+  NORMSHIFT_DEVICE static void copy(const border_move& move, int64_t planes) {
+    NORMSHIFT_NO_UNROLL
+    for (int64_t first = 0; first < planes; first += Batch) {
+      const auto count = static_cast<int>(smaller<int64_t>(planes - first, Batch));
+      const auto pieces = registers<Piece, Batch>::made_by([&](int i) {
+        if (i >= count || move.source == nullptr) return Piece{};
+        return *reinterpret_cast<const Piece*>(move.source + (first + i) * move.source_stride);
+      });
+      unrolled<Batch>([&](int i) {
+        if (i < count) *reinterpret_cast<Piece*>(move.target + (first + i) * move.target_stride) = pieces[i];
+      });
+    }
   }
 };
 

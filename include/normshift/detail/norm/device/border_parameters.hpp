@@ -1,4 +1,4 @@
-// What the host tells the kernel that writes the border of a padded y.
+// What the host tells the kernels that write the border of y, and that fold the border of dy.
 #pragma once
 
 #include "../../../norm_types.hpp"
@@ -10,32 +10,56 @@ namespace detail {
 inline constexpr int max_border_axes = max_rank - 2;
 inline constexpr int border_threads = 256;
 
+/// Cached frames count as the first of the interior.
 struct border_axis {
   int64_t size = 1; ///< Of the interior.
   int64_t before = 0;
-  int64_t stride = 0; ///< In bytes, as are all that follow.
+  int64_t after = 0;
 };
 
-/// The border is one slab for each axis: its two ends, the interior of the axes before it, and all of those after it.
+/// A *piece* is a pack of channels, or else one element. A *plane* is a few pieces of each pixel of a sample, which
+/// neighbouring threads take. Strides count bytes.
+struct border_tensor {
+  char* base = nullptr;
+  int64_t sample_stride = 0, plane_stride = 0, piece_stride = 0;
+  int64_t strides[max_border_axes] = {};
+};
+
+/// Each thread takes one piece of one pixel, in a run of planes.
+struct border_tiling {
+  divisor<uint64_t> pieces;
+  divisor<uint64_t> run_threads; ///< Pieces times pixels.
+  divisor<uint64_t> sample_runs;
+  int64_t run_planes = 0;
+  int64_t sample_planes = 0;
+  int64_t threads = 0;
+  int piece_bytes = 0;
+};
+
+/// A box of pixels.
 struct border_slab {
   int64_t end = 0; ///< Of its pixels, counted through all the slabs.
   divisor<uint64_t> sizes[max_border_axes];
 };
 
 struct border_parameters {
-  char* base = nullptr;
+  border_tiling tiling;
   padding_mode mode = padding_mode::zeros;
-  bool moves_packs = false; ///< Of channels. Otherwise a *piece* is one element.
   border_axis axes[max_border_axes];
-  border_slab slabs[max_border_axes];
-  /// Neighbouring threads take some pieces of a pixel if those lie together. Otherwise that is 1, and they take pixels.
-  divisor<uint64_t> pieces;
-  divisor<uint64_t> plane_threads; ///< Pieces times pixels.
-  /// What is left of the samples and the channels counts as planes. A thread repeats its move in a few of them.
-  divisor<uint64_t> sample_planes;
-  int64_t planes = 0;
-  int64_t splits = 0;
-  int64_t piece_stride = 0, plane_stride = 0, sample_stride = 0;
+  int64_t cached_frames = 0;
+  /// One for each axis, with its two ends, the interior of the axes before it, and all of those after it. Cached frames
+  /// are in the first. The last is the next cache.
+  border_slab slabs[max_border_axes + 1];
+  border_tensor y, cache, next_cache;
+};
+
+struct border_fold_parameters {
+  border_tiling tiling;
+  padding_mode mode = padding_mode::zeros;
+  border_axis axes[max_border_axes];
+  int64_t cached_frames = 0;
+  divisor<uint64_t> sizes[max_border_axes]; ///< Of x.
+  border_tensor dy, dy2, folded;
 };
 
 } // namespace detail

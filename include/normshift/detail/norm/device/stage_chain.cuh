@@ -6,9 +6,10 @@
 //   has_loaded_all                   whether `load` no longer reads the caller's memory
 //   features()
 //   load(operand), narrow(values), store(operand, packed), load_mask(), store_mask(bits)
+//   for_each_result_line(values, body)   see result_writer.cuh
 #pragma once
 
-#include "launch_features.cuh"
+#include "result_writer.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {

@@ -1,7 +1,7 @@
 // The kernels that a norm call's template arguments compile.
 #pragma once
 
-#include "../device/border_kernel.cuh"
+#include "../device/border_fold_kernel.cuh"
 #include "../device/pixels/kernel.cuh"
 #include "../device/small_groups/kernel.cuh"
 #include "../device/tiles/blanking_kernel.cuh"
@@ -30,7 +30,6 @@ public:
     return find(which).query(stream_, limits);
   }
 
-protected:
   runtime_result launch_bytes(const kernel_choice& which, const launch_shape& shape, const void* arguments,
                               std::size_t bytes) const override {
     return find(which).launch(*this, shape, arguments, bytes);
@@ -123,8 +122,9 @@ private:
       if (which.kind == kernel_kind::final_sums) return entry_of<final_sums_kernel<T>, false>();
       if (which.kind == kernel_kind::fold) return entry_of<fold_kernel<statistic_t<T>>, false>();
     }
-    if constexpr (builds.names(set_of<stages::padding>) && !Backward) {
-      if (which.kind == kernel_kind::border) return entry_of<border_kernel<T>, false>();
+    if constexpr (builds.names(set_of<stages::padding>)) {
+      if (which.kind == (Backward ? kernel_kind::border_fold : kernel_kind::border))
+        return entry_of<std::conditional_t<Backward, border_fold_kernel<T>, border_kernel>, false>();
     }
     if (which.kind == kernel_kind::blanking) return entry_of<blanking_kernel, false>();
     return which.is_general ? of_tiles<builds.has_two_lists()>(which) : of_tiles<false>(which);

@@ -6,19 +6,21 @@
 #include "launch/border.hpp"
 #include "launch/pixels.hpp"
 #include "launch/small_groups.hpp"
+#include "plan/padding.hpp"
+#include "validate/joined.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
 NORMSHIFT_COLD inline status refuse_tag(stage_set needed, tag_kind given) {
-  char names[status::max_message_bytes] = {};
+  char names[2 * status::max_message_bytes] = {};
   int length = 0;
   for_each_stage([&](stage_set stage, const stage_row& row) {
     if ((needed & stage & ~set_of<own_stage>) != 0)
       length += std::snprintf(names + length, sizeof names - length, ", %s", row.name);
   });
   return failure(status_code::unsupported,
-                 given == tag_kind::only
+                 given == tag_kind::only || (needed & stages_by_name) != 0
                      ? "this call needs the tag only<Layout%s>"
                      : "this call needs with_fusions<Layout> from <normshift/fusions.cuh>, or only<Layout%s>",
                  names);
@@ -30,27 +32,42 @@ public:
 
   status run(const norm_request& request, const workspace& scratch) const {
     if (request.options.report != nullptr) *request.options.report = {};
+    if (!request.touches(x2_operand) && !request.touches(dx2_operand)) return run_whole(request, scratch);
+    norm_request joined = request;
+    const status verdict = join_parts(joined);
+    return verdict.ok() ? run_whole(joined, scratch) : verdict;
+  }
+
+private:
+  status run_whole(const norm_request& request, const workspace& scratch) const {
     if (status verdict = validate(request, scratch); !verdict.ok()) return verdict;
     const compiled_call& compiled = kernels_.menu.call;
     if (const stage_set needed = stages_to_name(request); (needed & ~compiled.named) != 0)
       return refuse_tag(needed, compiled.tag);
-    return request.has_padding() ? with_border(request, scratch) : on_any_axes(request, scratch);
+    return request.has_border() ? with_border(request, scratch) : in_any_format(request, scratch);
   }
 
-private:
-  /// Only tiles run batch norm and the split phases.
+  /// Only tiles run batch norm, the split phases and a join.
   static bool may_stay_in_registers(const norm_request& request) {
-    return !request.batch_norm && request.phase == norm_phase::whole;
+    return !request.batch_norm && request.phase == norm_phase::whole && request.join == 0;
   }
 
   status with_border(const norm_request& request, const workspace& scratch) const {
-    if (request.backward && request.padding.mode != padding_mode::zeros) {
-      return {status_code::unsupported,
-              "backward takes only padding_mode::zeros: add the border of dy to the pixels that it repeats first"};
-    }
+    if (request.folds_border() && request.elements() > 0)
+      return norm_dispatch(folding_kernels(request, kernels_)).on_any_axes(after_folding(request), scratch);
     pending_border border;
-    const status result = on_any_axes(without_padding(request, border), scratch);
+    const status result = in_any_format(without_padding(request, border), scratch);
     return result.ok() && !request.backward ? write_border(request, border.has_row_ends, kernels_) : result;
+  }
+
+  /// device/result_writer.cuh has the reason for the address.
+  status in_any_format(const norm_request& request, const workspace& scratch) const {
+    if (!request.format) return on_any_axes(request, scratch);
+    norm_request nominal = request;
+    const void*& y = nominal.operands[result_operand].data;
+    const auto address = reinterpret_cast<std::uintptr_t>(y) / request.bytes_of(result_operand) * request.element_bytes;
+    y = reinterpret_cast<const void*>(address); // NOLINT(performance-no-int-to-ptr)
+    return on_any_axes(nominal, scratch);
   }
 
   status on_any_axes(const norm_request& request, const workspace& scratch) const {

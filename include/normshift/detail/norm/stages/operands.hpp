@@ -62,6 +62,12 @@ inline constexpr stage_set stages_with<Kind, type_list<Stages...>> =
 
 inline constexpr stage_set masking_stages = stages_with<mask_operand>;
 
+inline constexpr stage_set map_stages =
+    set_of<type_list<stages::scale_map, stages::scale_map_plus_one, stages::shift_map>>;
+
+inline constexpr operand x2_operand = operand_of<stages::join::x2>;
+inline constexpr operand dx2_operand = operand_of<stages::join::dx2>;
+
 /// Those whose result is kept, in place of the augend.
 template <bool Backward>
 inline constexpr stage_set rounded_stages = Backward ? set_of<stages_of_dy> : set_of<stages_of_x>;

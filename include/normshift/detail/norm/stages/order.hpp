@@ -2,6 +2,9 @@
 #pragma once
 
 #include "bias.hpp"
+#include "conversion.hpp"
+#include "join.hpp"
+#include "maps.hpp"
 #include "modulation.hpp"
 #include "relu_mask.hpp"
 #include "residual.hpp"
@@ -47,14 +50,17 @@ using stages_of_x = type_list<stages::skip, stages::sum>;
 /// They work through `channel_terms`.
 using stages_of_channels = type_list<stages::bias, stages::skip, stages::modulation>;
 /// After gamma, beta and those terms.
-using stages_of_z = type_list<stages::residual, stages::relu_mask, own_stage, stages::residual_after_activation>;
+using stages_of_z = type_list<stages::scale_map, stages::scale_map_plus_one, stages::shift_map, stages::residual,
+                              stages::relu_mask, own_stage, stages::residual_after_activation>;
+/// In the order of `number_format`.
+using stages_of_y = type_list<stages::to_f16, stages::to_bf16, stages::to_f32, stages::to_e4m3, stages::to_e5m2>;
 /// Backward starts with these. Their result is rounded and kept in place of dy.
 using stages_of_dy = type_list<stages::second_dy>;
 using stages_of_statistics = type_list<stages::rms, stages::least_length>;
 using stages_of_shape = type_list<stages::sample_axes, stages::padding>;
 
 using all_stages = all_of_kind<stage, stages_of_x, stages_of_channels, stages_of_z, stages_of_dy, stages_of_statistics,
-                               stages_of_shape>;
+                               stages_of_shape, stages_of_y, type_list<stages::join>>;
 
 } // namespace detail
 NORMSHIFT_END_NAMESPACE

@@ -12,6 +12,8 @@ enum class operand_access {
   first_walk,  ///< Read once, in the first walk that the call has.
   second_walk, ///< Read for the result only.
   written,
+  rest_of_x,      ///< Has the channels past a join, and is read as x is.
+  rest_of_result, ///< Likewise, and is written.
 };
 
 struct any_tensor {};

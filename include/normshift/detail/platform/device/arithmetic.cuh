@@ -54,6 +54,20 @@ NORMSHIFT_DEVICE uint32_t narrow_pair(float low, float high) {
   return word;
 }
 
+#if __CUDA_ARCH__ >= 890
+inline constexpr bool has_fp8_conversion = true;
+#else
+inline constexpr bool has_fp8_conversion = false;
+#endif
+/// Two FP8 elements, each rounded to nearest and saturated.
+template <bool E5M2>
+NORMSHIFT_DEVICE std::uint16_t narrow_fp8_pair(float low, float high) {
+  std::uint16_t pair;
+  if (E5M2) asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
+  if (!E5M2) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+
 /// Within one unit in the last place.
 NORMSHIFT_DEVICE float reciprocal(float value) {
   float result;

@@ -204,6 +204,10 @@ NORMSHIFT_DEVICE int compare_and_swap(int* global, int expected, int desired) {
   return atomicCAS(global, expected, desired);
 }
 
+NORMSHIFT_DEVICE void raise_to(uint32_t* global, uint32_t least) {
+  if (least > *static_cast<volatile uint32_t*>(global)) atomicMax(global, least);
+}
+
 NORMSHIFT_DEVICE void sleep_for([[maybe_unused]] unsigned nanoseconds) {
 #if __CUDA_ARCH__ >= 700
   __nanosleep(nanoseconds);

@@ -61,7 +61,9 @@ NORMSHIFT_DEVICE void pixel_forward(const typename Policy::arguments& arguments,
   member_type::for_each(
       [&](int i, int pixel, int /*channel*/) { x[i] = (x[i] - statistics[pixel].first) * statistics[pixel].second; });
   x = source.with_gain(x.times_plus(block.values_of(block.scale), block.values_of(block.shift)));
-  source.store(result_operand, source.narrow(stages.after_statistics(x)));
+  result_writer<element, Policy::possible> result(parameters.conversion, features);
+  result.write(source, stages.after_statistics(x));
+  result.finish();
 }
 
 } // namespace detail

@@ -120,6 +120,23 @@ public:
     if (!layout.has_vectors || tiling_.line_pixels % side != 0) scatter(rarely_read(layout), own);
   }
 
+  /// As result_writer.cuh has it.
+  template <class Body>
+  NORMSHIFT_DEVICE void for_each_line(const patch_operand& layout, const values& all, Body body) const {
+    const auto start = reinterpret_cast<std::uintptr_t>(start_of(layout));
+    unrolled<patches * side>([&](int number) {
+      const int patch = number / side;
+      const int line = number % side;
+      const int own_channels = clamped(channels_from(patch), 0, +side);
+      const int length = layout.along_pixels ? place.pixels : own_channels;
+      if (line >= (layout.along_pixels ? own_channels : place.pixels)) return;
+      body(start + patch * layout.step_stride + line * layout.line_stride, layout.spacing,
+           layout.has_vectors && length == side, (1U << length) - 1, registers<real, side>::made_by([&](int i) {
+             return layout.along_pixels ? all[i * channels + number] : all[line * channels + patch * side + i];
+           }));
+    });
+  }
+
   /// Asks L2 for the patches. Neighbouring threads share sectors, so each asks for one line of each.
   NORMSHIFT_DEVICE void prefetch(const patch_operand& layout) const {
     const int i = role_.neighbour & (side - 1);

@@ -98,6 +98,7 @@ struct pixel_parameters {
   uint64_t* pairs = nullptr;  ///< The blocks' shares of dgamma and dbeta.
   matrix_sources shared_rows; ///< Null with `feature::sample_matrices`.
   std::uint8_t* mask = nullptr;
+  conversion_parameters conversion;
 };
 
 } // namespace detail

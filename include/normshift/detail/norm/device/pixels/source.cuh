@@ -57,6 +57,11 @@ public:
   NORMSHIFT_DEVICE static packed narrow(const values& results) { return member_type::narrow(results); }
   NORMSHIFT_DEVICE void store(operand which, const packed& lines) const { member_.store(records_[which], lines); }
 
+  template <class Body>
+  NORMSHIFT_DEVICE void for_each_result_line(const values& y, Body body) const {
+    member_.for_each_line(records_[result_operand], y, body);
+  }
+
   NORMSHIFT_DEVICE uint32_t load_mask() const {
     uint32_t bits = 0;
     member_.for_each_in_mask(mask_, records_[x_operand],

@@ -62,10 +62,10 @@ public:
         beta_(load_line_parameter(parameters.sources.beta, member, real{0})),
         own_count_(static_cast<real>(count_bits(member.valid))),
         count_(sum_over_lanes(members_, member, real_pair<real>{own_count_, 0}).first),
-        weight_(reciprocal(larger<real>(count_, 1))) {}
+        weight_(reciprocal(larger<real>(count_, 1))), result_(parameters.conversion, features_) {}
 
   template <class LoadNext>
-  NORMSHIFT_DEVICE void normalise(values x, int step, LoadNext load_next) const {
+  NORMSHIFT_DEVICE void normalise(values x, int step, LoadNext load_next) {
     load_next();
     const stage_chain<Member, Own, false> stages(member_, own_);
     const channel_terms<values> terms = member_.terms();
@@ -84,10 +84,10 @@ public:
     unrolled<Member::elements>(
         [&, mean = mean, rstd = rstd](int i) { x[i] = multiply_add(x[i] - mean, gamma_[i] * rstd, beta_[i]); });
     if (features_.has(feature::matrices)) x = x.times_plus(terms.gain, terms.offset);
-    member_.store(result_operand, Member::narrow(stages.after_statistics(x)));
+    result_.write(member_, stages.after_statistics(x));
   }
 
-  NORMSHIFT_DEVICE void finish() const {}
+  NORMSHIFT_DEVICE void finish() const { result_.finish(); }
 
 private:
   static constexpr int rounds = sizeof(element) == 2 ? 1 : 2;
@@ -141,6 +141,7 @@ private:
   real own_count_;
   real count_; // Of the group's elements in this warp. Only its first lane has it.
   real weight_;
+  result_writer<element, Member::possible> result_;
 };
 
 } // namespace detail

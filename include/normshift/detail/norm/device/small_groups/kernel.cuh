@@ -31,7 +31,6 @@ struct small_group_kernel {
     typename pass_type::inputs next(parameters.sources, member);
     member.prefetch(0, ~common_operands);
     member.prefetch(1);
-    // NOLINTNEXTLINE(misc-const-correctness): backward keeps its sums in it.
     pass_type pass(parameters, member, given.own);
     if (member.is_in_cluster()) open_cluster(parameters);
     NORMSHIFT_NO_UNROLL

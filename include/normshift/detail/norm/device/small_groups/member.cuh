@@ -172,6 +172,13 @@ public:
     }
   }
 
+  template <class Body>
+  NORMSHIFT_DEVICE void for_each_result_line(const pack_values<T>& y, Body body) const {
+    line_layout layout = records_[result_operand].lines;
+    if (Packs) layout.access = line_access::packs;
+    visit_line<T>(layout, offset(result_operand, 0), valid_at(), y, body);
+  }
+
   NORMSHIFT_DEVICE uint32_t load_mask() const {
     if (!Packs) return mask().load();
     return has_sample() ? parameters_.mask[offset(x_operand, 0) / pack_bytes] : 0;

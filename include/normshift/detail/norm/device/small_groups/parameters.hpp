@@ -107,6 +107,7 @@ struct small_group_parameters {
   int plane_pitch = 0; ///< and the values from one kind to the next. 0 if each line has whole planes.
   int plane_subwarp_log2 = 0;
   int also_unused = 0;
+  conversion_parameters conversion;
 };
 
 } // namespace detail

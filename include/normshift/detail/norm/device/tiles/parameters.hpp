@@ -216,6 +216,9 @@ struct norm_parameters {
   int stash = 0;
   int next_tile_steps = 0; ///< Those that a block of a grid prefetches while it waits for its team.
   int patience = 0;        ///< How often a block of a grid looks for the others before it gives up on them.
+  conversion_parameters conversion;
+  int64_t join = 0;      ///< The first channel of x2 and dx2.
+  int64_t joins_sum = 0; ///< Not 0 if a sum waits in dx and dx2.
 };
 
 struct strided_parameters : norm_parameters {

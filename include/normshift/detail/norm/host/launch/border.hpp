@@ -1,24 +1,54 @@
-// Launches the kernel that writes the border of a padded y.
+// Launches the kernels that write the border of y, and that fold the border of dy.
 #pragma once
 
-#include "../plan/padding.hpp"
+#include "border_parameters.hpp"
 #include "kernels.hpp"
+
+#include <optional>
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// The request must be a valid forward with padding.
+template <class Parameters>
+runtime_result launch_on_border(kernel_kind kind, const Parameters& parameters, const norm_kernels& kernels) {
+  launch_limits limits;
+  const runtime_result usable = kernels.query({kind}, limits);
+  const int64_t blocks = (std::min)(ceil_div(parameters.tiling.threads, border_threads), int32_limit);
+  return usable.error != nullptr || blocks == 0 ? usable : kernels.launch(kind, {blocks, border_threads}, parameters);
+}
+
+/// The request must be a valid forward.
 inline status write_border(const norm_request& request, bool has_row_ends, const norm_kernels& kernels) {
   if (!request.touches(result_operand) || element_count(request.operands[result_operand].desc) == 0) return {};
-  launch_limits limits;
-  const runtime_result usable = kernels.query({kernel_kind::border}, limits);
-  if (usable.error != nullptr) return status_of(usable);
-  const border_parameters border = make_border_parameters(request, has_row_ends);
-  if (border.splits == 0) return {};
-  const int64_t threads = static_cast<int64_t>(border.plane_threads.value) * border.splits;
-  return status_of(kernels.launch(
-      kernel_kind::border, {(std::min)(ceil_div(threads, border_threads), int32_limit), border_threads}, border));
+  return status_of(launch_on_border(kernel_kind::border, make_border_parameters(request, has_row_ends), kernels));
 }
+
+/// Folds dy into dx just ahead of the first launch, so that a call which finds no plan has written nothing.
+class folding_kernels final : public norm_kernels {
+public:
+  folding_kernels(const norm_request& request, const norm_kernels& kernels)
+      : norm_kernels(kernels.menu), kernels_(kernels), fold_(make_fold_parameters(request)) {}
+
+  runtime_result query(const kernel_choice& which, launch_limits& limits) const override {
+    return kernels_.query(which, limits);
+  }
+  [[nodiscard]] int tuned_variant(const planner_input& input) const override { return kernels_.tuned_variant(input); }
+  status tune(const norm_request& request, const workspace& scratch) const override {
+    return kernels_.tune(request, scratch);
+  }
+
+  runtime_result launch_bytes(const kernel_choice& which, const launch_shape& shape, const void* arguments,
+                              std::size_t bytes) const override {
+    runtime_result result;
+    if (fold_) result = launch_on_border(kernel_kind::border_fold, *fold_, kernels_);
+    fold_.reset();
+    return result.error != nullptr ? result : kernels_.launch_bytes(which, shape, arguments, bytes);
+  }
+
+private:
+  const norm_kernels& kernels_;
+  mutable std::optional<border_fold_parameters> fold_;
+};
 
 } // namespace detail
 NORMSHIFT_END_NAMESPACE

@@ -8,7 +8,7 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-enum class kernel_kind { tiles, small_groups, pixels, blanking, final_sums, fold, border };
+enum class kernel_kind { tiles, small_groups, pixels, blanking, final_sums, fold, border, border_fold };
 
 /// One of a `build_menu`'s.
 struct kernel_choice {
@@ -43,6 +43,9 @@ public:
     return launch_bytes(which, shape, &arguments, sizeof(Parameters) + records * sizeof(Record));
   }
 
+  virtual runtime_result launch_bytes(const kernel_choice& which, const launch_shape& shape, const void* arguments,
+                                      std::size_t bytes) const = 0;
+
   /// The `options::plan_variant` that tuning has found for this request's tiles, or 0.
   [[nodiscard]] virtual int tuned_variant(const planner_input& /*input*/) const { return 0; }
 
@@ -54,9 +57,6 @@ public:
 protected:
   explicit norm_kernels(const build_menu& builds) : menu(builds) {}
   ~norm_kernels() = default;
-
-  virtual runtime_result launch_bytes(const kernel_choice& which, const launch_shape& shape, const void* arguments,
-                                      std::size_t bytes) const = 0;
 };
 
 /// Also counts on the registers that a kernel for this many threads may have.

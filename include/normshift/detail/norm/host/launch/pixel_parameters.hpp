@@ -56,6 +56,7 @@ inline void describe_small_arrays(const norm_request& request, const workspace& 
   if ((parameters.needs.features & feature::sample_matrices) == 0)
     parameters.shared_rows = static_cast<const matrix_sources&>(request.channels);
   parameters.mask = mask_of(request);
+  parameters.conversion = request.conversion;
   parameters.saved = {request.statistics.mean, request.statistics.rstd};
   parameters.constants = make_domain_constants(request, parameters.tiling.channels);
   if (request.gradients.of_parameters()) parameters.pairs = reinterpret_cast<uint64_t*>(aligned_start(scratch));

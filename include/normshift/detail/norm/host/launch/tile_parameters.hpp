@@ -57,6 +57,9 @@ inline void describe_operands(const norm_geometry& geometry, const norm_plan& pl
     parameters.dy = {dy.base, elements(dy.sample_stride), elements(dy.column_stride), elements(dy.row_strides[1]), 0};
   }
   parameters.mask = mask_of(*geometry.request);
+  parameters.conversion = geometry.request->conversion;
+  parameters.join = geometry.request->join;
+  parameters.joins_sum = geometry.request->is_in_dx_parts(sum_operand) ? 1 : 0;
 }
 
 /// The gaps and the end of a view.
@@ -207,7 +210,7 @@ inline void share_out_workspace(const planned_call& call, const workspace& scrat
 }
 
 inline input_head head_of(const norm_request& request, operand which) {
-  if (!request.touches(which)) return {};
+  if (!request.touches(which) || request.join != 0) return {};
   return make_input_head(base_of(request, which), span_bytes(request, which),
                          request.elements() * request.element_bytes);
 }

@@ -86,7 +86,9 @@ inline bool suits_planes_walker(const norm_matrix& matrix, const norm_request& r
   if (matrix.row_sizes[0] > max_packed_count) return false;
   if (packs_per_plane(matrix, element_bytes) * matrix.row_sizes[1] > max_packed_count) return false;
   const operand_layout& x = matrix.operands[x_operand];
+  if (request.join * x.column_stride % pack_bytes != 0) return false;
   if ((needs_of_planes(matrix, request) & feature::skewed_planes) != 0) {
+    if (request.join != 0) return false;
     // Where a sample starts in a pack decides the order of its sums, and the mask counts packs from the start of x.
     const bool moves_mask = request.relu_mask != nullptr && !is_pack_aligned(x.base);
     // Half the packs of a plane of two sectors would be stored in pieces.
@@ -114,6 +116,7 @@ inline bool shape_for_columns_walker(norm_matrix& matrix, const norm_request& re
     if (suits) matrix = shaped;
     return suits;
   };
+  if (request.join != 0) return request.join * element_bytes % pack_bytes == 0 && adopt(matrix);
   if (suits_columns_walker(matrix, element_bytes)) return true;
   if (const int64_t pixels = pixels_to_join(matrix, element_bytes); pixels > 1 && adopt(join_pixels(matrix, pixels)))
     return true;

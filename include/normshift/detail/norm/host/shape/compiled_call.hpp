@@ -23,7 +23,7 @@ struct register_builds {
 /// A call's template arguments, as values.
 struct compiled_call {
   tag_kind tag = tag_kind::with_fusions;
-  stage_set named = set_of<all_stages>;
+  stage_set named = fusion_stages;
   bool batch_norm = false;
   bool backward = false;
   own_summary own;
@@ -70,7 +70,7 @@ private:
   /// A build that tests at run time which of these stages a call has.
   [[nodiscard]] constexpr stage_choice tested(stage_set stages) const {
     stages &=
-        ~(set_of<own_stage> | only_if(backward, set_of<stages::padding>) |
+        ~(set_of<own_stage> | only_if(backward, set_of<stages::padding> | set_of<stages_of_y>) |
           only_if(!own.relu, set_of<stages::relu_mask>) | (backward ? set_of<stages::skip> : set_of<stages_of_dy>));
     stage_set tensors = own.tensors;
     for_each_stage(
@@ -90,16 +90,15 @@ private:
   [[nodiscard]] constexpr stage_choice present(stage_set stages) const {
     stage_set all = tested(stages & ~set_of<stages_of_shape>).possible;
     if (backward && (all & masking_stages) != 0) all &= ~(set_of<own_stage> | bit_of(residual_operand));
-    if (backward && (all & rounded_stages<true>) != 0 &&
-        sum_is_dresidual(own, (all & set_of<stages::residual_after_activation>) != 0))
-      all &= ~bit_of(dresidual_operand);
+    if (backward && (all & rounded_stages<true>) != 0 && sum_is_dresidual(own, all)) all &= ~bit_of(dresidual_operand);
     // Matrices cost a step nothing, and a skip may turn out to be one.
     return {all & ~(set_of<stages_of_channels> | bit_of(skip_operand)), all};
   }
 
   [[nodiscard]] constexpr bool suits(const tile_build& next) const {
     // A stash has room for x, dy and the mask.
-    const stage_set others = set_of<stages_of_x> | only_if(backward, read_in_both_walks<true> & ~common_operands);
+    const stage_set others =
+        set_of<stages_of_x> | stages_by_name | only_if(backward, read_in_both_walks<true> & ~common_operands);
     if (next.stashes()) return (own.relu || own.identity) && !next.stages.has(others);
     if (next.kind == build_kind::applying)
       return !backward && !next.fuses() && !next.stages.has(set_of<stages_of_statistics>);

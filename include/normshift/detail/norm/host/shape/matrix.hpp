@@ -62,7 +62,7 @@ inline char* base_of(const norm_request& request, int which) {
 }
 
 NORMSHIFT_OUT_OF_LINE inline int64_t span_bytes(const norm_request& request, int which) {
-  return element_span(request.operands[which].desc) * request.element_bytes;
+  return element_span(request.part_of(which).desc) * request.element_bytes;
 }
 
 /// Adds an axis outside those so far, merged with the last one if every operand allows it.

@@ -36,7 +36,9 @@ struct norm_problem {
   /// A broadcast dy is a few values that L1 keeps, so it needs neither a ring nor time in DRAM.
   [[nodiscard]] operand_access access_of(int which) const {
     const bool is_broadcast = which == dy_operand && has(feature::broadcast_dy);
-    return (stages & bit_of(which)) != 0 && !is_broadcast ? use_of(which, backward).access : operand_access::none;
+    const bool is_second_part = which == x2_operand || which == dx2_operand; // It is counted with the first.
+    return (stages & bit_of(which)) != 0 && !is_broadcast && !is_second_part ? use_of(which, backward).access
+                                                                             : operand_access::none;
   }
 };
 

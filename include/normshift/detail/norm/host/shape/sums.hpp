@@ -19,8 +19,9 @@ inline void take_skip_by_column(norm_request& request) {
 }
 
 /// Whether a kept dy is the gradient of the residual as it is.
-constexpr bool sum_is_dresidual(const own_summary& own, bool is_after_activation) {
-  return own.relu || own.identity || is_after_activation;
+constexpr bool sum_is_dresidual(const own_summary& own, stage_set used) {
+  return ((own.relu || own.identity) && (used & map_stages) == 0) ||
+         (used & set_of<stages::residual_after_activation>) != 0;
 }
 
 /// What of a sum does not stay on chip waits in an output for the second walk. Best is one that it goes to anyway.
@@ -28,8 +29,7 @@ inline void find_room_for_sum(norm_request& request) {
   const bool walks_twice = request.reduces() && request.applies() && (!request.moving || request.frozen);
   if (!request.summed || !walks_twice || request.touches(sum_operand)) return;
   untyped_view* const operands = request.operands;
-  request.keeps_sum = request.touches(dresidual_operand) &&
-                      sum_is_dresidual(request.own, request.residual_mode == residual_mode::after_activation);
+  request.keeps_sum = request.touches(dresidual_operand) && sum_is_dresidual(request.own, request.stages());
   if (request.keeps_sum) {
     operands[sum_operand] = std::exchange(operands[dresidual_operand], {});
     return;

@@ -14,19 +14,22 @@ struct only {};
 enum class tag_kind { layout, with_fusions, only };
 
 inline constexpr stage_set matrix_stages = set_of<stages::bias> | set_of<stages::modulation>;
+/// Tests for these would cost the calls that lack them registers, so only the tag `only` compiles them.
+inline constexpr stage_set stages_by_name = map_stages | set_of<stages_of_y> | set_of<stages::join>;
+inline constexpr stage_set fusion_stages = set_of<all_stages> & ~stages_by_name;
 
 template <class Tag>
 struct tag_traits {
   using layout = Tag;
   static constexpr tag_kind kind = tag_kind::layout;
-  static constexpr stage_set stages = matrix_stages | set_of<stages_of_z>;
+  static constexpr stage_set stages = (matrix_stages | set_of<stages_of_z>)&fusion_stages;
 };
 
 template <class Layout>
 struct tag_traits<with_fusions<Layout>> {
   using layout = Layout;
   static constexpr tag_kind kind = tag_kind::with_fusions;
-  static constexpr stage_set stages = set_of<all_stages>;
+  static constexpr stage_set stages = fusion_stages;
 };
 
 template <class Layout, class... Stages>
@@ -46,7 +49,7 @@ constexpr stage_set with_implied(stage_set named, bool backward) {
 /// All that a tag has to name for it.
 inline stage_set stages_to_name(const norm_request& request) {
   return (request.stages() & ~all_operands) | only_if(request.sample_axes != 0, set_of<stages::sample_axes>) |
-         only_if(request.has_padding(), set_of<stages::padding>);
+         only_if(request.has_border(), set_of<stages::padding>);
 }
 
 /// Group norm never walks planes as columns.

@@ -8,6 +8,11 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
+inline void bind_described(norm_request& request, operand which, const untyped_view& view) {
+  request.operands[which] = view;
+  request.described |= only_if(view.desc.rank != 0, bit_of(which));
+}
+
 template <template <class, class> class Args, class T, class Parameter>
 norm_request lower_common(const Args<T, Parameter>& args) {
   static_assert(std::is_same_v<Parameter, T> || std::is_same_v<Parameter, float>,
@@ -23,6 +28,9 @@ norm_request lower_common(const Args<T, Parameter>& args) {
   request.channels.float_parameters = std::is_same_v<Parameter, float>;
   request.options = args.options;
   request.padding = args.padding;
+  bind_described(request, scale_map_operand, erase_type(args.scale_map));
+  bind_described(request, shift_map_operand, erase_type(args.shift_map));
+  request.scale_map_plus_one = args.scale_map_plus_one;
   return request;
 }
 
@@ -30,6 +38,12 @@ template <class Args>
 norm_request lower_forward(const Args& args) {
   norm_request request = lower_common(args);
   request.operands[result_operand] = erase_type(args.y);
+  if (const converted_output& converted = args.converted_y; converted.view.data != nullptr) {
+    request.has_two_results = args.y.data != nullptr;
+    request.operands[result_operand] = erase_type(converted.view);
+    request.format = converted.format;
+    request.conversion = {converted.device_scale, converted.amax, {converted.scale}};
+  }
   request.statistics.epsilon = args.epsilon;
   request.statistics.mean = args.mean;
   request.statistics.rstd = args.rstd;
@@ -54,6 +68,10 @@ norm_request lower_backward(const Args& args) {
   request.operands[result_operand] = erase_type(args.dx);
   request.operands[dresidual_operand] = erase_type(args.dresidual);
   request.operands[dy2_operand] = erase_type(args.dy2);
+  request.operands[dscale_map_operand] = erase_type(args.dscale_map);
+  request.operands[dshift_map_operand] = erase_type(args.dshift_map);
+  request.described |= only_if(args.dscale_map.data != nullptr, bit_of(scale_map_operand)) |
+                       only_if(args.dshift_map.data != nullptr, bit_of(shift_map_operand));
   request.summed = args.dy2.data != nullptr;
   request.statistics.given_mean = args.mean;
   request.statistics.given_rstd = args.rstd;
@@ -67,6 +85,7 @@ norm_request lower_backward(const Args& args) {
 template <class Args>
 void lower_group_fields(const Args& args, norm_request& request) {
   request.groups = args.groups;
+  bind_described(request, x2_operand, erase_type(args.x2));
   request.sample_axes = args.sample_axes;
   request.subtracts_mean = args.subtract_mean;
   request.statistics.epsilon_mode = args.epsilon_mode;
@@ -93,6 +112,9 @@ norm_request lower(const group_norm_forward_args<T, Parameter>& args) {
   lower_group_fields(args, request);
   request.operands[skip_operand] = erase_type(args.skip);
   request.operands[sum_operand] = erase_type(args.sum);
+  request.cache = erase_type(args.cache);
+  request.next_cache = erase_type(args.next_cache);
+  request.cached_frames = frames_of(args.cache);
   request.keeps_sum = args.sum.data != nullptr;
   request.summed = request.keeps_sum || args.skip.data != nullptr;
   request.moving = args.running_mean != nullptr || args.running_var != nullptr;
@@ -105,6 +127,8 @@ norm_request lower(const group_norm_backward_args<T, Parameter>& args) {
   norm_request request = lower_backward(args);
   lower_group_fields(args, request);
   request.operands[dsum_operand] = erase_type(args.dsum);
+  request.operands[dx2_operand] = erase_type(args.dx2);
+  request.cached_frames = args.cached_frames;
   if (!args.subtract_mean) request.statistics.given_mean = nullptr;
   if (args.epsilon_mode == epsilon_mode::least_length) request.statistics.epsilon = args.epsilon;
   request.gradients.plane_sums[of_addend] = {args.dbias.data, args.dbias.row_stride};
@@ -146,6 +170,10 @@ inline norm_request reduction_of(norm_request request) {
   request.gradients.plane_sums[of_addend] = {};
   if (!request.backward) {
     request.relu_mask = nullptr;
+    request.operands[scale_map_operand] = request.operands[shift_map_operand] = request.next_cache = {};
+    request.described &= bit_of(x2_operand);
+    request.format.reset();
+    request.conversion = {};
     request.statistics.mean = nullptr;
     request.statistics.rstd = nullptr;
   }

@@ -6,6 +6,7 @@
 #include "../../device/small_arrays.hpp"
 
 #include <numeric>
+#include <optional>
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -14,6 +15,10 @@ inline constexpr operand skip_operand = operand_of<stages::skip::tensor>;
 inline constexpr operand dsum_operand = operand_of<stages::sum::dsum>;
 inline constexpr operand residual_operand = operand_of<stages::residual::tensor>;
 inline constexpr operand dresidual_operand = operand_of<stages::residual::dresidual>;
+inline constexpr operand scale_map_operand = operand_of<stages::scale_map::tensor>;
+inline constexpr operand dscale_map_operand = operand_of<stages::scale_map::dscale>;
+inline constexpr operand shift_map_operand = operand_of<stages::shift_map::tensor>;
+inline constexpr operand dshift_map_operand = operand_of<stages::shift_map::dshift>;
 inline constexpr operand dy2_operand = operand_of<stages::second_dy::dy2>;
 
 /// A set of operands to loop over. Most calls have two or three, so that is far quicker than to ask about each.
@@ -98,9 +103,37 @@ struct norm_request {
   NORMSHIFT_NAMESPACE::padding padding;
   const sample_gaps* gaps = nullptr;
   pending_border* border = nullptr;
+  untyped_view cache, next_cache;
+  int64_t cached_frames = 0;
+  int64_t join = 0;        ///< The first channel of x2 and dx2.
+  stage_set described = 0; ///< x2 and the maps are there if they have sizes or a gradient, and then cannot be null.
+  bool scale_map_plus_one = false;
+  bool has_two_results = false;        ///< Both y and `converted_y` were given.
+  std::optional<number_format> format; ///< Of a converted y.
+  conversion_parameters conversion;
 
   [[nodiscard]] const tensor_desc& x() const { return operands[x_operand].desc; }
-  [[nodiscard]] bool writes(int which) const { return use_of(which, backward).access == operand_access::written; }
+  [[nodiscard]] bool writes(int which) const { return (written() & bit_of(which)) != 0; }
+  [[nodiscard]] stage_set written() const {
+    return backward ? written_operands<true> | bit_of(dx2_operand) : written_operands<false>;
+  }
+
+  [[nodiscard]] int bytes_of(int which) const {
+    return which == result_operand && format ? bytes_of_format(*format) : element_bytes;
+  }
+
+  [[nodiscard]] bool is_in_dx_parts(int which) const {
+    return touches(dx2_operand) && (which == result_operand || (which == sum_operand && !keeps_sum));
+  }
+
+  /// The operand with only the channels that it has in memory.
+  [[nodiscard]] untyped_view part_of(int which) const {
+    untyped_view view = operands[which];
+    if (join == 0) return view;
+    if (which == x2_operand || which == dx2_operand) view.desc.sizes[1] -= join;
+    if (which == x_operand ? touches(x2_operand) : is_in_dx_parts(which)) view.desc.sizes[1] = join;
+    return view;
+  }
 
   /// Of x, which must be valid.
   [[nodiscard]] int64_t elements() const {
@@ -114,6 +147,9 @@ struct norm_request {
     for (int axis = 0; axis < max_rank - 2; ++axis) widths |= padding.before[axis] | padding.after[axis];
     return widths != 0;
   }
+
+  [[nodiscard]] bool has_border() const { return has_padding() || next_cache.data != nullptr; }
+  [[nodiscard]] bool folds_border() const { return backward && padding.mode != padding_mode::zeros && has_padding(); }
 
   [[nodiscard]] bool is_padded(int which) const {
     return (backward ? which == dy_operand || which == dy2_operand : which == result_operand) && has_padding();
@@ -143,12 +179,10 @@ struct norm_request {
   }
 
   [[nodiscard]] stage_set required() const {
-    return bit_of(x_operand) | only_if(backward, bit_of(dy_operand)) | (own.tensors & read_operands<true>);
+    return bit_of(x_operand) | only_if(backward, bit_of(dy_operand)) | (own.tensors & read_operands<true>) | described;
   }
 
-  [[nodiscard]] operand_range outputs() const {
-    return {touched().set & (backward ? written_operands<true> : written_operands<false>)};
-  }
+  [[nodiscard]] operand_range outputs() const { return {touched().set & written()}; }
 
   /// One stage serves both directions and every phase, so a call takes only those of its tensors that it has a use for.
   void bind_own(int which, const untyped_view& view) {
@@ -157,6 +191,7 @@ struct norm_request {
   }
 
   [[nodiscard]] const char* name_of(int which) const {
+    if (which == result_operand && format) return "converted_y";
     return (own.tensors & bit_of(which)) != 0 ? own.names[which] : use_of(which, backward).name;
   }
 
@@ -168,6 +203,8 @@ struct norm_request {
       for_each_stage([&](stage_set stage, const stage_row& row) { used |= only_if((used & row.tensors) != 0, stage); });
     used &= ~(residual_mode == residual_mode::after_activation ? set_of<stages::residual>
                                                                : set_of<stages::residual_after_activation>);
+    used &= ~(scale_map_plus_one ? set_of<stages::scale_map> : set_of<stages::scale_map_plus_one>);
+    if (format) used |= set_of<stages::to_f16> << (static_cast<unsigned>(*format) % stages_of_y::size);
 
     const auto has = [&](auto matrix) { return channels.matrices[matrix_of<decltype(matrix)>].data != nullptr; };
     const bool modulates = has(stages::modulation::scale{}) || has(stages::modulation::shift{}) || gradients.of_dz();

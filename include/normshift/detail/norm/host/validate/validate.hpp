@@ -34,20 +34,57 @@ inline int64_t statistic_count(const norm_request& request) {
 inline untyped_view check_padding(argument_checker& check, const norm_request& request) {
   untyped_view padded = request.operands[x_operand];
   const padding& border = request.padding;
-  if (!request.has_padding()) return padded;
+  const int64_t most_cached = padded.desc.rank > 2 ? std::max<int64_t>(0, border.before[0]) : 0;
+  check.require(request.cached_frames >= 0 && request.cached_frames <= most_cached,
+                "the cached frames (%lld) must be from 0 to padding.before[0] (%lld)", printable(request.cached_frames),
+                printable(most_cached));
+  if (!request.has_padding() || !check.ok()) return padded;
   check.require(border.mode >= padding_mode::zeros && border.mode <= padding_mode::reflect,
                 "padding.mode (%d) is not one of its named values", static_cast<int>(border.mode));
   for (int axis = 0; check.ok() && axis < max_rank - 2; ++axis) {
     int64_t& size = padded.desc.sizes[2 + axis];
+    const int64_t cached = axis == 0 ? (std::min)(request.cached_frames, max_elements) : 0;
+    size += cached;
     int64_t most = border.mode == padding_mode::reflect ? std::max<int64_t>(0, size - 1) : max_elements;
     if (2 + axis >= padded.desc.rank || (size == 0 && border.mode != padding_mode::zeros)) most = 0;
-    for (const int64_t width : {border.before[axis], border.after[axis]}) {
+    for (const int64_t width : {border.before[axis] - cached, border.after[axis]}) {
       check.require(width >= 0 && width <= most, "padding of spatial axis %d (%lld) must be from 0 to %lld", axis,
                     printable(width), printable(most));
       if (check.ok()) size += width;
     }
   }
   return padded;
+}
+
+/// The padding must be valid.
+inline void check_caches(argument_checker& check, const norm_request& request) {
+  const int bytes = request.element_bytes;
+  for (const named_view cache : {named_view{"cache", &request.cache}, {"next_cache", &request.next_cache}}) {
+    if (cache.view->data == nullptr) continue;
+    untyped_view model = request.operands[x_operand];
+    model.desc.sizes[2] = cache.view->desc.sizes[2];
+    check.tensor(cache, {"x", &model}, 3, bytes);
+    check.require(!request.format, "%s cannot be combined with converted_y", cache.name);
+  }
+  if (request.next_cache.data == nullptr || !check.ok()) return;
+  const int64_t frames = request.padding.before[0] + request.x().sizes[2];
+  check.require(request.next_cache.desc.sizes[2] <= frames,
+                "next_cache has %lld frames, and y only %lld up to its last",
+                printable(request.next_cache.desc.sizes[2]), printable(frames));
+  check.require(request.touches(result_operand), "next_cache is given but y is null");
+  check.distinct_elements({"next_cache", &request.next_cache});
+}
+
+/// Before anything that asks how wide y is.
+inline void check_conversion(argument_checker& check, const norm_request& request, number_format format) {
+  check.require(format >= number_format::f16 && format <= number_format::e5m2,
+                "converted_y.format (%d) is not one of its named values", static_cast<int>(format));
+  check.require(!request.has_two_results, "converted_y takes the place of y, which must be null");
+  check.require(request.element_bytes < 8, "converted_y cannot be combined with an x of double");
+  check.require(!request.summed || request.keeps_sum, "converted_y cannot be combined with a skip without its sum");
+  check.finite("converted_y.scale", request.conversion.scale.value);
+  check.aligned("converted_y.device_scale", request.conversion.device_scale, sizeof(float));
+  check.aligned("converted_y.amax", request.conversion.amax, sizeof(float));
 }
 
 inline void check_fusions(argument_checker& check, const norm_request& request) {
@@ -62,6 +99,10 @@ inline void check_fusions(argument_checker& check, const norm_request& request) 
   check.require(request.relu_mask == nullptr || (request.sample_axes == 0 && (request.backward || !request.summed)),
                 "relu_mask cannot be combined with skip, sum or sample_axes");
   check.require(!request.touches(dsum_operand) || request.touches(result_operand), "dsum is given but dx is null");
+  // The folded dy waits in dx.
+  check.require(!request.folds_border() || request.elements() == 0 ||
+                    (request.touches(result_operand) && !request.touches(dx2_operand)),
+                "the backward of replicate and reflect needs dx, and cannot be combined with dx2 or a reducing phase");
 }
 
 inline void check_norm_tensors(argument_checker& check, const norm_request& request) {
@@ -71,14 +112,14 @@ inline void check_norm_tensors(argument_checker& check, const norm_request& requ
   const untyped_view padded = check_padding(check, request);
   const auto check_shape = [&](int which) {
     check.tensor(named(which), request.is_padded(which) ? named_view{"(x padded)", &padded} : named(x_operand), 2,
-                 bytes);
+                 request.bytes_of(which));
   };
   // An output may hold a sum between the walks, so it can then take the place only of what the sum is made of.
   const auto may_replace = [&](int output, int input) {
     const bool makes_sum = use_of(input, request.backward).access == operand_access::first_walk ||
                            input == (request.backward ? dy_operand : x_operand);
     return !request.writes(input) && request.is_padded(output) == request.is_padded(input) &&
-           (!request.summed || makes_sum);
+           (!request.summed || makes_sum) && !request.folds_border();
   };
   const operand_range touched = request.touched();
   for (const int input : touched) {
@@ -86,13 +127,18 @@ inline void check_norm_tensors(argument_checker& check, const norm_request& requ
   }
   for (const int output : request.outputs()) {
     check_shape(output);
-    check.distinct_elements(named(output));
+    const untyped_view written = request.part_of(output);
+    check.distinct_elements({request.name_of(output), &written});
     for (const int other : touched) {
       // Later outputs are not known to be well formed yet, and will look back at this one.
       if (request.writes(other) && other >= output) continue;
-      check.apart(named(output), {named(other)}, bytes, may_replace(output, other));
+      if (request.bytes_of(other) != request.bytes_of(output)) continue; // Those are for `check_footprints`.
+      const untyped_view part = request.part_of(other);
+      check.apart({request.name_of(output), &written}, {{request.name_of(other), &part}}, bytes,
+                  may_replace(output, other));
     }
   }
+  if (check.ok()) check_caches(check, request);
 }
 
 inline void check_residual(argument_checker& check, const norm_request& request) {
@@ -225,8 +271,12 @@ inline void check_footprints(argument_checker& check, const norm_request& reques
   memory.array("workspace", memory_use::write, scratch.data, static_cast<int64_t>(scratch.bytes));
   for (const int which : request.touched()) {
     memory.tensor(request.name_of(which), request.writes(which) ? memory_use::write : memory_use::read,
-                  request.operands[which], bytes);
+                  request.part_of(which), request.bytes_of(which));
   }
+  memory.lone_tensor("cache", memory_use::read, request.cache, bytes);
+  memory.lone_tensor("next_cache", memory_use::write, request.next_cache, bytes);
+  memory.array("converted_y.device_scale", memory_use::read, request.conversion.device_scale, sizeof(float));
+  memory.array("converted_y.amax", memory_use::write, request.conversion.amax, sizeof(float));
   if (request.relu_mask != nullptr) {
     memory.array("relu_mask", request.backward ? memory_use::read : memory_use::write, request.relu_mask,
                  static_cast<int64_t>(mask_bytes(request.x(), bytes)));
@@ -250,6 +300,7 @@ inline void check_footprints(argument_checker& check, const norm_request& reques
 
 inline status validate(const norm_request& request, const workspace& scratch) {
   argument_checker check;
+  if (request.format) check_conversion(check, request, *request.format);
   check_norm_tensors(check, request);
   if (!request.batch_norm) {
     const int64_t channels = request.x().sizes[1];

@@ -25,7 +25,7 @@ public:
 
   NORMSHIFT_DEVICE forward_pass(const norm_parameters& parameters, const block_tile<Walker>& tile, const Own& own)
       : tile_(tile), sources_(parameters.sources), constants_(parameters.constants), saved_(parameters.saved),
-        statistics_(parameters.statistics), memory_{tile.shared}, own_(own) {}
+        statistics_(parameters.statistics), conversion_(parameters.conversion), memory_{tile.shared}, own_(own) {}
 
   NORMSHIFT_DEVICE void prepare_column(int column, const column_inputs<Walker>& inputs) const {
     const int result = memory_.padded(inputs.place.domain);
@@ -101,6 +101,7 @@ public:
       coefficients[i].centre = tile_.has(feature::summed) ? mean : coefficients[i].centre + mean;
       coefficients[i].scale *= rstd;
     });
+    result_writer<element, Storage::possible> result(conversion_, tile_.features);
     storage.second_walk([&](const auto& step) {
       auto values = step.load(x_operand);
       if constexpr (Storage::sums) {
@@ -112,8 +113,9 @@ public:
         values[i] = multiply_add(values[i] - column.centre, column.scale, column.shift);
       });
       values = chain(step).after_statistics(values);
-      if (tile_.features.has(result_operand)) step.store(result_operand, step.narrow(values));
+      if (tile_.features.has(result_operand)) result.write(step, values);
     });
+    result.finish();
   }
 
 private:
@@ -144,6 +146,7 @@ private:
   const domain_constants& constants_;
   const saved_statistics& saved_;
   const domain_statistics& statistics_;
+  const conversion_parameters& conversion_;
   tile_memory<Walker, partial> memory_;
   const Own& own_;
 };

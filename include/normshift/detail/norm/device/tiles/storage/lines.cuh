@@ -18,6 +18,7 @@ class line_storage {
   static constexpr stage_set queued_operands = read_in_second_walk<Backward> & Possible;
   static constexpr operand augend = augend_operand<Backward>;
   static constexpr int lookahead = short_lookahead;
+  static constexpr bool joins = (Possible & set_of<stages::join>) != 0;
 
 public:
   using element = typename Walker::element;
@@ -44,8 +45,7 @@ public:
     }
 
     NORMSHIFT_DEVICE void store(operand which, const pack_bits& line) const {
-      store_line<element>(lines(which), offset(which), valid_, line, storage_.staging_,
-                          make_cache_policy(walk_.features.has(feature::evicts_outputs)));
+      store_parts(which, line, make_cache_policy(walk_.features.has(feature::evicts_outputs)));
       if constexpr ((Possible & set_of<stages::padding>) != 0) {
         if (which == result_operand && features().uses(set_of<stages::padding>))
           store_row_ends<element>(rarely_read(storage_.ends_),
@@ -54,11 +54,15 @@ public:
       }
     }
 
+    template <class Body>
+    NORMSHIFT_DEVICE void for_each_result_line(const pack_values<element>& y, Body body) const {
+      visit_line<element>(lines(result_operand), offset(result_operand), valid_, y, body);
+    }
+
     NORMSHIFT_DEVICE pack_values<element> keep_sum(const pack_values<element>& sum) const {
       kept_[augend] = narrow_pack<element>(sum);
       if (walk_.stores_sum() && (walk_.features.has(feature::keeps_sum) || is_read_again_))
-        store_line<element>(lines(sum_operand), offset(sum_operand), valid_, kept_[augend], storage_.staging_,
-                            make_cache_policy(false));
+        store_parts(sum_operand, kept_[augend], make_cache_policy(false));
       return widen_pack<element>(kept_[augend]);
     }
 
@@ -71,7 +75,10 @@ public:
 
     template <stage_set Operands>
     NORMSHIFT_DEVICE void prefetch() const {
-      const auto one = [&](operand which) { prefetch_line<element>(lines(which), offset(which), valid_); };
+      const auto one = [&](operand which) {
+        for_each_part(which,
+                      [&](operand part, uint32_t valid) { prefetch_line<element>(lines(part), offset(part), valid); });
+      };
       for_each_present<Operands>([&](operand which) {
         if (which != augend || !reads_sum_) one(which);
       });
@@ -110,9 +117,40 @@ public:
     NORMSHIFT_DEVICE uint64_t offset(operand which) const { return walk_.walker.offset(which, place_); }
     NORMSHIFT_DEVICE loaded_line<element> start_loading(operand which) const {
       if constexpr (sums) {
-        if (which == augend && reads_sum_) return {lines(sum_operand), offset(sum_operand), valid_};
+        if (which == augend && reads_sum_) return load_own_part(sum_operand);
       }
-      return {lines(which), offset(which), valid_};
+      return load_own_part(which);
+    }
+
+    NORMSHIFT_DEVICE loaded_line<element> load_own_part(operand which) const {
+      if constexpr (joins) {
+        loaded_line<element> own;
+        for_each_part(which, [&](operand part, uint32_t valid) {
+          if (valid != 0) own = {lines(part), offset(part), valid};
+        });
+        return own;
+      } else {
+        return {lines(which), offset(which), valid_};
+      }
+    }
+
+    NORMSHIFT_DEVICE void store_parts(operand which, const pack_bits& line, cache_policy policy) const {
+      for_each_part(which, [&](operand part, uint32_t valid) {
+        store_line<element>(lines(part), offset(part), valid, line, storage_.staging_, policy);
+      });
+    }
+
+    /// Calls `body(part, valid)` for both tensors of a join, with the whole warp. The line is empty in one of them.
+    template <class Body>
+    NORMSHIFT_DEVICE void for_each_part(operand which, Body body) const {
+      uint32_t valid = valid_; // NOLINT(misc-const-correctness): a join changes it.
+      if constexpr (joins) {
+        walk_.with_second_part(which, [&](operand second) {
+          body(second, walk_.is_past_join ? valid_ : 0);
+          if (walk_.is_past_join) valid = 0;
+        });
+      }
+      body(which, valid);
     }
 
     template <stage_set Operands, class Body>

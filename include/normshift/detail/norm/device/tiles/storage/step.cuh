@@ -47,10 +47,21 @@ struct walk_context {
   Walker walker;
   int steps;
   bool only_sends;
+  bool is_past_join;
+  const int64_t& joins_sum;
 
   NORMSHIFT_DEVICE walk_context(const tile_launch<Walker>& launch, const block_tile<Walker>& tile)
       : features(tile.features), records(launch.records), mask(launch.parameters.mask), walker(launch, tile),
-        steps(tile.steps()), only_sends(tile.only_sends()) {}
+        steps(tile.steps()), only_sends(tile.only_sends()),
+        is_past_join(tile.own_column().remainder >= launch.parameters.join), joins_sum(launch.parameters.joins_sum) {}
+
+  /// Calls `body(second)` if the launch has a second tensor for this operand's channels past the join.
+  template <class Body>
+  NORMSHIFT_DEVICE void with_second_part(operand which, Body body) const {
+    const bool is_dx = which == result_operand || (which == sum_operand && joins_sum != 0);
+    if (which == x_operand && features.has(x2_operand)) body(x2_operand);
+    if (is_dx && features.has(dx2_operand)) body(dx2_operand);
+  }
 
   NORMSHIFT_DEVICE bool stores_sum() const { return features.has(sum_operand) && !only_sends; }
 
@@ -78,7 +89,11 @@ public:
   NORMSHIFT_DEVICE bool is_valid(int index) const { return (valid_ >> index & 1U) != 0; }
   NORMSHIFT_DEVICE bool is_whole() const { return valid_ == all_valid; }
   NORMSHIFT_DEVICE char* address(operand which) const {
-    return walk_.walker.base(which) + walk_.walker.offset(which, place_);
+    const auto in = [&](operand part) { return walk_.walker.base(part) + walk_.walker.offset(part, place_); };
+    char* found = in(which);
+    if constexpr ((Possible & set_of<stages::join>) != 0)
+      walk_.with_second_part(which, [&](operand second) { found = walk_.is_past_join ? in(second) : found; });
+    return found;
   }
 
   NORMSHIFT_DEVICE const element* broadcast_element(operand which) const {
@@ -96,6 +111,11 @@ public:
       if constexpr (sizeof(element) <= 4) store_pieces<uint32_t>(address(which), pack);
       if constexpr (sizeof(element) == 2) store_pieces<std::uint16_t>(address(which), pack);
     }
+  }
+
+  template <class Body>
+  NORMSHIFT_DEVICE void for_each_result_line(const pack_values<element>& y, Body body) const {
+    body(reinterpret_cast<std::uintptr_t>(address(result_operand)), sizeof(element), is_whole(), valid_, y);
   }
 
   NORMSHIFT_DEVICE uint64_t x_offset() const { return walk_.walker.offset(x_operand, place_); }

@@ -20,7 +20,7 @@ public:
 
   NORMSHIFT_DEVICE columns_walker(const tile_launch<columns_walker>& launch, const block_tile<columns_walker>& tile)
       : operands_(launch), gap_rows_(launch.parameters.gap_rows), features_(tile.features),
-        row_step_(tile.extents.row_step), column_(tile.own_column()),
+        row_step_(tile.extents.row_step), join_(launch.parameters.join), column_(tile.own_column()),
         first_row_(static_cast<uint32_t>(tile.first_row())) {}
 
   NORMSHIFT_DEVICE place locate(int step) const { return static_cast<uint32_t>(step); }
@@ -32,7 +32,8 @@ public:
   NORMSHIFT_DEVICE uint64_t offset(operand which, place step) const {
     const packed_layout& layout = operands_[which];
     const uint32_t first = static_cast<uint32_t>(column_.quotient) * (layout.sample_stride / elements) +
-                           static_cast<uint32_t>(column_.remainder) / elements + first_row_ * layout.row_stride;
+                           static_cast<uint32_t>(column_in(which, column_, join_).remainder) / elements +
+                           first_row_ * layout.row_stride;
     return uint64_t{first + step * layout.step_stride + gaps_before(which, step)} * pack_bytes;
   }
 
@@ -54,6 +55,7 @@ private:
   const divisor<uint32_t>* gap_rows_;
   const launch_features& features_;
   const int& row_step_;
+  const int64_t& join_;
   division<int> column_;
   uint32_t first_row_;
 };

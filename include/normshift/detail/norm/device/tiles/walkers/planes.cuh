@@ -25,7 +25,7 @@ public:
   NORMSHIFT_DEVICE planes_walker(const tile_launch<planes_walker>& launch, const block_tile<planes_walker>& tile)
       : operands_(launch), plane_(launch.parameters.plane), skew_(launch.parameters.skew),
         gap_samples_(launch.parameters.gap_rows[0]), features_(tile.features), needs_(launch.parameters.needs.features),
-        row_step_(tile.extents.row_step), column_(tile.own_column()),
+        row_step_(tile.extents.row_step), join_(launch.parameters.join), column_(tile.own_column()),
         first_row_(static_cast<uint32_t>(tile.first_row())) {}
 
   NORMSHIFT_DEVICE place locate(int step) const {
@@ -57,7 +57,8 @@ public:
         count_bits(static_cast<uint32_t>(features_.possible & all_operands)) > 6 && which >= first_rare_operand;
     const division<int> column = {is_crowded ? hidden_from_optimiser(column_.quotient) : column_.quotient,
                                   is_crowded ? hidden_from_optimiser(column_.remainder) : column_.remainder};
-    const auto top = static_cast<uint32_t>(column_top(layout, column) / elements) + gaps_before(which);
+    const auto top =
+        static_cast<uint32_t>(column_top(layout, column_in(which, column, join_)) / elements) + gaps_before(which);
     const uint32_t carried = features_.has(feature::skewed_planes) ? skewed_start(at) / elements : 0;
     return uint64_t{top + at.row + at.plane * layout.row_stride + carried} * pack_bytes;
   }
@@ -98,6 +99,7 @@ private:
   const launch_features& features_;
   const feature_set& needs_;
   const int& row_step_;
+  const int64_t& join_;
   division<int> column_;
   uint32_t first_row_;
 };

@@ -25,7 +25,7 @@ public:
 
   NORMSHIFT_DEVICE strided_walker(const tile_launch<strided_walker>& launch, const block_tile<strided_walker>& tile)
       : layout_(launch.parameters.strided), records_(launch.records), features_(tile.features),
-        column_(tile.own_column()), first_row_(tile.first_row()) {
+        join_(launch.parameters.join), column_(tile.own_column()), first_row_(tile.first_row()) {
     // Or the compiler works them out again in each step.
     unrolled<first_rare_operand>([&](int which) { tops_[which] = hidden_from_optimiser(top_of(which)); });
   }
@@ -63,7 +63,7 @@ private:
   /// Bytes from a tensor's start to the top of the thread's column.
   NORMSHIFT_DEVICE int64_t top_of(int which) const {
     const operand_layout& layout = records_[which].layout;
-    return column_.quotient * layout.sample_stride + column_.remainder * layout.column_stride;
+    return column_.quotient * layout.sample_stride + column_in(which, column_, join_).remainder * layout.column_stride;
   }
 
   NORMSHIFT_DEVICE place locate_wide(int64_t row) const {
@@ -84,6 +84,7 @@ private:
   const strided_layout& layout_;
   operand_records<strided_record> records_;
   const launch_features& features_;
+  const int64_t& join_;
   division<int64_t> column_;
   int64_t first_row_;
   registers<int64_t, first_rare_operand> tops_;

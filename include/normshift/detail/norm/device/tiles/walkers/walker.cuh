@@ -15,6 +15,13 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
+/// The second tensor of a join counts its channels from there.
+template <class Index>
+NORMSHIFT_DEVICE division<Index> column_in(int which, const division<Index>& column, const int64_t& join) {
+  if (which != x2_operand && which != dx2_operand) return column;
+  return {column.quotient, larger<Index>(column.remainder - static_cast<Index>(join), 0)};
+}
+
 /// The packed operands' layouts as one table. The parameters have them apart, in the order in which they are needed.
 class operand_layouts {
 public:

@@ -1,0 +1,67 @@
+// z * scale_map + shift_map, with a value of each for every element.
+#pragma once
+
+#include "stage.hpp"
+
+NORMSHIFT_BEGIN_NAMESPACE
+namespace stages {
+
+struct scale_map : stage {
+  static constexpr auto name = "scale_map";
+  struct tensor : input {
+    static constexpr auto name = "scale_map";
+  };
+  struct dscale : gradient {
+    static constexpr auto name = "dscale_map";
+  };
+  using operands = list<tensor, dscale>;
+
+  template <class At, class Values>
+  NORMSHIFT_DEVICE static Values forward(const At& at, const Values& z) {
+    return z * at.load(tensor{});
+  }
+  template <class At, class Values>
+  NORMSHIFT_DEVICE static Values backward(const At& at, const Values& z, const Values& dz) {
+    at.store(dscale{}, dz * z);
+    return dz * at.load(tensor{});
+  }
+};
+
+/// z * (1 + scale_map)
+struct scale_map_plus_one : scale_map {
+  static constexpr auto name = "scale_map_plus_one";
+
+  template <class At, class Values>
+  NORMSHIFT_DEVICE static Values forward(const At& at, const Values& z) {
+    return z * (at.load(tensor{}) + 1);
+  }
+  template <class At, class Values>
+  NORMSHIFT_DEVICE static Values backward(const At& at, const Values& z, const Values& dz) {
+    at.store(dscale{}, dz * z);
+    return dz * (at.load(tensor{}) + 1);
+  }
+};
+
+struct shift_map : detail::linear_stage {
+  static constexpr auto name = "shift_map";
+  struct tensor : input {
+    static constexpr auto name = "shift_map";
+  };
+  struct dshift : gradient {
+    static constexpr auto name = "dshift_map";
+  };
+  using operands = list<tensor, dshift>;
+
+  template <class At, class Values>
+  NORMSHIFT_DEVICE static Values forward(const At& at, const Values& z) {
+    return z + at.load(tensor{});
+  }
+  template <class At, class Values>
+  NORMSHIFT_DEVICE static Values backward(const At& at, const Values& dz) {
+    at.store(dshift{}, dz);
+    return dz;
+  }
+};
+
+} // namespace stages
+NORMSHIFT_END_NAMESPACE
