@@ -110,6 +110,8 @@ AFTER = (
     "m.conv({x})",
     "m.conv({x})",
     "m.conv({x}) * m.point({x})",
+    "m.conv({x}) * {x}.mean((2, 3), keepdim=True)",
+    "{r} * {x}.mean((-1, -2), True)",
     "m.point(F.pad({x}, (0, 0, 0, 0)))",
     "F.conv2d(F.pad({x}, (1, 1, 1, 1)), m.conv.weight)",
     "F.pad({x}, (1, 0, 0, 1), 'replicate')[:, :, 1:, 1:]",

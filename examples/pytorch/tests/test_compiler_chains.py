@@ -37,6 +37,11 @@ def repeats_its_ends(m, x, r, e):
     return torch.concatenate([y[:, :, :1, :].repeat((1, 1, 2, 1)), y, y.narrow(2, 5, 1)], dim=2)
 
 
+def squeezes(m, x, r, e):
+    y = F.silu(m.batch(x))
+    return y.mean((2, 3), keepdim=True).sigmoid() * m.conv(y)
+
+
 def in_chunks(m, x, r, e):
     frames = x.transpose(1, 2).flatten(0, 1)
     y = torch.cat([m.group(chunk) for chunk in frames.split(4, dim=0)], dim=0)
@@ -57,6 +62,7 @@ def in_chunks(m, x, r, e):
         (lambda m, x, r, e: x / (x**2).mean([1], True).add(0.1).sqrt() + r, ["residual"]),
         (lambda m, x, r, e: F.layer_norm(x.movedim(1, -1), (16,)).movedim(-1, 1) + r, ["residual"]),
         (lambda m, x, r, e: F.normalize(x, dim=1) * 3.0 * m.group.weight.view(16, 1, 1), [""]),
+        (squeezes, ["silu second gradient"]),
         (repeats_its_ends, ["padding"]),
         (in_chunks, ["silu"]),
     ],

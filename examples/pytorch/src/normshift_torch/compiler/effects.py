@@ -82,6 +82,8 @@ def first_input(node: Node) -> Any:
 def kind_of(node: Node) -> Kind:
     if node.op in ("placeholder", "get_attr") or node.target in WITHOUT_EFFECT:
         return Kind.FRESH
+    if node.target is ops.plane_mean.default:
+        return Kind.FRESH
     if node.target is ops.fork.default:
         return Kind.VIEW if "from_normshift" in node.meta else Kind.UNKNOWN
     tensors = [value for value in map(value_of, node.all_input_nodes) if value is not None]

@@ -1,12 +1,42 @@
 """Lets a norm's backward add the gradients from two users of its output, which is otherwise a kernel of its own."""
 
+import math
 from collections.abc import Iterable
+from typing import Any
 
+import torch
+from torch import Tensor
 from torch.fx import Node
 
-from ..operators import ops
+from ..operators import LIBRARY, ops
 from .effects import Kind, is_our_call, kind_of
-from .nodes import CONVOLUTIONS, insert_before, name_of, value_of
+from .nodes import CONVOLUTIONS, argument, insert_before, name_of, value_of
+
+
+class PlaneMean(torch.autograd.Function):
+    """Divides its gradient before it expands it, where torch's mean divides afterwards and so writes it all out."""
+
+    @staticmethod
+    def forward(ctx: Any, y: Tensor) -> Tensor:
+        ctx.shape = y.shape
+        return y.mean(list(range(2, y.dim())), keepdim=True)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        expanded: Tensor = (gradient / math.prod(ctx.shape[2:])).expand(ctx.shape)
+        return expanded
+
+
+LIBRARY.define("plane_mean(Tensor y) -> Tensor")
+LIBRARY.impl("plane_mean", PlaneMean.apply, "CompositeImplicitAutograd")
+
+
+def is_plane_mean(user: Node, rank: int) -> bool:
+    """As in squeeze-and-excitation."""
+    if name_of(user) != "mean" or argument(user, 2, "keepdim") is not True or "dtype" in user.kwargs:
+        return False
+    axes = argument(user, 1, "dim")
+    return isinstance(axes, tuple | list) and rank > 2 and set(axes) in (set(range(2, rank)), set(range(2 - rank, 0)))
 
 
 def has_gradient_in_memory(user: Node) -> bool:
@@ -14,15 +44,30 @@ def has_gradient_in_memory(user: Node) -> bool:
     return kind_of(user) is Kind.FRESH and (name_of(user) in CONVOLUTIONS or is_our_call(user))
 
 
+def leaves_graph(user: Node) -> bool:
+    return user.op == "output" or (name_of(user) == "contiguous" and all(map(leaves_graph, user.users)))
+
+
 def fork_outputs(outputs: Iterable[Node]) -> set[Node]:
     """Returns those that were forked."""
     forked = set()
     for y in outputs:
         users = sorted(y.users)
-        has_two = len(users) == 2 and all(map(has_gradient_in_memory, users))
-        if has_two and value_of(y).requires_grad:
-            view = insert_before(users[1], ops.fork.default, y)
+        if len(users) != 2 or not value_of(y).requires_grad:
+            continue
+        means = [user for user in users if is_plane_mean(user, value_of(y).dim()) and kind_of(user) is Kind.FRESH]
+        others = [user for user in users if user not in means[:1]]
+        if all(map(has_gradient_in_memory, others)) or (means and leaves_graph(others[0])):
+            second = means[0] if means else users[1]
+            view = insert_before(second, ops.fork.default, y)
             view.meta["example_value"] = value_of(y)
-            users[1].replace_input_with(y, view)
+            second.replace_input_with(y, view)
+            if means:
+                second.op, second.target, second.args, second.kwargs = (
+                    "call_function",
+                    ops.plane_mean.default,
+                    (view,),
+                    {},
+                )
             forked.add(y)
     return forked

@@ -39,30 +39,48 @@ NORMSHIFT_DEVICE border_place place_in_box(int64_t pixel, const divisor<uint64_t
   return {{frame.quotient, frame.remainder, row.remainder}};
 }
 
+/// A copy of one piece in each plane of a run.
+struct border_move {
+  char* target;
+  const char* source; ///< Null for zeros.
+  int64_t target_stride, source_stride;
+
+  /// A batch of loads is in flight at once.
+  template <class Piece>
+  NORMSHIFT_DEVICE void copy(int64_t planes) const {
+    constexpr int batch = sizeof(Piece) > 4 ? 4 : 8;
+    NORMSHIFT_NO_UNROLL
+    for (int64_t first = 0; first < planes; first += batch) {
+      const auto count = static_cast<int>(smaller<int64_t>(planes - first, batch));
+      const auto pieces = registers<Piece, batch>::made_by([&](int i) {
+        return i < count && source != nullptr ? *reinterpret_cast<const Piece*>(source + (first + i) * source_stride)
+                                              : Piece{};
+      });
+      unrolled<batch>([&](int i) {
+        if (i < count) *reinterpret_cast<Piece*>(target + (first + i) * target_stride) = pieces[i];
+      });
+    }
+  }
+};
+
 struct border_kernel {
   using arguments = border_parameters;
-  static constexpr int threads = border_threads;
+  static constexpr int threads = 4 * border_threads;
 
   NORMSHIFT_DEVICE static void run(const arguments& parameters) {
     for_each_in_grid(parameters.tiling.threads, [&](int64_t thread) {
       const border_run run(parameters.tiling, thread);
       const border_move move = find_move(parameters, run);
       const int bytes = parameters.tiling.piece_bytes;
-      if (bytes == pack_bytes) copy<pack_bits, 4>(move, run.planes);
-      if (bytes == 8) copy<uint64_t, 4>(move, run.planes);
-      if (bytes == 4) copy<uint32_t, 8>(move, run.planes);
-      if (bytes == 2) copy<std::uint16_t, 8>(move, run.planes);
-      if (bytes == 1) copy<std::uint8_t, 8>(move, run.planes);
+      if (bytes == pack_bytes) move.copy<pack_bits>(run.planes);
+      if (bytes == 8) move.copy<uint64_t>(run.planes);
+      if (bytes == 4) move.copy<uint32_t>(run.planes);
+      if (bytes == 2) move.copy<std::uint16_t>(run.planes);
+      if (bytes == 1) move.copy<std::uint8_t>(run.planes);
     });
   }
 
 private:
-  struct border_move {
-    char* target;
-    const char* source; ///< Null for zeros.
-    int64_t target_stride, source_stride;
-  };
-
   NORMSHIFT_DEVICE static border_move find_move(const arguments& parameters, const border_run& run) {
     int own = 0;
     unrolled<max_border_axes>([&](int i) { own += run.pixel >= parameters.slabs[i].end ? 1 : 0; });
@@ -89,22 +107,6 @@ private:
     const bool is_zero = is_outside && parameters.mode == padding_mode::zeros;
     return {run.start_in(to, target), is_zero ? nullptr : run.start_in(from, source), to.plane_stride,
             from.plane_stride};
-  }
-
-  /// A batch of loads is in flight at once.
-  template <class Piece, int Batch>
-  NORMSHIFT_DEVICE static void copy(const border_move& move, int64_t planes) {
-    NORMSHIFT_NO_UNROLL
-    for (int64_t first = 0; first < planes; first += Batch) {
-      const auto count = static_cast<int>(smaller<int64_t>(planes - first, Batch));
-      const auto pieces = registers<Piece, Batch>::made_by([&](int i) {
-        if (i >= count || move.source == nullptr) return Piece{};
-        return *reinterpret_cast<const Piece*>(move.source + (first + i) * move.source_stride);
-      });
-      unrolled<Batch>([&](int i) {
-        if (i < count) *reinterpret_cast<Piece*>(move.target + (first + i) * move.target_stride) = pieces[i];
-      });
-    }
   }
 };
 

@@ -20,9 +20,12 @@ public:
     }
     piece_bytes_ = bits % pack_bytes == 0 ? pack_bytes : element_bytes;
     pixel_pieces_ = leader_.sizes[1] * element_bytes / piece_bytes_;
-    // In channels-last a plane has two sectors of each pixel, if those divide it.
-    const int64_t sectors = 2 * sector_bytes / piece_bytes_;
-    if (stride(leader_, 1) == element_bytes) pieces_ = pixel_pieces_ % sectors == 0 ? sectors : pixel_pieces_;
+    if (stride(leader_, 1) != element_bytes) return;
+    // A thread's batch of four loads should cover its share of a pixel, in runs of at least two sectors.
+    pieces_ = pixel_pieces_;
+    for (int64_t planes = 2; planes <= 4; ++planes) {
+      if (pixel_pieces_ * piece_bytes_ % (planes * 2 * sector_bytes) == 0) pieces_ = pixel_pieces_ / planes;
+    }
   }
 
   [[nodiscard]] border_tensor describe(const untyped_view& view) const {
