@@ -5,9 +5,9 @@
 
 NORMSHIFT_BEGIN_NAMESPACE
 
-/// In place of a layout tag in any norm call. It also compiles the kernels behind the last fields of the argument
-/// structs. And it compiles faster kernels for two kinds of call that run without it too: batch norm with a residual
-/// and the ReLU mask, and a large channels-last group norm with ReLU or no activation.
+/// In place of a layout tag in any norm call. It also compiles the kernels behind the fields of the argument
+/// structs that ask for it. And it compiles faster kernels for two kinds of call that run without it too: batch norm
+/// with a residual and the ReLU mask, and a large channels-last group norm with ReLU or no activation.
 template <class Layout = any_layout>
 using with_fusions = detail::with_fusions<Layout>;
 

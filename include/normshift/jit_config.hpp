@@ -101,7 +101,7 @@ private:
 enum class specialisation {
   exact,           ///< Its types, its stages and its schedule, with any sizes.
   constant_shapes, ///< Its sizes, strides and alignments too. Each new shape is a new kernel.
-  general,         ///< Its types. These are the kernels of `with_fusions`.
+  general,         ///< Its types. These are the kernels of `with_fusions`, as far as that has its stages.
 };
 
 class compile_queue;

@@ -25,6 +25,7 @@ outcome outcome_of(norm_case test, kernels compiled, cudaStream_t stream) {
 
 /// One that nvcc has kernels for, if it is `for_nvcc`.
 norm_case random_case(std::uint64_t seed, bool for_nvcc) {
+  if (!for_nvcc && seed % 4 == 0) return random_chained_case(seed + 9000000, 60000);
   norm_case test = (seed % 2 == 0 ? random_fused_case : random_norm_case)(seed + 9000000, 60000);
   test.parts.clear();
   if (for_nvcc) test.element = dtype::f16, test.activation = activation::relu;

@@ -10,8 +10,22 @@ namespace {
 
 enum class shape { columns, planes, strided, small_groups, pixels };
 
+/// The stages that only exact kernels have.
+void add_chain(ns::group_norm_forward_args<void>& args, bool joins, std::uintptr_t first) {
+  args.scale_map = {nowhere(first + 19), args.x.desc};
+  args.shift_map = {nowhere(first + 20), args.x.desc};
+  args.converted_y = {{std::exchange(args.y.data, nullptr), args.y.desc}};
+  args.converted_y.format = ns::number_format::e4m3;
+  args.converted_y.scale += static_cast<float>(first);
+  args.converted_y.device_scale = static_cast<float*>(nowhere(first + 21));
+  args.converted_y.amax = static_cast<float*>(nowhere(first + 22));
+  if (!joins) return;
+  args.x.desc.sizes[1] /= 2;
+  args.x2 = {nowhere(first + 23), args.x.desc};
+}
+
 /// Makes a forward and a backward with most stages. `first` numbers their tensors.
-void call_with_stages(shape kind, const jit::config& config, std::uintptr_t first) {
+void call_with_stages(shape kind, const jit::config& config, std::uintptr_t first, bool is_chained = false) {
   const bool is_small = kind == shape::small_groups;
   const auto sizes = {std::int64_t{is_small ? 512 : 2}, std::int64_t{64},
                       std::int64_t{is_small ? 2 : (kind == shape::planes ? 4099 : 16384)}};
@@ -26,7 +40,10 @@ void call_with_stages(shape kind, const jit::config& config, std::uintptr_t firs
   forward.shift = {nowhere(first + 12), 64};
   forward.residual = {nowhere(first + 13), desc};
   forward.residual_mode = ns::residual_mode::before_activation;
+  if (is_chained) add_chain(forward, kind < shape::small_groups, first);
   auto backward = backward_of(forward, first);
+  if (forward.x2.data != nullptr) backward.dx2 = {nowhere(first + 24), forward.x2.desc};
+  if (is_chained) backward.dscale_map = {nowhere(first + 25), desc};
   backward.gradient_scale += static_cast<double>(first);
   backward.dresidual = {nowhere(first + 14), desc};
   backward.dbias = {nowhere(first + 15), 64};
@@ -100,6 +117,19 @@ TEST_CASE("a kernel with constant shapes serves any memory, and keeps no copy of
     const std::string usage = cuobjdump("-res-usage", value.substr(value.find('\n') + 1), cache.kernels());
     CHECK_THAT(usage, Catch::Matchers::ContainsSubstring("STACK:0 "));
   }
+}
+
+TEST_CASE("joins, maps and conversions serve any memory with constant shapes, and round as they are written",
+          "[rounding]") {
+  const scratch_cache cache;
+  const shape kind = GENERATE(shape::columns, shape::strided, shape::small_groups, shape::pixels);
+  jit::config config = {jit::element_type::f16, false, jit::activation::silu};
+  config.specialisation = jit::specialisation::constant_shapes;
+  call_with_stages(kind, config, 0, true);
+  const std::int64_t before = kernels_found();
+  call_with_stages(kind, config, 30, true);
+  CHECK(kernels_found() == before);
+  check_rounding(cache);
 }
 
 TEST_CASE("no kernel leaves its rounding to the compiler", "[rounding]") {

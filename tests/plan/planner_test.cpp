@@ -44,7 +44,7 @@ norm_request random_request(chooser& choose, const ns::tensor_desc& desc) {
                                        lower(fake_backward<ns::batch_norm_backward_args<T>>(desc))});
   request.own.identity = choose.one_in(2);
   if (choose.one_in(4)) {
-    request.operands[residual_operand] = {fake_pointer<T>(8), desc};
+    request.bind(residual_operand, {fake_pointer<T>(8), desc});
     request.residual_mode = ns::residual_mode::before_activation;
   }
   return request;

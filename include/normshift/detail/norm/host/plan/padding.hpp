@@ -28,8 +28,8 @@ inline norm_request without_padding(norm_request request, pending_border& border
 
 /// The backward that is left once dy and dy2 have been folded into dx.
 inline norm_request after_folding(norm_request request) {
-  request.operands[dy_operand] = request.operands[result_operand];
-  request.operands[dy2_operand] = {};
+  request.bind(dy_operand, request.operands[result_operand]);
+  request.bind(dy2_operand, {});
   request.summed = false;
   request.padding = {};
   return request;

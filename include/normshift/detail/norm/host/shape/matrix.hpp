@@ -16,7 +16,6 @@
 #include "../validate/request.hpp"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
 NORMSHIFT_BEGIN_NAMESPACE
@@ -33,14 +32,17 @@ struct norm_matrix {
   int line_axis = 0; ///< The row axis along which the strided walker takes its lines: the first or the last.
   int64_t row_sizes[max_row_axes] = {1, 1, 1, 1}; ///< Innermost first.
   operand_layout operands[operand_count];
+  operand_range touched = {0};
   operand_layout broadcast_dy; ///< Taken out of `operands` if a packed walker reads it as one value a pack.
 
   [[nodiscard]] int64_t domain_size() const { return rows * joined_pixels * domain_columns; }
 
   template <class Predicate>
   [[nodiscard]] bool all_operands(Predicate holds) const {
-    return std::all_of(std::begin(operands), std::end(operands),
-                       [&](const operand_layout& layout) { return layout.base == nullptr || holds(layout); });
+    for (const int which : touched) {
+      if (operands[which].base != nullptr && !holds(operands[which])) return false;
+    }
+    return true;
   }
 };
 
@@ -62,7 +64,8 @@ inline char* base_of(const norm_request& request, int which) {
 }
 
 NORMSHIFT_OUT_OF_LINE inline int64_t span_bytes(const norm_request& request, int which) {
-  return element_span(request.part_of(which).desc) * request.element_bytes;
+  return element_span(request.join == 0 ? request.operands[which].desc : request.part_of(which).desc) *
+         request.element_bytes;
 }
 
 /// Adds an axis outside those so far, merged with the last one if every operand allows it.
@@ -114,7 +117,8 @@ inline norm_matrix canonicalise(const norm_request& request) {
     return matrix;
   }
 
-  for (const int which : request.touched()) {
+  matrix.touched = request.touched();
+  for (const int which : matrix.touched) {
     matrix.operands[which].base = base_of(request, which);
     matrix.operands[which].sample_stride = request.batch_norm ? 0 : stride_bytes(request, which, 0);
     matrix.operands[which].column_stride = stride_bytes(request, which, 1);

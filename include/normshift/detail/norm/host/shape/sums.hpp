@@ -15,7 +15,7 @@ inline void take_skip_by_column(norm_request& request) {
   const untyped_view& skip = request.operands[skip_operand];
   if (strides != 0 || skip.desc.strides[1] != 1 || element_count(x) <= x.sizes[0] * x.sizes[1]) return;
   request.channels.matrices[matrix_of<stages::skip::matrix>] = {skip.data, x.sizes[0] > 1 ? skip.desc.strides[0] : 0};
-  request.operands[skip_operand] = {};
+  request.bind(skip_operand, {});
 }
 
 /// Whether a kept dy is the gradient of the residual as it is.
@@ -28,15 +28,16 @@ constexpr bool sum_is_dresidual(const own_summary& own, stage_set used) {
 inline void find_room_for_sum(norm_request& request) {
   const bool walks_twice = request.reduces() && request.applies() && (!request.moving || request.frozen);
   if (!request.summed || !walks_twice || request.touches(sum_operand)) return;
-  untyped_view* const operands = request.operands;
+  const untyped_view* const operands = request.operands;
   request.keeps_sum = request.touches(dresidual_operand) && sum_is_dresidual(request.own, request.stages());
   if (request.keeps_sum) {
-    operands[sum_operand] = std::exchange(operands[dresidual_operand], {});
+    request.bind(sum_operand, operands[dresidual_operand]);
+    request.bind(dresidual_operand, {});
     return;
   }
   int output = result_operand;
   while (!request.writes(output) || !request.touches(output)) ++output;
-  operands[sum_operand] = operands[output];
+  request.bind(sum_operand, operands[output]);
 }
 
 inline norm_request with_sums_for_tiles(norm_request request) {

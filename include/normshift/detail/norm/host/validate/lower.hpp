@@ -9,7 +9,7 @@ NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
 inline void bind_described(norm_request& request, operand which, const untyped_view& view) {
-  request.operands[which] = view;
+  request.bind(which, view);
   request.described |= only_if(view.desc.rank != 0, bit_of(which));
 }
 
@@ -19,8 +19,8 @@ norm_request lower_common(const Args<T, Parameter>& args) {
                 "parameters must have the element type or float");
   norm_request request;
   request.element_bytes = bytes_of<T>;
-  request.operands[x_operand] = erase_type(args.x);
-  request.operands[residual_operand] = erase_type(args.residual);
+  request.bind(x_operand, erase_type(args.x));
+  request.bind(residual_operand, erase_type(args.residual));
   request.residual_mode = args.residual_mode;
   request.relu_mask = args.relu_mask;
   request.channels.gamma = args.gamma;
@@ -37,10 +37,10 @@ norm_request lower_common(const Args<T, Parameter>& args) {
 template <class Args>
 norm_request lower_forward(const Args& args) {
   norm_request request = lower_common(args);
-  request.operands[result_operand] = erase_type(args.y);
+  request.bind(result_operand, erase_type(args.y));
   if (const converted_output& converted = args.converted_y; converted.view.data != nullptr) {
     request.has_two_results = args.y.data != nullptr;
-    request.operands[result_operand] = erase_type(converted.view);
+    request.bind(result_operand, erase_type(converted.view));
     request.format = converted.format;
     request.conversion = {converted.device_scale, converted.amax, {converted.scale}};
   }
@@ -64,12 +64,12 @@ norm_request lower_backward(const Args& args) {
   norm_request request = lower_common(args);
   request.backward = true;
   request.frozen = args.frozen_statistics;
-  request.operands[dy_operand] = erase_type(args.dy);
-  request.operands[result_operand] = erase_type(args.dx);
-  request.operands[dresidual_operand] = erase_type(args.dresidual);
-  request.operands[dy2_operand] = erase_type(args.dy2);
-  request.operands[dscale_map_operand] = erase_type(args.dscale_map);
-  request.operands[dshift_map_operand] = erase_type(args.dshift_map);
+  request.bind(dy_operand, erase_type(args.dy));
+  request.bind(result_operand, erase_type(args.dx));
+  request.bind(dresidual_operand, erase_type(args.dresidual));
+  request.bind(dy2_operand, erase_type(args.dy2));
+  request.bind(dscale_map_operand, erase_type(args.dscale_map));
+  request.bind(dshift_map_operand, erase_type(args.dshift_map));
   request.described |= only_if(args.dscale_map.data != nullptr, bit_of(scale_map_operand)) |
                        only_if(args.dshift_map.data != nullptr, bit_of(shift_map_operand));
   request.summed = args.dy2.data != nullptr;
@@ -110,8 +110,8 @@ template <class T, class Parameter>
 norm_request lower(const group_norm_forward_args<T, Parameter>& args) {
   norm_request request = lower_training(args);
   lower_group_fields(args, request);
-  request.operands[skip_operand] = erase_type(args.skip);
-  request.operands[sum_operand] = erase_type(args.sum);
+  request.bind(skip_operand, erase_type(args.skip));
+  request.bind(sum_operand, erase_type(args.sum));
   request.cache = erase_type(args.cache);
   request.next_cache = erase_type(args.next_cache);
   request.cached_frames = frames_of(args.cache);
@@ -126,8 +126,8 @@ template <class T, class Parameter>
 norm_request lower(const group_norm_backward_args<T, Parameter>& args) {
   norm_request request = lower_backward(args);
   lower_group_fields(args, request);
-  request.operands[dsum_operand] = erase_type(args.dsum);
-  request.operands[dx2_operand] = erase_type(args.dx2);
+  request.bind(dsum_operand, erase_type(args.dsum));
+  request.bind(dx2_operand, erase_type(args.dx2));
   request.cached_frames = args.cached_frames;
   if (!args.subtract_mean) request.statistics.given_mean = nullptr;
   if (args.epsilon_mode == epsilon_mode::least_length) request.statistics.epsilon = args.epsilon;
@@ -165,12 +165,14 @@ inline norm_request reduction_of(norm_request request) {
   request.phase = norm_phase::reduce_only;
   for (int which = 0; which < operand_count; ++which) {
     if (request.writes(which) || (request.backward && (read_in_second_walk<true> & bit_of(which)) != 0))
-      request.operands[which] = {};
+      request.bind(which, {});
   }
   request.gradients.plane_sums[of_addend] = {};
   if (!request.backward) {
     request.relu_mask = nullptr;
-    request.operands[scale_map_operand] = request.operands[shift_map_operand] = request.next_cache = {};
+    request.bind(scale_map_operand, {});
+    request.bind(shift_map_operand, {});
+    request.next_cache = {};
     request.described &= bit_of(x2_operand);
     request.format.reset();
     request.conversion = {};

@@ -84,7 +84,8 @@ struct norm_request {
   int element_bytes = 0;
   int64_t groups = 0;
 
-  untyped_view operands[operand_count];
+  untyped_view operands[operand_count]; ///< Only `bind` gives one data, or takes that away.
+  stage_set with_data = 0;
   NORMSHIFT_NAMESPACE::residual_mode residual_mode = residual_mode::none;
   const std::uint8_t* relu_mask = nullptr;
   own_summary own;
@@ -111,6 +112,11 @@ struct norm_request {
   bool has_two_results = false;        ///< Both y and `converted_y` were given.
   std::optional<number_format> format; ///< Of a converted y.
   conversion_parameters conversion;
+
+  void bind(int which, const untyped_view& view) {
+    operands[which] = view;
+    with_data = (with_data & ~bit_of(which)) | only_if(view.data != nullptr, bit_of(which));
+  }
 
   [[nodiscard]] const tensor_desc& x() const { return operands[x_operand].desc; }
   [[nodiscard]] bool writes(int which) const { return (written() & bit_of(which)) != 0; }
@@ -166,17 +172,12 @@ struct norm_request {
   [[nodiscard]] bool wants_batch_invariance() const { return options.batch_invariant && !batch_norm; }
 
   /// The operands that the call reads or writes. A valid request has them, unless they are empty.
-  [[nodiscard]] NORMSHIFT_OUT_OF_LINE operand_range touched() const {
-    stage_set set = 0;
-    for (int which = operand_count - 1; which >= 0; --which)
-      set = 2 * set + only_if(operands[which].data != nullptr, 1);
-    return {((set | required()) & ~bit_of(residual_operand)) | only_if(reads_residual(), bit_of(residual_operand))};
+  [[nodiscard]] operand_range touched() const {
+    return {((with_data | required()) & ~bit_of(residual_operand)) |
+            only_if(reads_residual(), bit_of(residual_operand))};
   }
 
-  [[nodiscard]] bool touches(int which) const {
-    if (which == residual_operand) return reads_residual();
-    return operands[which].data != nullptr || (required() & bit_of(which)) != 0;
-  }
+  [[nodiscard]] bool touches(int which) const { return (touched().set & bit_of(which)) != 0; }
 
   [[nodiscard]] stage_set required() const {
     return bit_of(x_operand) | only_if(backward, bit_of(dy_operand)) | (own.tensors & read_operands<true>) | described;
@@ -186,8 +187,7 @@ struct norm_request {
 
   /// One stage serves both directions and every phase, so a call takes only those of its tensors that it has a use for.
   void bind_own(int which, const untyped_view& view) {
-    if ((backward && phase != norm_phase::reduce_only) || (read_operands<true> & bit_of(which)) != 0)
-      operands[which] = view;
+    if ((backward && phase != norm_phase::reduce_only) || (read_operands<true> & bit_of(which)) != 0) bind(which, view);
   }
 
   [[nodiscard]] const char* name_of(int which) const {
