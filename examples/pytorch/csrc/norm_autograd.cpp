@@ -17,7 +17,6 @@ using torch::autograd::SavedVariable;
 using torch::autograd::variable_list;
 using torch::jit::Stack;
 
-constexpr std::size_t tensor_arguments = input_count + 6; // With those that have no gradient of their own.
 constexpr std::size_t skip_edge = input_count;
 
 /// The gradients that a node takes. It has the last only once y has been forked.
@@ -94,7 +93,10 @@ public:
   /// Takes the operator's arguments.
   norm_backward(const per_input& inputs, const Tensor& skip, const c10::IValue* arguments)
       : TraceableFunction(torch::autograd::collect_next_edges(c10::ArrayRef<Tensor>(inputs), skip)),
-        settings_(arguments + tensor_arguments, arguments + norm_call::arguments) {}
+        settings_(norm_call::arguments) {
+    std::transform(arguments, arguments + norm_call::arguments, settings_.begin(),
+                   [](const c10::IValue& value) { return value.isTensor() ? c10::IValue() : value; });
+  }
 
   void save(const norm_call& call, const Tensor& statistics, const Tensor& mask, const Tensor& sum) {
     per_input inputs = call.inputs();
@@ -158,23 +160,23 @@ private:
   Stack unpack() {
     Stack stack;
     stack.reserve(norm_call::arguments + backward_inputs::arguments + 1);
+    stack = settings_;
     c10::List<bool> wanted;
     wanted.reserve(input_count);
     for (std::size_t i = 0; i < input_count; ++i) {
       const bool is_sum = is_summed_ && i == x_input;
-      stack.push_back(norm_call::value_of(is_sum ? saved_[i].unpack(getptr()) : saved_[i].unpack()));
+      stack[norm_call::position_of(i)] = norm_call::value_of(is_sum ? saved_[i].unpack(getptr()) : saved_[i].unpack());
       wanted.push_back(is_sum || (task_should_compute_output(i) && (i != residual_input || !residual_takes_dy_)));
     }
+    c10::IValue& x2 = stack[norm_call::position_of(x2_input)];
     if (join_ != 0) {
       const Tensor sum = stack[x_input].toTensor();
       stack[x_input] = sum.slice(1, 0, join_);
-      stack[x2_input] = sum.slice(1, join_);
+      x2 = sum.slice(1, join_);
     }
     // dx comes in both parts or in neither, and a folded dy waits in it.
     if (folds_border_ || wanted.get(x2_input)) wanted.set(x_input, true);
-    wanted.set(x2_input, !stack[x2_input].isNone() && wanted.get(x_input));
-    stack.resize(tensor_arguments);
-    stack.insert(stack.end(), settings_.begin(), settings_.end());
+    wanted.set(x2_input, !x2.isNone() && wanted.get(x_input));
     torch::jit::push(stack, c10::IValue(), saved_[saved_statistics].unpack(),
                      norm_call::value_of(saved_[saved_mask].unpack()), std::move(wanted), masked_format_,
                      residual_takes_dy_ && task_should_compute_output(residual_input),
@@ -183,7 +185,7 @@ private:
   }
 
   std::array<SavedVariable, saved_count> saved_;
-  Stack settings_;
+  Stack settings_;                                // The arguments, without their tensors.
   std::optional<at::MemoryFormat> masked_format_; // That of x, if there is a mask.
   bool residual_takes_dy_ = false;
   bool folds_border_ = false;

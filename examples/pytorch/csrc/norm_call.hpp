@@ -31,45 +31,33 @@ using per_input = std::array<Tensor, input_count>;
 struct norm_call {
   static constexpr std::size_t arguments = 37;
 
-  /// With defaults, a program that was exported before an argument was added still loads.
+  /// An exported program has its arguments by position. So new ones go at the end, and forward gives them defaults.
   static std::string schema(bool writes, bool has_defaults = false) {
-    const auto written = [&](const char* alias, const char* name) {
-      return std::string("Tensor") + (writes ? alias : "") + "? " + name;
-    };
-    std::string text = "Tensor x";
-    const auto add = [&](const char* usual, std::initializer_list<std::string> fields) {
-      for (const std::string& field : fields) text += ", " + field + (has_defaults ? usual : "");
-    };
-    add("=None", {"Tensor? weight", "Tensor? bias", "Tensor? residual", "Tensor? input_bias", "Tensor? scale",
-                  "Tensor? shift", "Tensor? x2", "Tensor? scale_map", "Tensor? shift_map",
-                  written("(a!)", "running_mean"), written("(b!)", "running_var"), written("(c!)", "amax"),
-                  "Tensor? skip", "Tensor? cache", "Tensor? device_scale"});
-    add("=0", {"SymInt groups"});
-    add("=False", {"bool frozen"});
-    add("=0.", {"float momentum", "float eps"});
-    add("='identity'", {"str activation"});
-    add("=0.", {"float negative_slope"});
-    add("=False", {"bool residual_after_activation", "bool return_sum"});
-    add("=0", {"int sample_axes"});
-    add("=False", {"bool subtract_mean", "bool least_length"});
-    add("=None", {"int[]? pad"});
-    add("='zeros'", {"str padding_mode"});
-    add("=False", {"bool scale_map_plus_one"});
-    add("=0", {"int return_cache"});
-    add("=None", {"ScalarType? out_dtype"});
-    add("=1.", {"float out_scale"});
-    add("=False", {"bool allow_grid_barrier"});
-    add("=0", {"int reserved_sms"});
-    add("=False", {"bool batch_invariant", "bool constant_shapes"});
-    return text;
+    const auto written = [&](const char* alias) { return std::string(", Tensor") + (writes ? alias : "") + "? "; };
+    const auto usually = [&](const char* value) { return has_defaults ? '=' + std::string(value) : ""; };
+    const std::string none = usually("None");
+    return "Tensor x, Tensor? weight, Tensor? bias, Tensor? residual, Tensor? input_bias, Tensor? scale, Tensor? "
+           "shift" +
+           written("(a!)") + "running_mean" + written("(b!)") +
+           "running_var, Tensor? skip, SymInt groups, bool frozen, float momentum, float eps, str activation, "
+           "float negative_slope, bool residual_after_activation, bool return_sum, int sample_axes, "
+           "bool subtract_mean, bool least_length, int[]? pad, str padding_mode, "
+           "bool allow_grid_barrier, int reserved_sms, bool batch_invariant, bool constant_shapes" +
+           usually("False") + ", Tensor? x2" + none + ", Tensor? scale_map" + none + ", Tensor? shift_map" + none +
+           written("(c!)") + "amax" + none + ", Tensor? cache" + none + ", Tensor? device_scale" + none +
+           ", bool scale_map_plus_one" + usually("False") + ", int return_cache" + usually("0") +
+           ", ScalarType? out_dtype" + none + ", float out_scale" + usually("1.");
+  }
+
+  /// Among the arguments.
+  static constexpr std::size_t position_of(std::size_t input) {
+    return input < x2_input ? input : 27 + input - x2_input;
   }
 
   Tensor x, weight, bias, residual;
   Tensor input_bias, scale, shift; ///< Group norm's, [samples, C] or [1, C].
-  Tensor x2, scale_map, shift_map;
-  Tensor running_mean, running_var, amax;
-  Tensor skip; ///< Backward takes none, and the sum as its x.
-  Tensor cache, device_scale;
+  Tensor running_mean, running_var;
+  Tensor skip;        ///< Backward takes none, and the sum as its x.
   c10::SymInt groups; ///< 0 for batch norm.
   bool frozen;        ///< Normalise with the running statistics.
   double momentum, eps;
@@ -81,14 +69,16 @@ struct norm_call {
   bool subtract_mean, least_length;
   std::vector<int64_t> pad; ///< As in F.pad: two widths for each axis, from the last.
   c10::intrusive_ptr<c10::ivalue::ConstantString> padding_mode;
-  bool scale_map_plus_one;
-  int64_t return_cache; ///< Its frames.
-  std::optional<at::ScalarType> out_dtype;
-  double out_scale;
   bool allow_grid_barrier;
   int64_t reserved_sms;
   bool batch_invariant;
   bool constant_shapes;
+  Tensor x2, scale_map, shift_map;
+  Tensor amax, cache, device_scale;
+  bool scale_map_plus_one;
+  int64_t return_cache; ///< Its frames.
+  std::optional<at::ScalarType> out_dtype;
+  double out_scale;
 
   static Tensor tensor_of(const c10::IValue& value) { return value.isNone() ? Tensor() : value.toTensor(); }
   static c10::IValue value_of(const Tensor& tensor) { return tensor.defined() ? c10::IValue(tensor) : c10::IValue(); }
@@ -100,43 +90,13 @@ struct norm_call {
     const auto integer = [&] { return next++->toInt(); };
     const auto text = [&] { return next++->toString(); };
     const auto widths = [&] { return next++->isNone() ? std::vector<int64_t>() : next[-1].toIntVector(); };
-    return {tensor(),
-            tensor(),
-            tensor(),
-            tensor(),
-            tensor(),
-            tensor(),
-            tensor(),
-            tensor(),
-            tensor(),
-            tensor(),
-            tensor(),
-            tensor(),
-            tensor(),
-            tensor(),
-            tensor(),
-            tensor(),
-            next++->toSymInt(),
-            flag(),
-            number(),
-            number(),
-            text(),
-            number(),
-            flag(),
-            flag(),
-            integer(),
-            flag(),
-            flag(),
-            widths(),
-            text(),
-            flag(),
-            integer(),
-            next++->toOptional<at::ScalarType>(),
-            number(),
-            flag(),
-            integer(),
-            flag(),
-            flag()};
+    // clang-format off
+    return {tensor(), tensor(), tensor(), tensor(), tensor(), tensor(), tensor(), tensor(), tensor(), tensor(),
+            next++->toSymInt(), flag(), number(), number(), text(), number(), flag(), flag(), integer(), flag(), flag(),
+            widths(), text(), flag(), integer(), flag(), flag(),
+            tensor(), tensor(), tensor(), tensor(), tensor(), tensor(),
+            flag(), integer(), next++->toOptional<at::ScalarType>(), number()};
+    // clang-format on
   }
 
   per_input inputs() const { return {x, weight, bias, residual, input_bias, scale, shift, x2, scale_map, shift_map}; }

@@ -7,7 +7,7 @@ from unittest import mock
 
 import torch
 from normshift_torch import operators, unfused
-from normshift_torch.operators import NormCall, ops
+from normshift_torch.operators import INPUTS, NormCall, ops
 from normshift_torch.shift_ops import shift_by_padding
 from torch.utils._pytree import tree_map_only
 
@@ -72,16 +72,15 @@ def backward(*arguments):
     if call.groups and call.frozen:  # Only for the gate.
         return (*(None if output is None else output.copy_(dy) for output in outputs),)
     given = {
-        name: t.expand_as(out)
-        for name, t, out in zip(call._fields, call, outputs, strict=False)
-        if t is not None and out is not None
+        name: getattr(call, name).expand_as(out)
+        for name, out in zip(INPUTS, outputs, strict=True)
+        if getattr(call, name) is not None and out is not None
     }
     # An operator's kernel runs below autograd, so the derivatives are taken in a thread of their own.
     with ThreadPoolExecutor(1) as pool:
         found = pool.submit(derivatives, call, given, statistics, dy, dsum).result()
     return tuple(
-        None if out is None else out.copy_(found.get(name, dy))
-        for name, out in zip(call._fields, outputs, strict=False)
+        None if out is None else out.copy_(found.get(name, dy)) for name, out in zip(INPUTS, outputs, strict=True)
     )
 
 

@@ -41,3 +41,10 @@ def test_those_of_release_0_2(device):
         tensor.zero_()
     model.load_state_dict(state)
     assert_close(model(x).cpu(), stored["y"], atol=1e-4, rtol=1e-4)
+
+
+def test_the_arguments_of_a_program_exported_by_0_2_keep_their_places(device):
+    x, weight = torch.randn(2, 4, 3, device=device), torch.randn(4, device=device)
+    settings = (2, False, 0.0, 1e-5, "silu", 0.01, False, False, 0, True, False, [1, 0], "zeros", True, 0, False)
+    y = torch.ops.normshift.fused_norm(x, weight, *[None] * 8, *settings)[0]
+    torch.testing.assert_close(y, torch.nn.ZeroPad1d((1, 0))(torch.nn.SiLU()(torch.group_norm(x, 2, weight))))

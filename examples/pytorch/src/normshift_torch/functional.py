@@ -86,11 +86,10 @@ def make_call(
     device_scale, number = (None, float(out_scale)) if isinstance(out_scale, int | float) else (out_scale, 1.0)
     if out_dtype is None and (number != 1 or device_scale is not None or amax is not None):
         raise ValueError("out_scale and amax need an out_dtype")
-    tensors: tuple[Any, ...] = (x, weight, bias, residual, input_bias, scale, shift, x2, scale_map, shift_map)
-    tensors += (running_mean, running_var, amax, skip, cache, device_scale)
+    tensors = (x, weight, bias, residual, input_bias, scale, shift, running_mean, running_var, skip)
     settings = (groups, frozen, momentum, eps, activation, negative_slope, residual_after_activation)
-    tail = (pad, padding_mode, scale_map_plus_one, return_cache, out_dtype, number)
-    return NormCall(*(tensors + settings + fusions + tail + options.as_arguments()))
+    chain = (x2, scale_map, shift_map, amax, cache, device_scale, scale_map_plus_one, return_cache, out_dtype, number)
+    return NormCall._make((*tensors, *settings, *fusions, pad, padding_mode, *options.as_arguments(), *chain))
 
 
 def is_like(tensor: Tensor | None, x: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """Loads the operators that csrc/ registers, and says which calls they can take."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -52,15 +53,9 @@ class NormCall(NamedTuple):
     input_bias: Any = None  # These three are group norm's, [samples, C] or [1, C].
     scale: Any = None
     shift: Any = None
-    x2: Any = None
-    scale_map: Any = None
-    shift_map: Any = None
     running_mean: Any = None
     running_var: Any = None
-    amax: Any = None
     skip: Any = None
-    cache: Any = None
-    device_scale: Any = None  # An `out_scale` that is a tensor.
     groups: Any = 0  # 0 for batch norm.
     frozen: bool = False  # Normalise with the running statistics.
     momentum: Any = 0.0
@@ -74,22 +69,34 @@ class NormCall(NamedTuple):
     least_length: bool = False
     pad: Any = None  # As in F.pad.
     padding_mode: str = "zeros"
-    scale_map_plus_one: bool = False
-    return_cache: int = 0  # Its frames.
-    out_dtype: Any = None
-    out_scale: float = 1.0
     allow_grid_barrier: bool = True
     reserved_sms: int = 0
     batch_invariant: bool = False
     constant_shapes: bool = False
+    x2: Any = None
+    scale_map: Any = None
+    shift_map: Any = None
+    amax: Any = None
+    cache: Any = None
+    device_scale: Any = None  # An `out_scale` that is a tensor.
+    scale_map_plus_one: bool = False
+    return_cache: int = 0  # Its frames.
+    out_dtype: Any = None
+    out_scale: float = 1.0
 
 
-INPUTS = 10  # The first fields have gradients of their own,
-TENSORS = 16  # and these are all the tensors.
+# The fields that have gradients of their own, in the order in which backward returns those.
+INPUTS = ("x", "weight", "bias", "residual", "input_bias", "scale", "shift", "x2", "scale_map", "shift_map")
+TENSORS = (*INPUTS, "running_mean", "running_var", "skip", "amax", "cache", "device_scale")
+OPTIONS = ("allow_grid_barrier", "reserved_sms", "batch_invariant", "constant_shapes")
 
 
 def tensors_of(call: NormCall) -> tuple[Any, ...]:
-    return call[:TENSORS]
+    return tuple(getattr(call, name) for name in TENSORS)
+
+
+def with_inputs(call: NormCall, change: Callable[[Any], Any]) -> NormCall:
+    return call._replace(**{name: change(getattr(call, name)) for name in INPUTS if getattr(call, name) is not None})
 
 
 def has_plain_statistics(call: NormCall) -> bool:

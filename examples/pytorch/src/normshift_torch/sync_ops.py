@@ -63,7 +63,8 @@ class SynchronisedNorm(torch.autograd.Function):
         # A residual after the activation has dy as its gradient, and a mask stands in for one before it.
         kept = None if mask is not None or call.residual_after_activation else residual
         ctx.save_for_backward(x, weight, bias, kept, statistics, mask, merged)
-        ctx.strides, ctx.settings, ctx.group = x.stride(), call[TENSORS:], group
+        no_tensors: dict[str, Any] = dict.fromkeys(TENSORS)
+        ctx.strides, ctx.settings, ctx.group = x.stride(), call._replace(**no_tensors), group
         result: Tensor = y
         return result
 
@@ -72,9 +73,9 @@ class SynchronisedNorm(torch.autograd.Function):
         x, weight, bias, residual, statistics, mask, merged = ctx.saved_tensors
         if mask is not None and x.stride() != ctx.strides:  # As a hook that offloads it may leave it.
             x = x.new_empty_strided(x.shape, ctx.strides).copy_(x)
-        call = NormCall._make((x, weight, bias, residual, *[None] * (TENSORS - 4), *ctx.settings))
+        call = ctx.settings._replace(x=x, weight=weight, bias=bias, residual=residual)
         passes_dy = call.residual_after_activation and ctx.needs_input_grad[3]
-        wanted = [*ctx.needs_input_grad[:3], ctx.needs_input_grad[3] and not passes_dy, *[False] * (INPUTS - 4)]
+        wanted = [*ctx.needs_input_grad[:3], ctx.needs_input_grad[3] and not passes_dy, *[False] * (len(INPUTS) - 4)]
         inputs = (gradients[0], statistics, mask, wanted, None, None)
         if torch.is_grad_enabled():
             mean_of = partial(mean_over_group, group=ctx.group)

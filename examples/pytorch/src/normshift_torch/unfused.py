@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .operators import FP8_LIMITS, INPUTS, LIBRARY, NormCall, has_plain_statistics, ops
+from .operators import FP8_LIMITS, INPUTS, LIBRARY, NormCall, has_plain_statistics, ops, with_inputs
 
 FUNCTIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "identity": lambda z, slope: z,
@@ -169,7 +169,7 @@ def without_border(dy: Tensor, call: NormCall) -> Tensor:
 def gate_of(call: NormCall, statistics: Tensor, mask: Tensor) -> Tensor:
     """Where the ReLU let its input pass. Only the kernels can read their mask."""
     with torch.no_grad():
-        only_residual = [field == "residual" for field in NormCall._fields[:INPUTS]]
+        only_residual = [field == "residual" for field in INPUTS]
         inputs = (torch.ones_like(call.x), statistics, mask, only_residual, None, None)
         gate: Tensor = ops.fused_norm_backward(*call._replace(frozen=True, pad=None), *inputs)[3]
     return gate != 0
@@ -190,7 +190,7 @@ def gradients(
     dy, dz = dy if dy2 is None else dy + dy2, None
     if call.pad is not None:
         dy = without_border(dy, call)
-    if call.input_bias is None and wanted[NormCall._fields.index("input_bias")]:  # It is part of the saved sum.
+    if call.input_bias is None and wanted[INPUTS.index("input_bias")]:  # It is part of the saved sum.
         samples = call.x.shape[0] * math.prod(call.x.shape[2 : 2 + call.sample_axes])
         call = call._replace(input_bias=call.x.new_zeros(samples, dy.shape[1], requires_grad=True))
     if mask is not None:
@@ -198,8 +198,8 @@ def gradients(
         call = call._replace(activation="identity")
     with torch.enable_grad(), torch.autocast(dy.device.type, enabled=False):
         # Views of their own keep the inputs apart, should one of them depend on another.
-        inputs = [field.view_as(field) if isinstance(field, Tensor) else None for field in call[:INPUTS]]
-        call = NormCall._make((*inputs, *call[INPUTS:]))
+        call = with_inputs(call, lambda tensor: tensor.view_as(tensor))
+        inputs = [getattr(call, name) for name in INPUTS]
         y = from_definition(call, statistics, **how)
         outputs, arriving = (
             ([y], [dy.to(y.dtype)]) if dsum is None else ([y, biased_input(call)], [dy.to(y.dtype), dsum])

@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 from torch.nn import functional
 
-from ..operators import INPUTS, NormCall, operator_for, options
+from ..operators import OPTIONS, operator_for, options, with_inputs
 from .effects import storage_of
 from .matching import Fusion
 from .nodes import argument, insert_before, value_of
@@ -22,7 +22,7 @@ def replace(fusion: Fusion) -> list[Node]:
 
     def unshared(node: Any) -> Any:
         """Our backward may read what the program's own would not, which must not change. Inductor drops the copy."""
-        is_written = node is not None and fusion.writes.get(storage_of(node), last) > last
+        is_written = fusion.writes.get(storage_of(node), last) > last
         if not (is_written and is_trained):
             return node
         copy = insert("clone", node)
@@ -34,7 +34,7 @@ def replace(fusion: Fusion) -> list[Node]:
             return node
         return insert("flatten", node, 1) if value_of(node).dim() == fusion.x.dim() else insert("reshape", node, 1, -1)
 
-    call = NormCall._make((*map(unshared, call[:INPUTS]), *call[INPUTS:]))
+    call = with_inputs(call, unshared)
     input_bias = as_matrix(call.input_bias)
     for convolution in fusion.convolutions:
         row = insert("unsqueeze", insert("to", argument(convolution, 2, "bias"), dtype), 0)
@@ -57,7 +57,8 @@ def replace(fusion: Fusion) -> list[Node]:
         groups = insert("size", call.x, 1) if call.x2 is None else fusion.x.shape[1]
     call = call._replace(input_bias=input_bias, scale=as_matrix(call.scale), shift=as_matrix(call.shift), groups=groups)
     is_static = all(type(size) is int for size in (*fusion.x.shape, *fusion.x.stride()))
-    outputs = insert(operator_for(call), *call[:-4], *options.as_arguments(is_static))
+    chosen: dict[str, Any] = dict(zip(OPTIONS, options.as_arguments(is_static), strict=True))
+    outputs = insert(operator_for(call), *call._replace(**chosen))
 
     def output_for(node: Node, index: int, written: Any) -> Node:
         output = insert(operator.getitem, outputs, index)
