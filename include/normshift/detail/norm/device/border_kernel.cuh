@@ -69,7 +69,8 @@ struct border_kernel {
 
   NORMSHIFT_DEVICE static void run(const arguments& parameters) {
     for_each_in_grid(parameters.tiling.threads, [&](int64_t thread) {
-      const border_run run(parameters.tiling, thread);
+      // From the end, so that the next cache comes first, while L2 still has the frames that were written last.
+      const border_run run(parameters.tiling, parameters.tiling.threads - 1 - thread);
       const border_move move = find_move(parameters, run);
       const int bytes = parameters.tiling.piece_bytes;
       if (bytes == pack_bytes) move.copy<pack_bits>(run.planes);
