@@ -81,9 +81,10 @@ void place_chain(norm_case& test, chooser& choose, Place place) {
   }
   for (std::optional<placement>* map : {&test.scale_map, &test.shift_map}) {
     if (!*map) continue;
-    placement& chosen = map->emplace(place(test.sizes));
+    placement chosen = place(test.sizes);
     if (choose.one_in(3))
       chosen.strides.at(static_cast<std::size_t>(choose.up_to(static_cast<int64_t>(test.sizes.size())) - 1)) = 0;
+    *map = chosen;
   }
 }
 

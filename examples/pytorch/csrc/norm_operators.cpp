@@ -70,9 +70,9 @@ void merge_and_apply(const c10::OperatorHandle& op, Stack* stack) {
 }
 
 c10::List<bool> among(const c10::List<bool>& wanted, input first, input second) {
-  c10::List<bool> some;
-  for (std::size_t i = 0; i < input_count; ++i) some.push_back((i == first || i == second) && wanted[i]);
-  return some;
+  std::array<bool, input_count> some = {};
+  for (const input which : {first, second}) some.at(which) = wanted[which];
+  return c10::List<bool>(c10::ArrayRef<bool>(some));
 }
 
 void backward_reduce(const c10::OperatorHandle& op, Stack* stack) {

@@ -54,8 +54,8 @@ NORMSHIFT_DEVICE void store_as(char* target, int64_t spacing, bool is_vector, ui
       [&](int i) { return narrow_two<Format>(values[2 * i], values[2 * i + 1]); });
   if (is_vector) {
     constexpr int bytes = sizeof pairs;
-    using small = std::conditional_t<bytes == 2, std::uint16_t, std::conditional_t<bytes == 4, uint32_t, uint64_t>>;
-    using vector = std::conditional_t<(bytes < pack_bytes), small, pack_bits>;
+    using word = std::conditional_t<bytes == 2, std::uint16_t, std::conditional_t<bytes == 4, uint32_t, uint64_t>>;
+    using vector = std::conditional_t<(bytes < pack_bytes), word, pack_bits>;
     constexpr int count = bytes / static_cast<int>(sizeof(vector));
     const auto vectors = bit_cast<registers<vector, count>>(pairs);
     unrolled<count>([&](int i) { reinterpret_cast<vector*>(target)[i] = vectors[i]; });

@@ -39,10 +39,9 @@ struct norm_matrix {
 
   template <class Predicate>
   [[nodiscard]] bool all_operands(Predicate holds) const {
-    for (const int which : touched) {
-      if (operands[which].base != nullptr && !holds(operands[which])) return false;
-    }
-    return true;
+    bool all = true;
+    for (const int which : touched) all = all && (operands[which].base == nullptr || holds(operands[which]));
+    return all;
   }
 };
 

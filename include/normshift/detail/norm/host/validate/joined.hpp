@@ -12,7 +12,7 @@ NORMSHIFT_COLD inline status join_parts(norm_request& request) {
   untyped_view* const operands = request.operands;
   check.require(!request.touches(dx2_operand) || request.touches(result_operand), "dx2 is given but dx is null");
   check.require(!request.touches(x2_operand) || request.relu_mask == nullptr, "relu_mask cannot be combined with x2");
-  for (const auto& [first, second] : {std::pair{x_operand, x2_operand}, {result_operand, dx2_operand}}) {
+  for (const auto& [first, second] : {std::pair{x_operand, x2_operand}, std::pair{result_operand, dx2_operand}}) {
     if (!request.touches(second)) continue;
     const named_view front = {request.name_of(first), &operands[first]};
     const named_view back = {request.name_of(second), &operands[second]};

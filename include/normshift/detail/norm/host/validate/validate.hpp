@@ -59,7 +59,7 @@ inline untyped_view check_padding(argument_checker& check, const norm_request& r
 /// The padding must be valid.
 inline void check_caches(argument_checker& check, const norm_request& request) {
   const int bytes = request.element_bytes;
-  for (const named_view cache : {named_view{"cache", &request.cache}, {"next_cache", &request.next_cache}}) {
+  for (const named_view cache : {named_view{"cache", &request.cache}, named_view{"next_cache", &request.next_cache}}) {
     if (cache.view->data == nullptr) continue;
     untyped_view model = request.operands[x_operand];
     model.desc.sizes[2] = cache.view->desc.sizes[2];
