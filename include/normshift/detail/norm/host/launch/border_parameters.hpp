@@ -41,8 +41,10 @@ public:
   [[nodiscard]] border_tiling tiling(int64_t pixels) const {
     const int64_t planes = pixel_pieces_ / pieces_;
     const int64_t threads = pieces_ * pixels * leader_.sizes[0];
-    // Enough threads to fill any device twice. Beyond that each had better repeat its move than work out a new one.
-    const int64_t run = ceil_div(planes, (std::min)(planes, ceil_div(int64_t{1} << 19, threads)));
+    // A thread repeats its move in a batch of planes at least, and in more once there are threads to fill any device
+    // twice.
+    const int64_t batch = piece_bytes_ > 4 ? 4 : 8; // As in `border_move`.
+    const int64_t run = round_up(ceil_div(planes, ceil_div(int64_t{1} << 19, threads)), batch);
     const int64_t runs = ceil_div(planes, run);
     return {make_divisor<uint64_t>(pieces_),
             make_divisor<uint64_t>(pieces_ * pixels),
