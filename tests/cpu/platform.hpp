@@ -81,8 +81,10 @@ Real complementary_error(Real value) {
   return std::erfc(value);
 }
 
-inline uint32_t multiply_high(uint32_t a, uint32_t b) { return static_cast<uint32_t>(uint64_t{a} * b >> 32); }
-inline uint64_t multiply_high(uint64_t a, uint64_t b) { return static_cast<uint64_t>(__uint128_t{a} * b >> 64); }
+inline uint32_t multiply_high_add(uint32_t a, uint32_t b) { return static_cast<uint32_t>(uint64_t{a} * b >> 32) + a; }
+inline uint64_t multiply_high_add(uint64_t a, uint64_t b) {
+  return static_cast<uint64_t>(__uint128_t{a} * b >> 64) + a;
+}
 inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
 inline uint32_t funnel_right(uint32_t low, uint32_t high, uint32_t bits) {
   return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> bits % 32);

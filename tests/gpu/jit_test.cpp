@@ -55,6 +55,21 @@ TEST_CASE("constant shapes change neither a plan nor a bit", "[bits]") {
   check_same_outcomes(kernels::exact, kernels::constant_shapes, random_case_count(0, 64));
 }
 
+// These constants draw out the fault of ptxas that `multiply_high_add` avoids.
+TEST_CASE("a strided walk from its end divides rightly by a constant", "[bits]") {
+  NEEDS_DEVICE();
+  norm_case test = batch_norm_case({486, 24, 5, 1, 1}, dtype::f64);
+  test.float_parameters = true;
+  test.mode = statistics_mode::running;
+  test.residual_mode = ns::residual_mode::before_activation;
+  test.x = {{1, 2435, 487, 1, 58440}};
+  test.residual = channels_last(test.sizes);
+  test.compiling.kernels = kernels::constant_shapes;
+  norm_trial trial(test);
+  REQUIRE(trial.launch().ok());
+  CHECK_CLEAN(trial.verify());
+}
+
 TEST_CASE("an exact kernel has the bits of nvcc's, where they have the same plan", "[bits]") {
   NEEDS_DEVICE();
   const int count = random_case_count(0, 64);

@@ -171,7 +171,10 @@ NORMSHIFT_DEVICE pack_bits cut_pack(const pack_bits& low, const pack_bits& high,
 template <class Unsigned, class Integer>
 NORMSHIFT_DEVICE Integer quotient(Integer dividend, const divisor<Unsigned>& by) {
   const auto value = static_cast<Unsigned>(dividend);
-  return static_cast<Integer>((multiply_high(value, by.multiplier) + value) >> static_cast<uint32_t>(by.shift));
+  const bool is_power_of_two =
+      NORMSHIFT_CONSTANT_SHAPES && by.multiplier == 1; // The optimiser cannot see into the product.
+  const Unsigned scaled = is_power_of_two ? value : multiply_high_add(value, by.multiplier);
+  return static_cast<Integer>(scaled >> static_cast<uint32_t>(by.shift));
 }
 
 template <class Integer>

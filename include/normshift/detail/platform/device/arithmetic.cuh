@@ -112,8 +112,20 @@ NORMSHIFT_DEVICE double inverse_root(double value) { return ::rsqrt(value); }
 NORMSHIFT_DEVICE float complementary_error(float value) { return ::erfcf(value); }
 NORMSHIFT_DEVICE double complementary_error(double value) { return ::erfc(value); }
 
-NORMSHIFT_DEVICE uint32_t multiply_high(uint32_t a, uint32_t b) { return __umulhi(a, b); }
-NORMSHIFT_DEVICE uint64_t multiply_high(uint64_t a, uint64_t b) { return __umul64hi(a, b); }
+/// The high half of `a * b`, plus `a`. Written as two operations, the optimiser may give one product two different
+/// addends, and ptxas 13.0 then takes the two sums to be equal. One instruction cannot be taken apart.
+NORMSHIFT_DEVICE uint32_t multiply_high_add(uint32_t a, uint32_t b) {
+  uint32_t sum = 0;
+  asm("mad.hi.u32 %0, %1, %2, %1;" : "=r"(sum) : "r"(a), "r"(b));
+  return sum;
+}
+
+NORMSHIFT_DEVICE uint64_t multiply_high_add(uint64_t a, uint64_t b) {
+  uint64_t sum = 0;
+  asm("mad.hi.u64 %0, %1, %2, %1;" : "=l"(sum) : "l"(a), "l"(b));
+  return sum;
+}
+
 NORMSHIFT_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
 
 /// The low word of `high:low` shifted right by `bits % 32`.
