@@ -134,8 +134,8 @@ def outputs_of(call: NormCall) -> tuple[Tensor, Tensor | None, Tensor | None]:
         finishes and is_like(call.cache, call.x) and fuses_tail(call, call.x, needs_gradient(call))
     ):
         y, total, _ = outputs_of(without_tail(call))
-        y = unfused.padded(y, call)
-        return unfused.converted(y, call), total, unfused.next_cache_of(y, call)
+        y, next_cache = unfused.tail(y, call)
+        return y, total, next_cache
     if not is_fused:
         return unfused.by_torch(call), None, None
     y, _, _, total, next_cache = operator_for(call)(*(call if finishes else unfused.bare(call)))
@@ -149,8 +149,8 @@ def as_result(call: NormCall, y: Tensor, total: Tensor | None, next_cache: Tenso
 
 def with_tail(y: Tensor, call: NormCall) -> Any:
     """The call's result, for a y that has been through all but the tail."""
-    y = unfused.padded(y, call)
-    return as_result(call, unfused.converted(y, call), None, unfused.next_cache_of(y, call))
+    y, next_cache = unfused.tail(y, call)
+    return as_result(call, y, None, next_cache)
 
 
 def run(call: NormCall, batches: Tensor | None = None) -> Any:

@@ -85,6 +85,12 @@ def converted(y: Tensor, call: NormCall) -> Tensor:
     return (y if limit is None else y.clamp(-limit, limit)).to(call.out_dtype)
 
 
+def tail(y: Tensor, call: NormCall) -> tuple[Tensor, Tensor | None]:
+    """y, padded and converted, and the next cache."""
+    y = padded(y, call)
+    return converted(y, call), next_cache_of(y, call)
+
+
 def finish(z: Tensor, call: NormCall) -> Tensor:
     """The maps, the residual and the activation."""
     if call.scale_map is not None:
