@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from normshift_torch.functional import shift
 from torch import Tensor
 from torch.nn import functional
 
@@ -67,6 +68,15 @@ def squeeze(x: Tensor) -> Outputs:
     return y, y.mean((-2, -1), keepdim=True)
 
 
+def upsampled_maps(x: Tensor, small: Tensor, small2: Tensor, weight: Tensor, bias: Tensor) -> Outputs:
+    scale, offset = (functional.interpolate(each, scale_factor=(1, 2, 2)) for each in (small, small2))
+    return (functional.silu(functional.group_norm(x, 32, weight, bias) * scale + offset),)
+
+
+def shiftnet(x: Tensor) -> Outputs:
+    return (shift(functional.relu(functional.batch_norm(x, None, None, training=True))),)
+
+
 class Chain(NamedTuple):
     function: Callable[..., Outputs]
     shape: tuple[int, ...]
@@ -86,6 +96,7 @@ class Chain(NamedTuple):
         samples, channels, _, *frame = self.shape
         shapes: dict[str, Any] = {
             "row": (channels, *[1] * (len(self.shape) - 2)),
+            "small": (*self.shape[:3], *(size // 2 for size in frame)),
             "cache": (samples, channels, 2, *frame),
             **dict.fromkeys(("weight", "bias"), (channels,)),
             **dict.fromkeys(("long_weight", "long_bias"), (2 * channels,)),
@@ -101,6 +112,7 @@ CHAINS = [
     Chain(wan, (1, 384, 2, 120, 208)),
     Chain(mochi, (1, 256, 6, 120, 212)),
     Chain(spatial_norm, (1, 256, 8, 120, 180)),
+    Chain(upsampled_maps, (1, 256, 8, 120, 180)),
     Chain(ltx, (1, 256, 25, 64, 96)),
     Chain(hunyuan, (1, 256, 9, 128, 128), 3.3),
     Chain(up_block, (16, 320, 64, 64), 8),
@@ -108,4 +120,6 @@ CHAINS = [
     Chain(fp8, (1, 512, 256, 256)),
     Chain(bfloat16, (16, 256, 64, 64), 2.5, torch.float32),
     Chain(squeeze, (128, 144, 28, 28), 3),
+    Chain(shiftnet, (128, 144, 32, 32), 3, torch.float16, is_channels_last=False),
+    Chain(shiftnet, (128, 288, 16, 16), 3, torch.float16),
 ]

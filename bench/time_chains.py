@@ -1,8 +1,6 @@
 """Times each chain of chains.py under stock torch.compile and under our back end, beside a copy of as many bytes."""
 
-import math
 import multiprocessing
-import statistics
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -11,30 +9,10 @@ import normshift_torch  # noqa: F401
 import torch
 import torch._functorch.config
 from chains import CHAINS, Chain, Outputs
+from peers.timer import copies_for_cold_cache, floor_for, microseconds
 from torch import Tensor
 
 Call = Callable[[], Sequence[Tensor]]
-REPLAYS = 15
-
-
-def microseconds(calls: Sequence[Call]) -> float:
-    """Of one. Each has its own tensors, so that L2 is cold."""
-    graph, times = torch.cuda.CUDAGraph(), []
-    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-        outputs = [call() for call in calls]
-    for _ in range(REPLAYS):
-        marks = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
-        for mark in marks:
-            graph.replay()
-            mark.record()
-        torch.cuda.synchronize()
-        times.append(1000 * marks[0].elapsed_time(marks[1]) / len(outputs))
-    return float(statistics.median(times))
-
-
-def floor_for(moved_bytes: float, copies: int) -> float:
-    sources = [torch.zeros(int(moved_bytes) // 4, dtype=torch.float16, device="cuda") for _ in range(copies)]
-    return microseconds([partial(lambda source: [-source], source) for source in sources])
 
 
 def passes_of(function: Callable[..., Outputs], inputs: list[Tensor]) -> list[Call]:
@@ -54,7 +32,7 @@ def largest_error(found: Sequence[Tensor], exact: Sequence[Tensor]) -> float:
 
 def rows_for(chain: Chain, forms: Sequence[Callable[..., Outputs]]) -> Iterator[str]:
     first = chain.inputs()
-    copies = max(2, math.ceil(2**27 / first[0].nbytes))
+    copies = copies_for_cold_cache(first[0].nbytes)
     exact = passes_of(chain.run, [tensor.detach().float().requires_grad_(tensor.requires_grad) for tensor in first])
     timed = [[passes_of(form, chain.inputs() if i else first) for i in range(copies)] for form in forms]
     moved = sum(tensor.nbytes for tensor in (*first, *timed[0][0][0]())), chain.backward_tensors * first[0].nbytes

@@ -1,15 +1,16 @@
 """A row of a workloads file, its tensors, and the way that normshift_bench times a call."""
 
 import math
-import statistics
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .timer import copies_for_cold_cache, microseconds
+
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
-REPLAYS = 15
 
 
 class Workload:
@@ -24,8 +25,7 @@ class Workload:
         self.trains = self.op != "batch_norm_inference"
         self.is_mixed = "_to_" in self.layout
         self.y_is_last = self.layout.endswith("last")
-        # Enough buffers that each call finds L2 cold.
-        self.sets = min(max(math.ceil(2**27 / (math.prod(self.sizes) * self.dtype.itemsize)), 2), 256)
+        self.sets = copies_for_cold_cache(math.prod(self.sizes) * self.dtype.itemsize)
 
     def dense(self, last: bool, border: int = 0, offset: int = 0) -> Tensor:
         samples, channels, *plane = *self.sizes[:2], *(size + 2 * border for size in self.sizes[2:])
@@ -44,16 +44,6 @@ class Workload:
         return self.dense(self.y_is_last, border=int(self.layout.startswith("padded")))
 
     def microseconds(self, call: Callable[[int], Any]) -> float:
-        """The median replay of a graph with one call for each set of buffers."""
+        """With one call for each set of buffers."""
         call(0)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-            results = [call(index) for index in range(self.sets)]
-        marks = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]
-        for mark in marks:
-            graph.replay()
-            mark.record()
-        torch.cuda.synchronize()
-        del results
-        replays = (a.elapsed_time(b) for a, b in zip(marks, marks[1:], strict=False))
-        return float(statistics.median(replays)) * 1000 / self.sets
+        return microseconds([partial(call, index) for index in range(self.sets)])

@@ -85,18 +85,18 @@ private:
   template <class Args>
   Args common(bool has_residual) {
     Args args;
-    args.x = view_of<const void>(given_.x);
+    args.x = upsampled_view(given_.x, extras_.x_upsampling);
     args.gamma = given_.gamma;
     args.beta = given_.beta;
     args.mean = given_.mean;
     args.rstd = given_.rstd;
-    args.residual = view_of<const void>(given_.residual);
+    args.residual = upsampled_view(given_.residual, extras_.residual_upsampling);
     args.relu_mask = static_cast<uint8_t*>(extras_.relu_mask);
     std::copy(std::begin(extras_.pad_before), std::end(extras_.pad_before), args.padding.before);
     std::copy(std::begin(extras_.pad_after), std::end(extras_.pad_after), args.padding.after);
     args.padding.mode = static_cast<ns::padding_mode>(extras_.padding_mode);
-    args.scale_map = view_of<const void>(extras_.scale_map);
-    args.shift_map = view_of<const void>(extras_.shift_map);
+    args.scale_map = upsampled_view(extras_.scale_map, extras_.scale_map_upsampling);
+    args.shift_map = upsampled_view(extras_.shift_map, extras_.shift_map_upsampling);
     args.scale_map_plus_one = extras_.scale_map_plus_one != 0;
     if (has_residual)
       args.residual_mode = extras_.residual_after_activation != 0 ? ns::residual_mode::after_activation
@@ -115,10 +115,11 @@ private:
   Args forward() {
     auto args = common<Args>(given_.residual.rank != 0);
     (extras_.y_format == NORMSHIFT_AS_X ? args.y : args.converted_y.view) = view_of<void>(given_.y);
-    args.converted_y.format = static_cast<ns::number_format>(to_int(int64_t{extras_.y_format} - NORMSHIFT_TO_F16));
+    args.converted_y.format = format_of(extras_.y_format);
     if (extras_.y_scale != nullptr) args.converted_y.scale = static_cast<float>(*extras_.y_scale);
     args.converted_y.device_scale = extras_.y_device_scale;
     args.converted_y.amax = extras_.amax;
+    args.plane_mean = matrix<void>(extras_.plane_mean);
     args.epsilon = given_.epsilon;
     args.running_mean = given_.running_mean;
     args.running_var = given_.running_var;
@@ -128,7 +129,8 @@ private:
   template <class Args>
   Args backward() {
     auto args = common<Args>(given_.residual.rank != 0 || given_.dresidual.data != nullptr);
-    args.dy = view_of<const void>(given_.dy);
+    (extras_.dy_format == NORMSHIFT_AS_X ? args.dy : args.converted_dy.view) = view_of<const void>(given_.dy);
+    args.converted_dy.format = format_of(extras_.dy_format);
     args.dy2 = view_of<const void>(extras_.dy2);
     args.dx = view_of<void>(given_.dx);
     args.dresidual = view_of<void>(given_.dresidual);
@@ -145,6 +147,7 @@ private:
   template <class Args>
   Args with_groups(Args args) const {
     args.groups = given_.groups;
+    args.normalise = extras_.no_norm == 0;
     args.x2 = view_of<const void>(extras_.x2);
     args.variance = group_variance();
     args.sample_axes = extras_.sample_axes;
@@ -160,7 +163,7 @@ private:
     auto args = with_groups(forward<ns::group_norm_forward_args<void>>());
     args.momentum = given_.momentum;
     args.frozen_statistics = extras_.frozen_forward != 0;
-    args.skip = view_of<const void>(extras_.skip);
+    args.skip = upsampled_view(extras_.skip, extras_.skip_upsampling);
     args.sum = view_of<void>(extras_.sum);
     args.cache = view_of<const void>(extras_.cache);
     args.next_cache = view_of<void>(extras_.next_cache);
@@ -174,7 +177,7 @@ private:
     args.dshift = matrix<void>(extras_.dshift);
     args.dsum = view_of<const void>(extras_.dsum);
     args.dx2 = view_of<void>(extras_.dx2);
-    args.cached_frames = extras_.cache.data == nullptr ? 0 : extras_.cache.sizes[2];
+    args.cached_frames = ns::detail::frames_of(view_of<void>(extras_.cache));
     args.epsilon = given_.epsilon;
     return args;
   }

@@ -37,7 +37,7 @@ ns::status check_not_forgotten(int call, const normshift_norm& args, const norms
   const bool reads_epsilon = is_group_forward(call) || is_batch_forward(call) ||
                              call == NORMSHIFT_BATCH_NORM_INFERENCE || call == NORMSHIFT_VARIANCE_FROM_RSTD ||
                              (call == NORMSHIFT_GROUP_NORM_BACKWARD && extras.least_length != 0);
-  if (reads_epsilon && is_forgotten(args.epsilon))
+  if (reads_epsilon && extras.no_norm == 0 && is_forgotten(args.epsilon))
     return {ns::status_code::invalid_argument,
             "epsilon is 0: start from normshift_default_norm(), or set it to NORMSHIFT_ZERO to mean that"};
   const bool reads_momentum = (is_batch_forward(call) || (is_group_forward(call) && extras.frozen_forward == 0)) &&
@@ -62,6 +62,9 @@ ns::status make_backward(int call, normshift_norm* args, normshift_norm_extras* 
     if (extras.sum.data != nullptr) args->x = extras.sum;
     given->bias = {};
     if (extras.x2.rank != 0) given->x2 = {};
+    for (int axis = 0; axis < 3; ++axis) {
+      if (extras.x_upsampling[axis] != 0) given->x_upsampling[axis] = 0;
+    }
   }
   for (normshift_tensor* input : {&args->x, &args->residual}) {
     if (input->data == args->y.data) input->data = nullptr;
@@ -77,8 +80,9 @@ ns::status check_applicable(int call, const normshift_norm_extras& extras) {
   if (extras.y_format == NORMSHIFT_AS_X &&
       (extras.y_scale != nullptr || extras.y_device_scale != nullptr || extras.amax != nullptr))
     return {ns::status_code::invalid_argument, "y_scale, y_device_scale and amax need a y_format"};
-  if (call >= NORMSHIFT_BATCH_NORM_FORWARD && (extras.x2.rank | extras.cache.rank | extras.next_cache.rank) != 0)
-    return {ns::status_code::invalid_argument, "batch norm takes no x2, cache or next_cache"};
+  if (call >= NORMSHIFT_BATCH_NORM_FORWARD &&
+      (extras.x2.rank | extras.cache.rank | extras.next_cache.rank | extras.no_norm) != 0)
+    return {ns::status_code::invalid_argument, "batch norm takes no x2, cache, next_cache or no_norm"};
   return {};
 }
 
@@ -104,12 +108,14 @@ std::size_t workspace_bytes(const normshift_norm* args, const normshift_norm_ext
   if (args == nullptr || !read_extras(given, extras).ok()) return 0;
   ns::group_norm_backward_args<void> group;
   ns::batch_norm_backward_args<void> batch;
-  group.x = batch.x = view_of<const void>(args->x);
+  group.x = batch.x = upsampled_view(args->x, extras.x_upsampling);
   group.x2 = view_of<const void>(extras.x2);
   group.groups = args->groups;
+  group.normalise = extras.no_norm == 0;
   group.sample_axes = extras.sample_axes;
   const auto element = static_cast<jit::element_type>(args->dtype);
-  return args->groups == 0 ? jit::workspace_bytes(batch, element) : jit::workspace_bytes(group, element);
+  return args->groups == 0 && group.normalise ? jit::workspace_bytes(batch, element)
+                                              : jit::workspace_bytes(group, element);
 }
 
 } // namespace

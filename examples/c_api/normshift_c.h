@@ -154,6 +154,12 @@ typedef struct {
   const double* y_scale;       /* In host memory. Null for 1. */
   const float* y_device_scale; /* Null for 1. */
   float* amax;
+
+  normshift_matrix plane_mean;
+  int32_t dy_format; /* With any but NORMSHIFT_AS_X, `dy` is C++'s `converted_dy`. */
+  int32_t no_norm;   /* Group norm does all else, with a mean of 0 and an rstd of 1. */
+  /* By spatial axis, how many times each element of these inputs is repeated. 0 counts as 1. */
+  int32_t x_upsampling[3], skip_upsampling[3], residual_upsampling[3], scale_map_upsampling[3], shift_map_upsampling[3];
 } normshift_norm_extras;
 
 typedef struct {
@@ -163,6 +169,12 @@ typedef struct {
   const double* negative_slope;
   int32_t activation;
   int32_t prepare_only;
+
+  /* A norm for forward to apply before the activation. */
+  const void *mean, *rstd, *variance, *gamma, *beta;
+  int64_t groups;        /* 0 for batch norm. */
+  const double* epsilon; /* In host memory. Null for 1e-5. */
+  int32_t float_parameters;
 } normshift_shift_extras;
 /* NOLINTEND(modernize-use-using) */
 
@@ -181,7 +193,8 @@ NORMSHIFT_C_API int normshift_last_runtime_code(void);
 
 /* Enough for forward and backward. Reads `dtype`, the sizes of `x`, and `groups`, which is 0 for batch norm. */
 NORMSHIFT_C_API size_t normshift_workspace_bytes(const normshift_norm* args);
-/* The same for calls with `sample_axes` or `x2`, which is all that it reads of the extras. */
+/* The same for calls with `sample_axes`, `x2`, `x_upsampling` or `no_norm`, which is all that it reads of the extras.
+ */
 NORMSHIFT_C_API size_t normshift_workspace_bytes_with(const normshift_norm* args, const normshift_norm_extras* extras);
 
 /* Reads `dtype`, and the sizes and strides of `x`. */

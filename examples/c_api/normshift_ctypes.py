@@ -89,10 +89,10 @@ class Report(ctypes.Structure):
 
 
 class Extras(Checked):
-    """Fills in its own size. `negative_slope`, `gradient_scale` and `y_scale` may be given as plain numbers."""
+    """Fills in its own size. A pointer to a double may be given as a plain number."""
 
     def __init__(self, **fields: Any) -> None:
-        for name in fields.keys() & {"negative_slope", "gradient_scale", "y_scale"}:
+        for name in fields.keys() & {"negative_slope", "gradient_scale", "y_scale", "epsilon"}:
             if isinstance(fields[name], int | float):
                 fields[name] = ctypes.pointer(c_double(fields[name]))
         super().__init__(size=ctypes.sizeof(type(self)), **fields)
@@ -121,6 +121,9 @@ class NormExtras(Extras):
         *((name, c_int32) for name in ("scale_map_plus_one", "y_format")),
         ("y_scale", POINTER(c_double)),
         *((name, c_void_p) for name in ("y_device_scale", "amax")),
+        ("plane_mean", Matrix),
+        *((name, c_int32) for name in ("dy_format", "no_norm")),
+        *((f"{name}_upsampling", c_int32 * 3) for name in ("x", "skip", "residual", "scale_map", "shift_map")),
     )
 
 
@@ -131,6 +134,10 @@ class ShiftExtras(Extras):
         ("x", Tensor),
         ("negative_slope", POINTER(c_double)),
         *((name, c_int32) for name in ("activation", "prepare_only")),
+        *((name, c_void_p) for name in ("mean", "rstd", "variance", "gamma", "beta")),
+        ("groups", c_int64),
+        ("epsilon", POINTER(c_double)),
+        ("float_parameters", c_int32),
     )
 
 

@@ -24,29 +24,28 @@ status batch_norm_forward(const batch_norm_forward_args<T, Parameter>& args, wor
   return batch_norm_forward<Layout>(args, identity{}, scratch, stream);
 }
 
-/// Normalises with the running statistics, in one pass and with no workspace.
+/// Normalises with the running statistics, in one pass. Only a `plane_mean` needs workspace.
+template <class Layout = any_layout, class T, class Parameter, class Activation>
+status batch_norm_inference(const batch_norm_inference_args<T, Parameter>& args, const Activation& activation,
+                            workspace scratch, cudaStream_t stream) {
+  return detail::run_norm<Layout, T, detail::norm_kind::batch, false>(detail::lower(args), activation, scratch, stream);
+}
+
+template <class Layout = any_layout, class T, class Parameter>
+status batch_norm_inference(const batch_norm_inference_args<T, Parameter>& args, workspace scratch,
+                            cudaStream_t stream) {
+  return batch_norm_inference<Layout>(args, identity{}, scratch, stream);
+}
+
 template <class Layout = any_layout, class T, class Parameter, class Activation>
 status batch_norm_inference(const batch_norm_inference_args<T, Parameter>& args, const Activation& activation,
                             cudaStream_t stream) {
-  return detail::run_norm<Layout, T, detail::norm_kind::batch, false>(detail::lower(args), activation, {}, stream);
+  return batch_norm_inference<Layout>(args, activation, workspace{}, stream);
 }
 
 template <class Layout = any_layout, class T, class Parameter>
 status batch_norm_inference(const batch_norm_inference_args<T, Parameter>& args, cudaStream_t stream) {
-  return batch_norm_inference<Layout>(args, identity{}, stream);
-}
-
-/// For code that treats all calls alike. The workspace is not touched.
-template <class Layout = any_layout, class T, class Parameter, class Activation>
-status batch_norm_inference(const batch_norm_inference_args<T, Parameter>& args, const Activation& activation,
-                            workspace /*scratch*/, cudaStream_t stream) {
-  return batch_norm_inference<Layout>(args, activation, stream);
-}
-
-template <class Layout = any_layout, class T, class Parameter>
-status batch_norm_inference(const batch_norm_inference_args<T, Parameter>& args, workspace /*scratch*/,
-                            cudaStream_t stream) {
-  return batch_norm_inference<Layout>(args, stream);
+  return batch_norm_inference<Layout>(args, identity{}, workspace{}, stream);
 }
 
 /// Takes the activation of the forward call, and recomputes its input from x.

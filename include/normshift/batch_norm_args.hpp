@@ -39,7 +39,8 @@ struct batch_norm_forward_args {
   tensor_view<const T> scale_map = {}; ///< z * scale_map + shift_map comes before the residual.
   tensor_view<const T> shift_map = {};
   bool scale_map_plus_one = false;
-  converted_output converted_y = {}; ///< In place of `y`.
+  converted_output converted_y = {};      ///< In place of `y`.
+  sample_channel_view<T> plane_mean = {}; ///< Receives the mean of y over each plane.
 };
 
 /// Inference: the same formula with the running statistics, in one pass.
@@ -68,7 +69,8 @@ struct batch_norm_inference_args {
   tensor_view<const T> scale_map = {}; ///< z * scale_map + shift_map comes before the residual.
   tensor_view<const T> shift_map = {};
   bool scale_map_plus_one = false;
-  converted_output converted_y = {}; ///< In place of `y`.
+  converted_output converted_y = {};      ///< In place of `y`.
+  sample_channel_view<T> plane_mean = {}; ///< Receives the mean of y over each plane.
 };
 
 /// Gradients of batch norm. Start from `make_backward_args`; every output is optional.
@@ -105,6 +107,7 @@ struct batch_norm_backward_args {
   bool scale_map_plus_one = false;
   tensor_view<T> dscale_map = {};
   tensor_view<T> dshift_map = {};
+  converted_input converted_dy = {}; ///< In place of `dy`.
 };
 
 /// All that backward has to know of a forward call. Add dy, and the gradients that you want. An input that y has
@@ -144,8 +147,8 @@ std::size_t workspace_bytes(const batch_norm_backward_args<T, Parameter>& args) 
 }
 
 template <class T, class Parameter>
-std::size_t workspace_bytes(const batch_norm_inference_args<T, Parameter>& /*args*/) {
-  return 0;
+std::size_t workspace_bytes(const batch_norm_inference_args<T, Parameter>& args) {
+  return detail::inference_workspace_bound(args, sizeof(T));
 }
 
 /// The size of `relu_mask`, which must be aligned to 4 bytes: a byte for every 16 bytes that `x` spans.

@@ -55,7 +55,10 @@ struct group_norm_forward_args {
   tensor_view<const T> scale_map = {}; ///< z * scale_map + shift_map comes before the residual.
   tensor_view<const T> shift_map = {};
   bool scale_map_plus_one = false;
-  converted_output converted_y = {}; ///< In place of `y`.
+  converted_output converted_y = {};      ///< In place of `y`.
+  sample_channel_view<T> plane_mean = {}; ///< Receives the mean of y over each plane.
+
+  bool normalise = true; ///< If false, all else is done with a mean of 0 and an rstd of 1, and `groups` is not read.
 };
 
 /// Gradients of group norm. Start from `make_backward_args`; every output is optional.
@@ -109,6 +112,9 @@ struct group_norm_backward_args {
   bool scale_map_plus_one = false;
   tensor_view<T> dscale_map = {};
   tensor_view<T> dshift_map = {};
+  converted_input converted_dy = {}; ///< In place of `dy`.
+
+  bool normalise = true;
 };
 
 /// All that backward has to know of a forward call. Add dy, and the gradients that you want. An input that y has
@@ -134,6 +140,7 @@ group_norm_backward_args<T, Parameter> make_backward_args(const group_norm_forwa
   backward.subtract_mean = forward.subtract_mean;
   backward.epsilon_mode = forward.epsilon_mode;
   backward.epsilon = forward.epsilon;
+  backward.normalise = forward.normalise;
   return backward;
 }
 
@@ -150,17 +157,19 @@ merge_moments_args<statistic_t<T>> make_merge_args(const group_norm_forward_args
   return merge;
 }
 
-/// Enough workspace for any device, alignment and options. Reads only `groups`, `sample_axes`, and the sizes of x
-/// and `x2`.
+/// Enough workspace for any device, alignment and options. Reads only `groups`, `sample_axes`, `normalise`, and the
+/// sizes of x and `x2`.
 template <class T, class Parameter>
 std::size_t workspace_bytes(const group_norm_forward_args<T, Parameter>& args) {
-  return detail::group_norm_workspace_bound(detail::joined_desc(args), args.sample_axes, args.groups, sizeof(T),
+  return detail::group_norm_workspace_bound(detail::joined_desc(args), args.sample_axes, detail::groups_of(args),
+                                            sizeof(T),
                                             /*backward=*/false);
 }
 
 template <class T, class Parameter>
 std::size_t workspace_bytes(const group_norm_backward_args<T, Parameter>& args) {
-  return detail::group_norm_workspace_bound(detail::joined_desc(args), args.sample_axes, args.groups, sizeof(T),
+  return detail::group_norm_workspace_bound(detail::joined_desc(args), args.sample_axes, detail::groups_of(args),
+                                            sizeof(T),
                                             /*backward=*/true);
 }
 

@@ -38,6 +38,12 @@ status run(const shift_forward_args<void>& args, const Pattern& pattern, const c
 }
 
 template <class Pattern>
+status run(const shift_forward_args<void>& args, const known_norm<void>& norm, const Pattern& pattern,
+           const config& chosen, cudaStream_t stream) {
+  return detail::run_jit_shift(detail::lower(args, norm, chosen.float_parameters), pattern, chosen, stream);
+}
+
+template <class Pattern>
 status run(const shift_backward_args<void>& args, const Pattern& pattern, const config& chosen, cudaStream_t stream) {
   return detail::run_jit_shift(detail::lower(args, !chosen.activation.is(activation::identity)), pattern, chosen,
                                stream);
@@ -94,12 +100,12 @@ std::size_t workspace_bytes(const Args<void, void>& args, element_type element) 
   constexpr bool is_group_backward = std::is_same_v<given, group_norm_backward_args<void>>;
   const int bytes = detail::bytes_of_element(element);
   if constexpr (is_group_backward || std::is_same_v<given, group_norm_forward_args<void>>) {
-    return detail::group_norm_workspace_bound(detail::joined_desc(args), args.sample_axes, args.groups, bytes,
-                                              is_group_backward);
+    return detail::group_norm_workspace_bound(detail::joined_desc(args), args.sample_axes, detail::groups_of(args),
+                                              bytes, is_group_backward);
+  } else if constexpr (std::is_same_v<given, batch_norm_inference_args<void>>) {
+    return detail::inference_workspace_bound(args, bytes);
   } else {
-    return std::is_same_v<given, batch_norm_inference_args<void>>
-               ? 0
-               : detail::batch_norm_workspace_bound(args.x.desc, bytes);
+    return detail::batch_norm_workspace_bound(args.x.desc, bytes);
   }
 }
 

@@ -50,6 +50,12 @@ struct padding {
 /// The FP8 formats saturate: what is too large for them becomes their largest finite value.
 enum class number_format { f16, bf16, f32, e4m3, e5m2 };
 
+namespace detail {
+constexpr int bytes_of_format(number_format format) {
+  return format == number_format::f32 ? 4 : (format < number_format::f32 ? 2 : 1);
+}
+} // namespace detail
+
 /// y in another format than x: round(y * scale * *device_scale).
 struct converted_output {
   tensor_view<void> view = {}; ///< Its strides count its own elements.
@@ -57,6 +63,12 @@ struct converted_output {
   float scale = 1;
   const float* device_scale = nullptr;
   float* amax = nullptr; ///< Raised to the largest magnitude of y before its scales. It must not be negative.
+};
+
+/// dy in 16 bits, for an x of `float`.
+struct converted_input {
+  tensor_view<const void> view = {}; ///< Its strides count its own elements.
+  number_format format = number_format::bf16;
 };
 
 /// An [N, C] matrix whose rows may lie apart, such as one half of an [N, 2C] tensor.

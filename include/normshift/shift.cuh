@@ -16,12 +16,22 @@ NORMSHIFT_BEGIN_LAUNCHERS
 template <class Layout = any_layout, class T, class Pattern, class Activation>
 status shift_forward(const shift_forward_args<T>& args, const Pattern& pattern, const Activation& activation,
                      cudaStream_t stream) {
-  return detail::run_shift<Layout, T, false>(detail::lower(args), pattern, activation, stream);
+  return detail::run_shift<Layout, T, detail::shift_work::activates>(detail::lower(args), pattern, activation, stream);
 }
 
 template <class Layout = any_layout, class T, class Pattern>
 status shift_forward(const shift_forward_args<T>& args, const Pattern& pattern, cudaStream_t stream) {
   return shift_forward<Layout>(args, pattern, identity{}, stream);
+}
+
+/// Norm, activation and shift in one pass. Backward is `shift_backward` without an activation, and then the norm's.
+template <class Layout = any_layout, class T, class Parameter, class Pattern, class Activation>
+status shift_forward(const shift_forward_args<T>& args, const known_norm<T, Parameter>& norm, const Pattern& pattern,
+                     const Activation& activation, cudaStream_t stream) {
+  static_assert(std::is_same_v<Parameter, T> || std::is_same_v<Parameter, float>,
+                "parameters must have the element type or float");
+  return detail::run_shift<Layout, T, detail::shift_work::normalises>(
+      detail::lower(args, norm, std::is_same_v<Parameter, float>), pattern, activation, stream);
 }
 
 /// Takes the pattern and the activation of the forward call.
@@ -30,7 +40,8 @@ status shift_backward(const shift_backward_args<T>& args, const Pattern& pattern
                       cudaStream_t stream) {
   // Without an activation, backward is forward with the offsets negated, and shares its kernels.
   constexpr bool differentiates = !std::is_same_v<Activation, identity>;
-  return detail::run_shift<Layout, T, differentiates>(detail::lower(args, differentiates), pattern, activation, stream);
+  constexpr auto work = differentiates ? detail::shift_work::differentiates : detail::shift_work::activates;
+  return detail::run_shift<Layout, T, work>(detail::lower(args, differentiates), pattern, activation, stream);
 }
 
 template <class Layout = any_layout, class T, class Pattern>

@@ -1,7 +1,7 @@
 // Arguments of the shift calls, and what a pattern is asked and answers. Needs no CUDA.
 #pragma once
 
-#include "tensor.hpp"
+#include "norm_types.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 
@@ -31,6 +31,18 @@ struct shift_forward_args {
   tensor_view<const T> x = {};
   tensor_view<T> y = {};     ///< Must not overlap `x`.
   bool prepare_only = false; ///< As in `options`.
+};
+
+/// A norm whose statistics are known, for a shift to apply to x before its activation.
+template <class T, class Parameter = T>
+struct known_norm {
+  const statistic_t<T>* mean = nullptr; ///< [N, G], or [C] for a batch norm.
+  const statistic_t<T>* rstd = nullptr;
+  const Parameter* gamma = nullptr; ///< [C]
+  const Parameter* beta = nullptr;
+  std::int64_t groups = 0;                  ///< 0 for a batch norm.
+  const statistic_t<T>* variance = nullptr; ///< In place of `rstd`, as a batch norm has it in inference.
+  double epsilon = 1e-5;                    ///< Read only with `variance`.
 };
 
 /// dx[n, c, p] = dy[n, c, p - offset(c)] * act'(x[n, c, p]), and 0 where that lies outside.

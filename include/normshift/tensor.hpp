@@ -18,6 +18,8 @@ struct tensor_desc {
   int rank = 0;
   std::int64_t sizes[max_rank] = {};
   std::int64_t strides[max_rank] = {};
+  /// By spatial axis: index i is the element i >> repeat_log2. `upsampled` sets it.
+  std::uint8_t repeat_log2[max_rank - 2] = {};
 };
 
 /// A device pointer and the description of what it points to.
@@ -69,6 +71,21 @@ constexpr tensor_desc make_desc(int rank, const Size* sizes) {
 template <class Layout>
 constexpr tensor_desc make_desc(std::initializer_list<std::int64_t> sizes) {
   return make_desc<Layout>(static_cast<int>(sizes.size()), sizes.begin());
+}
+
+/// Describes an input of a norm as if each element were repeated `factor` times along a spatial axis, where 0 is the
+/// outermost. A factor that is no power of two, or an axis that the tensor lacks, is left for the call to report.
+constexpr tensor_desc upsampled(tensor_desc desc, int axis, std::int64_t factor) {
+  if (factor == 1) return desc;
+  int log2 = 1;
+  while (log2 < 31 && std::int64_t{1} << log2 != factor) ++log2;
+  if (log2 == 31 || axis < 0 || axis + 2 >= desc.rank || desc.rank > max_rank) {
+    desc.repeat_log2[0] = 31;
+    return desc;
+  }
+  desc.sizes[axis + 2] = static_cast<std::int64_t>(static_cast<std::uint64_t>(desc.sizes[axis + 2]) << log2);
+  desc.repeat_log2[axis] = static_cast<std::uint8_t>(desc.repeat_log2[axis] < 31 ? desc.repeat_log2[axis] + log2 : 31);
+  return desc;
 }
 
 NORMSHIFT_END_NAMESPACE

@@ -34,6 +34,8 @@ class Anywhere(unittest.TestCase):
         self.assertIn("gradient_scale", self.refusal(c.NormExtras(gradient_scale=float("nan")), "batch_norm_backward"))
 
     def test_fusions_reach_the_library(self):
+        self.assertIn("x must be upsampled by powers", self.refusal(c.NormExtras(x_upsampling=(3, 0, 0))))
+        self.assertIn("converted_dy must be", self.refusal(c.NormExtras(dy_format=4), "group_norm_backward"))
         self.assertIn("sample_axes (2)", self.refusal(c.NormExtras(sample_axes=2)))
         self.assertIn("sample_axes", self.refusal(c.NormExtras(sample_axes=2), "group_norm_merge"))
         self.assertIn("padding of spatial axis 0 (-1)", self.refusal(c.NormExtras(pad_after=(-1, 0, 0))))
@@ -195,6 +197,23 @@ class OnGpu(unittest.TestCase):
         self.call("group_norm_forward", y_format=y_format, y_scale=4, y_device_scale=self.new(0.5), amax=amax)
         self.expect(self.args.y.data, *struct.unpack("f", bytes((0xC0, 0x40, 0x40, 0xC0))))
         self.expect(amax, 1)
+
+    def test_an_upsampled_x_with_no_norm_and_its_plane_mean(self):
+        self.args.x, mean = c.describe(self.new(3, 5), (1, 2, 1), (2, 1, 1)), self.new()
+        self.args.groups = 0
+        self.call("group_norm_forward", no_norm=1, x_upsampling=(2, 0, 0), plane_mean=c.Matrix(mean, 2))
+        self.expect(self.args.y.data, 3, 3, 5, 5)
+        self.expect(mean, 3, 5)
+
+    def test_a_shift_with_a_norm(self):
+        x, y = tensor(self.new(1, 4, 3, 5)), tensor(self.new())
+        extras = c.ShiftExtras(mean=self.new(1, 2), variance=self.new(3, 0), epsilon=1)
+        LIBRARY.call(
+            "shift_forward",
+            c.Shift(dtype=F32, pattern=c.PATTERNS.index("temporal"), size=2, source=x, target=y),
+            extras,
+        )
+        self.expect(y.data, 1.5, 0, 0, 1)
 
     def test_kinds_of_variance(self):
         self.call("group_norm_forward", unbiased_variance=1)

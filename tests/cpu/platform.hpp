@@ -190,8 +190,9 @@ inline void copy_pack_async(uint32_t address, const void* global, cache_policy /
 inline void copy_part(uint32_t address, const void* global, uint32_t bytes) {
   std::memcpy(shared_memory() + address, global, bytes);
 }
-inline void copy_word_async(uint32_t address, const void* global, bool wanted) {
-  if (wanted) emulator::copy_async(shared_memory() + address, global, 4);
+template <class Word>
+void copy_word_async(uint32_t address, const Word* global, bool wanted) {
+  if (wanted) emulator::copy_async(shared_memory() + address, global, sizeof(Word));
 }
 
 template <int Pending>

@@ -79,6 +79,7 @@ ns::status plan_norm(const norm_call& call, call_plan& found) {
 ns::status run_shift(const shift_call& call) {
   const jit::config config = config_for(call.element, call.activation, call.compiling);
   const auto with = [&](const auto& chosen) {
+    if (call.norm) return jit::run(std::get<0>(call.args), *call.norm, chosen, config, call.stream);
     return std::visit([&](const auto& args) { return jit::run(args, chosen, config, call.stream); }, call.args);
   };
   const pattern& given = call.pattern;

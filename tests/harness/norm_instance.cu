@@ -73,7 +73,7 @@ struct typed_call {
   ns::status operator()(const batch_inference& erased) const {
     auto args = retype<element, Parameter>(erased);
     const auto function = take_own_stage<batch_inference>(call, args);
-    return ns::batch_norm_inference<layout>(args, function, call.stream);
+    return ns::batch_norm_inference<layout>(args, function, call.workspace, call.stream);
   }
 
   ns::status operator()(const group_backward& erased) const {

@@ -50,6 +50,11 @@ template <class Functor, class Pattern>
 ns::status invoke_with(const shift_call& call, const Pattern& chosen) {
   const auto function = Functor::make(call.activation);
   if (const auto* args = std::get_if<ns::shift_forward_args<void>>(&call.args)) {
+    if constexpr (std::is_same_v<Functor, functors::any>) {
+      if (call.norm)
+        return ns::shift_forward<layout>(retype<element>(*args), retype<element, element>(*call.norm), chosen, function,
+                                         call.stream);
+    }
     return ns::shift_forward<layout>(retype<element>(*args), chosen, function, call.stream);
   }
   return ns::shift_backward<layout>(retype<element>(std::get<1>(call.args)), chosen, function, call.stream);

@@ -1,4 +1,4 @@
-// Maps, joins and conversions, on each kernel and walker that has them.
+// The stages that only `only` compiles, on each kernel and walker that has them.
 #include "../support/known_values.hpp"
 #include "../support/variants.hpp"
 
@@ -99,6 +99,63 @@ TEST_CASE("a group may straddle a join", "[schedules]") {
   CHECK_THAT(trial.backward_plan.text, Catch::Matchers::ContainsSubstring(walker));
 }
 
+TEST_CASE("a join runs on the kernels that keep their groups in registers", "[schedules]") {
+  NEEDS_DEVICE();
+  const bool last = GENERATE(false, true);
+  auto [test, kernel] = on_kernel(GENERATE(1, 2), last);
+  const bool is_last = last && kernel != "pixels";
+  const auto place = [&, &test = test](int64_t channels) {
+    return is_last ? channels_last(test.sizes_with(1, channels)) : channels_first(test.sizes_with(1, channels));
+  };
+  test.join = 8;
+  test.x_parts = test.dx_parts = {place(8), place(test.channels() - 8)};
+  const norm_trial trial = run(test);
+  CHECK_THAT(trial.forward_plan.text, Catch::Matchers::ContainsSubstring(kernel));
+  CHECK_THAT(trial.backward_plan.text, Catch::Matchers::ContainsSubstring(kernel));
+}
+
+TEST_CASE("inputs are upsampled on every kernel", "[schedules]") {
+  NEEDS_DEVICE();
+  const bool last = GENERATE(false, true);
+  auto [test, kernel] = on_kernel(GENERATE(0, 1, 2), last);
+  const auto place = [&](const shape& sizes) { return last ? channels_last(sizes) : channels_first(sizes); };
+  test.scale_map = test.upsampled({0, 0, 1, 1}, place);
+  test.skip = test.upsampled({0, 0, 0, 2}, place);
+  CHECK_THAT(run(test).forward_plan.text, Catch::Matchers::ContainsSubstring(kernel == "planes" ? "strided" : kernel));
+}
+
+TEST_CASE("dy has 16 bits on every kernel", "[schedules]") {
+  NEEDS_DEVICE();
+  const bool last = GENERATE(false, true);
+  auto [test, kernel] = on_kernel(GENERATE(0, 1, 2), last, dtype::f32);
+  test.dy_type = last ? dtype::bf16 : dtype::f16;
+  const norm_trial trial = run(test);
+  if (kernel != "small_groups") CHECK_THAT(trial.backward_plan.text, Catch::Matchers::ContainsSubstring(kernel));
+}
+
+TEST_CASE("both norms give the mean of y over each plane", "[schedules]") {
+  NEEDS_DEVICE();
+  norm_case test = on_kernel(0, GENERATE(false, true)).first;
+  test.kind = GENERATE(norm_kind::group, norm_kind::batch);
+  test.plane_mean = true;
+  run(test);
+}
+
+TEST_CASE("without a norm, a bias, an upsampling, a change of layout and a pad are exact", "[schedules]") {
+  NEEDS_DEVICE();
+  norm_case test = chained_case({2, 16, 2, 6, 8}, 1, true, dtype::f32);
+  test.mode = statistics_mode::none;
+  test.gamma = test.beta = false;
+  test.bias = test.shared_rows = true;
+  test.x = test.upsampled({0, 0, 1, 1, 1}, [](const shape& sizes) { return channels_last(sizes); });
+  test.padding = {{2, 1, 1}, {0, 1, 1}};
+  test.y = test.dy = GENERATE(false, true) ? channels_last(test.padded_sizes()) : placement{};
+  const norm_trial trial = run(test);
+  values exact = trial.exact_forward().y.gather(padding_sources(test, ns::padding_mode::zeros)).all();
+  for (double& value : exact) value = harness::round_to(dtype::f32, value);
+  CHECK(trial.tensors().y.read() == exact);
+}
+
 TEST_CASE("a forward that has no meaning names its parts, and writes nothing") {
   NEEDS_DEVICE();
   norm_case test = chained_case({2, 8, 3, 4}, 2, false);
@@ -126,6 +183,16 @@ TEST_CASE("a forward that has no meaning names its parts, and writes nothing") {
   refuses("x2 is null", [](args& given) { given.x2.data = nullptr; });
   refuses("overlaps x2", [](args& given) { given.x2.data = given.y.data; });
   refuses("scale_map is null", [](args& given) { given.scale_map.desc = given.skip.desc; });
+  refuses("y cannot be upsampled", [](args& given) { given.y.desc.repeat_log2[0] = 1; });
+  refuses("x2 cannot be upsampled", [](args& given) { given.x2.desc.repeat_log2[1] = 1; });
+  refuses("cache cannot be upsampled", [](args& given) { given.cache.desc.repeat_log2[1] = 1; });
+  refuses("skip must be upsampled by powers of two",
+          [](args& given) { given.skip.desc = ns::upsampled(given.skip.desc, 1, 3); });
+  refuses("overlaps plane_mean", [](args& given) { given.plane_mean = {given.y.data, 8}; });
+  refuses("cannot be combined with statistics by pixel",
+          [](args& given) { given.plane_mean = {given.mean, 8}, given.sample_axes = 2; });
+  refuses("normalise = false cannot be combined with split phases or moving",
+          [](args& given) { given.normalise = false, given.running_mean = given.mean; });
   refuses("takes the place of y", [](args& given) { given.converted_y.view = given.y; });
   refuses("converted_y cannot be combined with a skip", convert);
   refuses("cache cannot be combined with converted_y", [&](args& given) { convert(given), given.skip = {}; });
@@ -152,6 +219,9 @@ TEST_CASE("a backward that has no meaning names its parts, and writes nothing") 
   refuses("dx2 is given but dx is null", [](args& given) { given.dx = {}; });
   refuses("dx.sizes[1] (3) must equal x.sizes[1] (4)", [](args& given) { given.dx.desc.sizes[1] = 3; });
   refuses("overlaps dx", [](args& given) { given.dx2.data = given.dx.data; });
+  refuses("converted_dy must be f16 or bf16, for an x of float",
+          [](args& given) { given.converted_dy.view = std::exchange(given.dy, {}); });
+  refuses("dy cannot be upsampled", [](args& given) { given.dy.desc.repeat_log2[1] = 1; });
   refuses("shift_map has rank 0", [](args& given) { given.shift_map = {}; });
   refuses("reflect needs dx, and cannot be combined with dx2",
           [](args& given) { given.padding.mode = ns::padding_mode::reflect; });

@@ -202,3 +202,28 @@ TEST_CASE("a refused shift names the cause and writes nothing") {
     refused_for("x has rank 0");
   }
 }
+
+TEST_CASE("each kernel applies a norm as it shifts", "[schedules]") {
+  NEEDS_DEVICE();
+  const shape sizes = {3, 16, 5, 6};
+  const placement place =
+      GENERATE_REF(channels_first(sizes), channels_last(sizes), channels_first(sizes, {0, 0, 1, 1}));
+  CHECK_CLEAN(check({sizes, {}, dtype::f16, harness::activation::relu, place, place, 1, GENERATE(0, 4)}));
+}
+
+TEST_CASE("a shift's norm that has no meaning is refused, and nothing is written") {
+  NEEDS_DEVICE();
+  const shift_trial trial({{2, 8, 4, 4}, {}, dtype::f16, harness::activation::relu, {}, {}, 1, 2});
+  const auto refuses = [&](const std::string& words, auto change) {
+    harness::shift_call call = trial.forward_call();
+    ns::known_norm<void> norm = call.norm.value_or(ns::known_norm<void>{});
+    change(norm);
+    call.norm = norm;
+    CHECK_THAT(invoke(call).message(), Catch::Matchers::ContainsSubstring(words));
+    CHECK(trial.y.untouched());
+  };
+  refuses("norm.groups (3)", [](auto& norm) { norm.groups = 3; });
+  refuses("needs its mean", [](auto& norm) { norm.mean = nullptr; });
+  refuses("either rstd or variance", [](auto& norm) { norm.variance = norm.rstd; });
+  refuses("overlaps norm.gamma", [&](auto& norm) { norm.gamma = trial.y.data(); });
+}

@@ -59,11 +59,13 @@ device_tensor::device_tensor(dtype element, const shape& sizes, const placement&
 
   offsets_ = {start};
   for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+    const int64_t repeat_log2 = place.repeat_log2.empty() ? 0 : place.repeat_log2[axis];
+    if (repeat_log2 != 0) desc_.repeat_log2[axis - 2] = static_cast<std::uint8_t>(repeat_log2);
     std::vector<std::size_t> longer;
     longer.reserve(offsets_.size() * static_cast<std::size_t>(sizes[axis]));
     for (const std::size_t outer : offsets_) {
       for (int64_t i = 0; i < sizes[axis]; ++i)
-        longer.push_back(outer + static_cast<std::size_t>(i * strides[axis]) * size_of(element));
+        longer.push_back(outer + static_cast<std::size_t>((i >> repeat_log2) * strides[axis]) * size_of(element));
     }
     offsets_ = std::move(longer);
   }

@@ -19,8 +19,9 @@ using values = std::vector<double>;
 int64_t product(const shape& sizes);
 
 struct placement {
-  shape strides;      ///< Empty for packed channels-first.
-  int64_t offset = 0; ///< Elements past an aligned address.
+  shape strides;          ///< Empty for packed channels-first.
+  int64_t offset = 0;     ///< Elements past an aligned address.
+  shape repeat_log2 = {}; ///< By axis, for an input that is upsampled.
 };
 
 /// `order` lists the axes from the innermost. Each gets `padding[axis]` unused places at its end.

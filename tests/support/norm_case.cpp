@@ -88,6 +88,27 @@ void place_chain(norm_case& test, chooser& choose, Place place) {
   }
 }
 
+/// Last of all, since it has to fit the rest. Returns whether only the kernel by pixel can run the case.
+bool choose_upsampling(norm_case& test, chooser& choose) {
+  const bool is_by_pixel = test.kind == norm_kind::group && test.plane() == 1 && test.mode == statistics_mode::batch &&
+                           test.channels() > test.groups && test.join == 0 && !test.plane_mean && test.wants_y &&
+                           test.wants_dx;
+  const bool is_last = test.sizes.size() > 2 && test.x.strides[1] == 1;
+  const auto upsampled = [&] {
+    shape repeat_log2(test.sizes.size());
+    for (std::size_t axis = 2 + (is_by_pixel ? 0 : test.sample_axes); axis < test.sizes.size(); ++axis)
+      repeat_log2[axis] = choose.among<int64_t>({0, 1, 1, 2, 4});
+    return test.upsampled(repeat_log2,
+                          [&](const shape& sizes) { return choose.placement_for(sizes, is_last ? 1 : 2); });
+  };
+  for (std::optional<placement>* input : {&test.skip, &test.dsum, &test.scale_map, &test.shift_map}) {
+    if (*input && !choose.one_in(3)) *input = upsampled();
+  }
+  test.upsampled_residual = upsampled();
+  if (!test.in_place && !test.x_parts && !test.relu_mask && choose.one_in(2)) test.x = upsampled();
+  return is_by_pixel;
+}
+
 void choose_placements(norm_case& test, chooser& choose) {
   const auto family = static_cast<int>(choose.between(0, 6));
   const int64_t offset = choose.one_in(6) ? choose.between(1, 7) : 0;
@@ -174,7 +195,9 @@ std::string describe(const norm_case& test) {
        << " frames=" << test.cached_frames << ',' << test.next_frames << " maps=" << test.scale_map.has_value()
        << test.shift_map.has_value() << " join=" << test.join << ',' << test.x_parts.has_value()
        << test.dx_parts.has_value() << " y=" << name_of(test.y_type.value_or(test.element))
-       << " route=" << static_cast<int>(test.route) << " seed=" << test.seed;
+       << " dy=" << name_of(test.dy_type.value_or(test.element)) << " plane_mean=" << test.plane_mean
+       << " upsampled=" << test.upsampled_residual.has_value() << " route=" << static_cast<int>(test.route)
+       << " seed=" << test.seed;
   return text.str();
 }
 
@@ -244,7 +267,18 @@ norm_case random_chained_case(std::uint64_t seed, int64_t max_elements) {
   test.wants_y |= test.next_frames > 0 || test.y_type;
   test.relu_mask &= !test.is_summed() && test.sample_axes == 0 && !test.x_parts;
   if (!test.subtract_mean || test.epsilon_mode == ns::epsilon_mode::least_length) test.mode = statistics_mode::batch;
-  if (choose.one_in(2)) choose_plan(test, choose);
+
+  const bool has_elements = product(test.sizes) > 0;
+  if (test.kind == norm_kind::group && choose.one_in(6)) test.mode = statistics_mode::none;
+  test.plane_mean = has_elements && test.split_axis() < static_cast<int>(test.sizes.size()) && test.sizes.size() > 2 &&
+                    choose.one_in(4);
+  test.wants_y |= test.plane_mean;
+  test.wants_statistics |= test.plane_mean;
+  if (test.element == dtype::f32 && !test.dy2 && !test.in_place && test.backward_padding() == ns::padding_mode::zeros &&
+      choose.one_in(3))
+    test.dy_type = choose.among({dtype::f16, dtype::bf16});
+  const bool needs_pixel_kernel = has_elements && choose.one_in(3) && choose_upsampling(test, choose);
+  if (!needs_pixel_kernel && choose.one_in(2)) choose_plan(test, choose);
   return test;
 }
 

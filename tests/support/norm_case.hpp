@@ -17,6 +17,7 @@ enum class statistics_mode {
   batch,   ///< Normalise with this batch's statistics.
   moving,  ///< Group norm only: update the running statistics, then normalise with them.
   running, ///< Normalise with the running statistics as they are.
+  none,    ///< Group norm only: do not normalise.
 };
 
 /// Gives the element with this index in the order N, C, spatial, from that and a standard normal sample.
@@ -66,6 +67,9 @@ struct norm_case {
   std::optional<dtype> y_type;
   float y_scale = 1, y_device_scale = 1; ///< The second is given unless it is 1.
   bool amax = false;
+  std::optional<dtype> dy_type;
+  std::optional<placement> upsampled_residual;
+  bool plane_mean = false;
   int sample_axes = 0;
   bool subtract_mean = true;
   ns::epsilon_mode epsilon_mode = ns::epsilon_mode::added_to_variance;
@@ -109,7 +113,8 @@ struct norm_case {
     return kind == norm_kind::batch || channels() == 0 ? channels() : samples() * groups;
   }
   [[nodiscard]] bool has_running() const {
-    return mode != statistics_mode::batch || (kind == norm_kind::batch && wants_running);
+    return mode == statistics_mode::moving || mode == statistics_mode::running ||
+           (kind == norm_kind::batch && wants_running);
   }
 
   /// Gamma 1 and beta 0, with these values of x, repeated as often as it takes.
@@ -117,6 +122,16 @@ struct norm_case {
     gamma = beta = false;
     make_x = [pattern](int64_t index, double) { return pattern[static_cast<std::size_t>(index) % pattern.size()]; };
     return *this;
+  }
+
+  /// Where an input lies that is upsampled like this. `place(sizes)` places what it has in memory.
+  template <class Place>
+  [[nodiscard]] placement upsampled(const shape& repeat_log2, Place place) const {
+    shape stored = sizes;
+    for (std::size_t axis = 2; axis < sizes.size(); ++axis) stored[axis] = ((sizes[axis] - 1) >> repeat_log2[axis]) + 1;
+    placement chosen = place(stored);
+    chosen.repeat_log2 = repeat_log2;
+    return chosen;
   }
 
   norm_case& place_all(const placement& place) {
@@ -145,7 +160,7 @@ std::string describe(const norm_case& test);
 norm_case random_norm_case(std::uint64_t seed, int64_t max_elements);
 /// The same with the fusions.
 norm_case random_fused_case(std::uint64_t seed, int64_t max_elements);
-/// The same with caches, maps, joins and conversions too.
+/// The same with every other stage too.
 norm_case random_chained_case(std::uint64_t seed, int64_t max_elements);
 
 } // namespace support

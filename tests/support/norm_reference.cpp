@@ -77,6 +77,10 @@ void find_statistics(const norm_case& test, const norm_inputs& inputs, forward_r
   const double fresh = test.mode == statistics_mode::running || count == 0 ? 0 : test.momentum;
   const ns::variance_kind running_kind = test.kind == norm_kind::batch ? test.running_variance : test.variance;
   results.is_too_short.resize(domains);
+  if (test.mode == statistics_mode::none) {
+    results.rstd = expected().joined_with(values(domains, 1));
+    return;
+  }
   double squared_conditions = 0;
   for (std::size_t d = 0; d < domains; ++d) {
     const auto batch_mean = static_cast<double>(mean[d]);
@@ -157,6 +161,8 @@ forward_results reference_forward(const norm_case& test, const norm_inputs& inpu
   }
   find_statistics(test, inputs, results);
   results.y = expected(inputs.x.size());
+  results.plane_mean = expected(static_cast<std::size_t>(test.samples() * test.channels()));
+  const auto plane = static_cast<double>(test.plane());
   results.z = results.z_sensitivity = values(inputs.x.size());
   for_each_element(test, [&](const element_index& i) {
     const double map_gain = map_gain_of(test, inputs, i);
@@ -175,6 +181,7 @@ forward_results reference_forward(const norm_case& test, const norm_inputs& inpu
     results.z_sensitivity[i.element] =
         magnitude + std::fabs(slope) * (std::fabs(results.mean[i.domain]) + std::fabs(at(inputs.bias, i.plane)));
     results.y.add(i.element, y, magnitude);
+    results.plane_mean.add(i.plane, y / plane, magnitude / std::sqrt(plane));
   });
   return results;
 }

@@ -20,7 +20,7 @@ struct norm_inputs {
 struct forward_results {
   values sum;                     ///< x + skip + bias as it is stored, if the case has that.
   std::vector<bool> is_too_short; ///< For each domain: whether epsilon stands in for its length.
-  expected y, mean, rstd, running_mean, running_var;
+  expected y, plane_mean, mean, rstd, running_mean, running_var;
   values z;             ///< The activation's input.
   values z_sensitivity; ///< Roughly how many rounding errors of 1 each z carries.
   double condition = 1; ///< 1 + |mean| / deviation, as a root mean square over the domains.

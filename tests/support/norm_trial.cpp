@@ -75,13 +75,13 @@ void norm_trial::allocate() {
 
   norm_tensors& t = tensors_;
   t.x = full(true, test.x, role::input);
-  t.dy = padded(true, test.dy, role::input);
+  t.dy = make(true, test.dy_type.value_or(test.element), test.padded_sizes(), test.dy, role::input);
   t.dy2 = padded(test.dy2.has_value(), test.dy2.value_or(placement{}), role::input);
   t.skip = optional(test.skip, role::input);
   t.dsum = optional(test.dsum, role::input);
   t.sum = optional(test.sum && test.in_place ? test.x : test.sum, role::output);
-  t.given_sum = full(test.is_summed(), test.x, role::input);
-  t.residual = full(has_residual, test.residual, role::input);
+  t.given_sum = full(test.is_summed(), test.x.repeat_log2.empty() ? test.x : test.dx, role::input);
+  t.residual = full(has_residual, test.upsampled_residual.value_or(test.residual), role::input);
   t.y = make(test.wants_y || test.in_place, test.y_type.value_or(test.element), test.padded_sizes(),
              test.in_place ? test.x : test.y, role::output);
   t.dx = full((test.wants_dx && !test.dx_parts) || test.in_place, test.in_place ? test.dy : test.dx, role::output);
@@ -101,8 +101,10 @@ void norm_trial::allocate() {
   t.dbias = sums(test.bias);
   t.dscale = sums(test.scale);
   t.dshift = sums(test.shift);
-  t.mean = per_domain(test.wants_statistics || parts > 0, role::output);
-  t.rstd = per_domain(test.wants_statistics || parts > 0, role::output);
+  t.plane_mean = matrix(test.plane_mean, role::output);
+  const bool saves = (test.wants_statistics || parts > 0) && test.mode != statistics_mode::none;
+  t.mean = per_domain(saves, role::output);
+  t.rstd = per_domain(saves, role::output);
   t.running_mean = per_domain(test.has_running(), role::output);
   t.running_var = per_domain(test.has_running(), role::output);
   t.given_mean = per_domain(true, role::input);
@@ -165,9 +167,9 @@ void norm_trial::load(std::uint64_t seed) {
   norm_tensors& t = tensors_;
   const generator half_normal = [](int64_t, double normal) { return normal / 2; };
   for (const device_tensor* output :
-       {&t.y,          &t.sum,      &t.dx,        &t.dresidual,    &t.dgamma,        &t.dbeta,      &t.dbias,
-        &t.dscale,     &t.dshift,   &t.mean,      &t.rstd,         &t.mask,          &t.next_cache, &t.dscale_map,
-        &t.dshift_map, &t.dx_first, &t.dx_second, &local_moments_, &merged_moments_, &local_sums_}) {
+       {&t.y,          &t.sum,      &t.dx,        &t.dresidual,  &t.dgamma,       &t.dbeta,         &t.dbias,
+        &t.dscale,     &t.dshift,   &t.mean,      &t.rstd,       &t.mask,         &t.next_cache,    &t.dscale_map,
+        &t.dshift_map, &t.dx_first, &t.dx_second, &t.plane_mean, &local_moments_, &merged_moments_, &local_sums_}) {
     output->clear();
   }
   for (const ns::workspace& given : workspaces_) harness::fill_bytes(given.data, workspace_garbage, given.bytes);
@@ -270,6 +272,7 @@ std::string norm_trial::verify_y(tolerance allowed) const {
   const double amax_error = size_of(test_.element) == 2 ? 2e-4 : 10 * allowed.relative;
   return compare("y", t.y, y.gather(padding_sources(test_, test_.padding.mode)), allowed) +
          compare("next_cache", t.next_cache, y.gather(next_cache_sources(test_)), allowed) +
+         compare("plane_mean", t.plane_mean, forward_.plane_mean, {allowed.relative, true}) +
          compare("amax", t.amax, expected().joined_with({largest}), {amax_error});
 }
 
@@ -309,7 +312,7 @@ std::vector<std::vector<char>> norm_trial::output_bytes() const {
   for (const device_tensor* output :
        {&t.y,          &t.sum,       &t.mean,       &t.rstd,       &t.running_mean, &t.running_var, &t.mask,
         &t.dx,         &t.dresidual, &t.dgamma,     &t.dbeta,      &t.dbias,        &t.dscale,      &t.dshift,
-        &t.next_cache, &t.amax,      &t.dscale_map, &t.dshift_map, &t.dx_first,     &t.dx_second})
+        &t.next_cache, &t.amax,      &t.dscale_map, &t.dshift_map, &t.dx_first,     &t.dx_second,   &t.plane_mean})
     outputs.push_back(output->download());
   return outputs;
 }

@@ -16,7 +16,7 @@ struct norm_tensors {
   device_tensor skip, sum, given_sum, dy2, dsum;
   device_tensor dy, given_mean, given_rstd;
   device_tensor dx, dresidual, dgamma, dbeta, dbias, dscale, dshift;
-  device_tensor scale_map, shift_map, dscale_map, dshift_map, cache, next_cache, y_scale, amax;
+  device_tensor scale_map, shift_map, dscale_map, dshift_map, cache, next_cache, y_scale, amax, plane_mean;
   device_tensor x_first, x_second, dx_first, dx_second; ///< These take the place of x and dx.
 };
 

@@ -19,6 +19,10 @@ ns::sample_channel_view<T> matrix(const device_tensor& tensor) {
   return {tensor.data(), tensor.desc().strides[0]};
 }
 
+ns::number_format format_of(dtype type) {
+  return static_cast<ns::number_format>(static_cast<int>(type) - (type > dtype::f64 ? 1 : 0));
+}
+
 /// Narrows every full-size tensor of a call to a stretch of one axis.
 norm_call narrowed(norm_call call, int axis, int64_t first, int64_t length) {
   const auto narrow = [&](auto& view) {
@@ -87,9 +91,9 @@ Args norm_trial::forward_args() const {
   args.scale_map = t.scale_map.const_view();
   args.shift_map = t.shift_map.const_view();
   args.scale_map_plus_one = test_.scale_map_plus_one;
+  args.plane_mean = matrix<void>(t.plane_mean);
   if (test_.y_type) {
-    const int format = static_cast<int>(*test_.y_type) - (*test_.y_type > dtype::f64 ? 1 : 0);
-    args.converted_y = {std::exchange(args.y, {}), static_cast<ns::number_format>(format), test_.y_scale,
+    args.converted_y = {std::exchange(args.y, {}), format_of(*test_.y_type), test_.y_scale,
                         static_cast<const float*>(t.y_scale.data()), static_cast<float*>(t.amax.data())};
   }
   if constexpr (!std::is_same_v<Args, batch_inference>) args.momentum = test_.momentum;
@@ -104,6 +108,7 @@ Args norm_trial::forward_args() const {
     args.scale = matrix<const void>(t.scale);
     args.shift = matrix<const void>(t.shift);
     args.frozen_statistics = test_.mode == statistics_mode::running;
+    args.normalise = test_.mode != statistics_mode::none;
     args.skip = t.skip.const_view();
     args.sum = t.sum.view();
     args.cache = t.cache.const_view();
@@ -140,6 +145,7 @@ norm_call norm_trial::backward_call() const {
     if (test_.is_summed()) args.x = t.given_sum.const_view(); // An empty one has no data to tell it by.
     if (test_.relu_mask) args.residual = {};
     args.dy = (test_.in_place ? t.dx : t.dy).const_view();
+    if (test_.dy_type) args.converted_dy = {std::exchange(args.dy, {}), format_of(*test_.dy_type)};
     args.dy2 = t.dy2.const_view();
     args.padding.mode = test_.backward_padding();
     args.dx = (test_.dx_parts ? t.dx_first : t.dx).view();

@@ -30,6 +30,9 @@ shift_case random_shift_case(std::uint64_t seed, int64_t max_elements) {
   if (axes == 3 && family == 2) test.x = test.y = place_in_order(test.sizes, {4, 3, 1, 2, 0}); // Frames of a video.
   test.pattern = {static_cast<pattern_kind>(choose.between(0, 5)), choose.up_to(9),
                   choose.among<int64_t>({1, 1, 1, 2, 3, 40}), static_cast<int>(choose.between(0, axes - 1))};
+  if (test.activation != activation::identity && choose.one_in(2))
+    test.norm_groups =
+        choose.among<int64_t>({0, 0, 1, test.sizes[1] % 4 == 0 ? 4 : 1, std::max<int64_t>(1, test.sizes[1])});
   return test;
 }
 
@@ -49,6 +52,13 @@ shift_trial::shift_trial(shift_case test, cudaStream_t stream)
     harness::copy_to_device(device_table_.get(), table_.data(), bytes);
     test_.pattern.table = reinterpret_cast<const std::int32_t*>(device_table_.get());
   }
+  for (std::size_t i = 0; test_.norm_groups && i < norm_.size(); ++i) {
+    const int64_t count = i < 2 && test_.norm_groups != 0 ? test_.sizes[0] * *test_.norm_groups : test_.sizes[1];
+    values content = choose.normals(count);
+    for (double& value : content) value = i == 1 ? 0.5 + std::fabs(value) : value;
+    norm_.at(i) = {i < 2 ? statistic_of(test_.element) : test_.element, {count}, {}, role::input};
+    norm_values_.at(i) = norm_.at(i).write(content);
+  }
   const values first = choose.normals(product(test_.sizes));
   load(first, choose.normals(product(test_.sizes)));
 }
@@ -61,8 +71,24 @@ void shift_trial::load(const values& new_x, const values& new_dy) {
 }
 
 harness::shift_call shift_trial::forward_call() const {
-  return {test_.element, test_.activation, test_.pattern, ns::shift_forward_args<void>{x.const_view(), y.view()},
-          stream_};
+  harness::shift_call call = {test_.element, test_.activation, test_.pattern,
+                              ns::shift_forward_args<void>{x.const_view(), y.view()}, stream_};
+  if (!test_.norm_groups) return call;
+  ns::known_norm<void> norm = {norm_[0].data(), nullptr, norm_[2].data(), norm_[3].data(), *test_.norm_groups};
+  (test_.seed % 2 == 0 ? norm.variance : norm.rstd) = norm_[1].data();
+  call.norm = norm;
+  return call;
+}
+
+double shift_trial::normalised(double value, int64_t plane) const {
+  if (!test_.norm_groups) return value;
+  const int64_t channels = test_.sizes[1];
+  const auto channel = static_cast<std::size_t>(plane % channels);
+  const auto domain =
+      test_.norm_groups == 0 ? channel : static_cast<std::size_t>(plane / (channels / *test_.norm_groups));
+  const auto& [mean, spread, gamma, beta] = norm_values_;
+  const double rstd = test_.seed % 2 == 0 ? 1 / std::sqrt(spread[domain] + 1e-5) : spread[domain];
+  return (value - mean[domain]) * rstd * gamma[channel] + beta[channel];
 }
 
 harness::shift_call shift_trial::backward_call() const {
@@ -120,9 +146,10 @@ std::string shift_trial::verify() const {
       if (d < 0 || d >= sizes[2] || h < 0 || h >= sizes[3] || w < 0 || w >= sizes[4]) continue;
       const auto from = static_cast<std::size_t>(start + (d * sizes[3] + h) * sizes[4] + w);
       const auto to = static_cast<std::size_t>(start + i);
-      const activated function = reference_activation(test_.activation, x_values_[from]);
-      exact_y.add(to, function.value, x_values_[from]);
-      exact_dx.add(from, dy_values_[to] * function.derivative, dy_values_[to]);
+      const double z = normalised(x_values_[from], start / plane);
+      exact_y.add(to, reference_activation(test_.activation, z).value, std::hypot(z, test_.norm_groups ? 1 : 0));
+      exact_dx.add(from, dy_values_[to] * reference_activation(test_.activation, x_values_[from]).derivative,
+                   dy_values_[to]);
     }
   }
   const auto allowed = [&](bool backward) {

@@ -17,6 +17,7 @@ struct shift_case {
   harness::activation activation = harness::activation::identity;
   placement x, y; ///< Also those of dx and dy.
   std::uint64_t seed = 1;
+  std::optional<int64_t> norm_groups = {}; ///< Forward applies a norm first. That needs an activation.
 };
 
 shift_case random_shift_case(std::uint64_t seed, int64_t max_elements);
@@ -40,11 +41,15 @@ public:
 private:
   [[nodiscard]] spatial_offset offset_of(int64_t channel) const;
 
+  [[nodiscard]] double normalised(double value, int64_t plane) const;
+
   shift_case test_;
   cudaStream_t stream_;
   std::vector<std::int32_t> table_;
   harness::device_memory device_table_;
   values x_values_, dy_values_;
+  std::array<device_tensor, 4> norm_; // Mean, rstd or variance, gamma and beta.
+  std::array<values, 4> norm_values_;
 };
 
 /// Runs a case. Empty if it passes.

@@ -45,7 +45,8 @@ bool fuses_whole(const norm_call& call) {
   const Tensor &x = call.x, &residual = call.residual;
   const bool alike =
       !residual.defined() || (residual.scalar_type() == x.scalar_type() && residual.sizes() == x.sizes());
-  const bool is_plain = !call.is_summed() && !call.x2.defined() && !call.has_maps() && !call.has_caches();
+  const bool is_plain =
+      !call.is_summed() && !call.x2.defined() && !call.has_maps() && !call.has_caches() && !call.return_mean;
   return alike && is_plain && x.dim() >= 2 && x.dim() <= ns::max_rank && call.eps > 0 && has_kernels(x.scalar_type());
 }
 

@@ -91,22 +91,34 @@ FOR_ARGUMENTS(group_backward);
 FOR_ARGUMENTS(batch_forward);
 FOR_ARGUMENTS(batch_inference);
 FOR_ARGUMENTS(batch_backward);
-template ns::status reduce(const batch_forward&, void*, const call_context&);
-template ns::status reduce(const batch_backward&, void*, const call_context&);
 
-ns::status apply(const batch_forward& args, const call_context& in) { return jit::apply(args, in.config, in.stream); }
+template <class Args>
+ns::status apply_statistics(const Args& args, const call_context& in) {
+  return jit::apply(args, in.config, in.stream);
+}
 
-ns::status apply(const batch_backward& args, const ns::shared_sums<void>& whole, const call_context& in) {
+template <class Args>
+ns::status apply_sums(const Args& args, const ns::shared_sums<void>& whole, const call_context& in) {
   return jit::apply(args, whole, in.config, in.workspace, in.stream);
 }
+
+#define FOR_PHASES(Forward, Backward)                                                                                  \
+  template ns::status reduce(const Forward&, void*, const call_context&);                                              \
+  template ns::status reduce(const Backward&, void*, const call_context&);                                             \
+  template ns::status apply_statistics(const Forward&, const call_context&);                                           \
+  template ns::status apply_sums(const Backward&, const ns::shared_sums<void>&, const call_context&)
+FOR_PHASES(group_forward, group_backward);
+FOR_PHASES(batch_forward, batch_backward);
 
 ns::status merge_moments(const ns::merge_moments_args<void>& args, const call_context& in) {
   return jit::merge_moments(args, in.config, in.stream);
 }
 
 ns::status shift(ns::tensor_view<const void> source, ns::tensor_view<void> target, const shift_settings& settings,
-                 const call_context& in) {
+                 const call_context& in, const ns::known_norm<void>* norm) {
   const auto with = [&](const auto& pattern) {
+    if (norm != nullptr)
+      return jit::run(ns::shift_forward_args<void>{source, target}, *norm, pattern, in.config, in.stream);
     return settings.reverse ? jit::run(ns::shift_backward_args<void>{source, target}, pattern, in.config, in.stream)
                             : jit::run(ns::shift_forward_args<void>{source, target}, pattern, in.config, in.stream);
   };

@@ -36,11 +36,13 @@ std::size_t workspace_bytes(const Args& args, jit::element_type element);
 template <class Args>
 ns::status run_whole(const Args& args, const call_context& in);
 
-// Batch norm in phases.
+// In phases.
 template <class Args>
 ns::status reduce(const Args& args, void* totals, const call_context& in);
-ns::status apply(const batch_forward& args, const call_context& in);
-ns::status apply(const batch_backward& args, const ns::shared_sums<void>& whole, const call_context& in);
+template <class Args>
+ns::status apply_statistics(const Args& args, const call_context& in);
+template <class Args>
+ns::status apply_sums(const Args& args, const ns::shared_sums<void>& whole, const call_context& in);
 ns::status merge_moments(const ns::merge_moments_args<void>& args, const call_context& in);
 
 struct shift_settings {
@@ -51,7 +53,7 @@ struct shift_settings {
 };
 
 ns::status shift(ns::tensor_view<const void> source, ns::tensor_view<void> target, const shift_settings& settings,
-                 const call_context& in);
+                 const call_context& in, const ns::known_norm<void>* norm = nullptr);
 
 /// Running statistics of 16 bits, and a float copy of them or of a batch's.
 struct narrow_running {

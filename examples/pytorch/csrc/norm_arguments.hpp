@@ -60,16 +60,18 @@ inline bool has_layout_of_x(const Tensor& tensor, const Tensor& x) {
 }
 
 /// A copy is faster than the kernels for tensors whose layouts differ.
-inline Tensor laid_out_as_x(const char* name, const Tensor& tensor, const norm_call& call, bool is_padded = false) {
+inline Tensor laid_out_as_x(const char* name, const Tensor& tensor, const norm_call& call, bool is_padded = false,
+                            std::optional<at::ScalarType> type = {}) {
   if (!tensor.defined()) return {};
   const Tensor& x = call.x;
-  check_type(name, tensor, x, x.scalar_type());
+  check_type(name, tensor, x, type.value_or(x.scalar_type()));
   TORCH_CHECK_VALUE(tensor.sym_sizes().equals(is_padded ? call.sizes_of_y() : call.sizes()), name, " is ",
                     tensor.sizes(), " but x is ", x.sizes(), is_padded ? " before padding" : "");
-  return has_layout_of_x(tensor, x) ? tensor : (is_padded ? call.new_like_y() : call.new_whole()).copy_(tensor);
+  if (has_layout_of_x(tensor, x)) return tensor;
+  return (is_padded || type ? call.new_tensor(tensor.sym_sizes(), type) : call.new_whole()).copy_(tensor);
 }
 
-/// For x2, the cache and the maps, whose sizes the library checks.
+/// For x2, the cache, the maps and what is upsampled, whose sizes the library checks.
 inline Tensor in_layout_of_x(const char* name, const Tensor& tensor, const norm_call& call) {
   if (!tensor.defined()) return {};
   check_type(name, tensor, call.x, call.x.scalar_type());
@@ -78,8 +80,8 @@ inline Tensor in_layout_of_x(const char* name, const Tensor& tensor, const norm_
 }
 
 /// One that is broadcast stays that small.
-inline Tensor as_map(const char* name, Tensor map, const norm_call& call) {
-  if (!map.defined()) return {};
+inline Tensor as_map(const char* name, Tensor map, const norm_call& call, upsampled_input which) {
+  if (!map.defined() || call.upsamples(which)) return in_layout_of_x(name, map, call);
   while (map.dim() < call.x.dim()) map = map.unsqueeze(0);
   return in_layout_of_x(name, map, call).expand_symint(call.sizes());
 }
@@ -87,7 +89,7 @@ inline Tensor as_map(const char* name, Tensor map, const norm_call& call) {
 /// So does a skip that is the same throughout each plane.
 inline Tensor as_skip(const norm_call& call) {
   const Tensor& skip = call.skip;
-  if (!skip.defined()) return {};
+  if (!skip.defined() || call.upsamples(upsampled_skip)) return in_layout_of_x("skip", skip, call);
   check_type("skip", skip, call.x, call.x.scalar_type());
   const c10::SymDimVector sizes = call.sizes();
   if (skip.dim() == call.x.dim() && skip.numel() == skip.size(0) * skip.size(1))
@@ -95,14 +97,46 @@ inline Tensor as_skip(const norm_call& call) {
   return laid_out_as_x("skip", skip.sym_sizes().equals(sizes) ? skip : skip.expand_symint(sizes), call);
 }
 
-inline ns::converted_output converted(const Tensor& y, const norm_call& call) {
+/// In the layout of y.
+inline Tensor as_cache(const norm_call& call) {
+  if (!call.cache.defined() || !call.channels_last) return in_layout_of_x("cache", call.cache, call);
+  check_type("cache", call.cache, call.x, call.x.scalar_type());
+  return call.cache.contiguous(call.last_format());
+}
+
+inline Tensor as_residual(const norm_call& call) {
+  return call.upsamples(upsampled_residual) ? in_layout_of_x("residual", call.residual, call)
+                                            : laid_out_as_x("residual", call.residual, call);
+}
+
+inline ns::tensor_view<const void> input_view(const Tensor& tensor, const norm_call& call, upsampled_input which) {
+  ns::tensor_view<const void> input = view<const void>(tensor);
+  for (std::size_t axis = 0; tensor.defined() && call.upsamples(which) && axis < call.upsample.size(); ++axis)
+    input.desc = ns::upsampled(input.desc, static_cast<int>(axis), call.upsample[axis]);
+  return input;
+}
+
+inline ns::number_format format_of(const Tensor& tensor) {
   constexpr std::array types = {at::kHalf, at::kBFloat16, at::kFloat, at::kFloat8_e4m3fn, at::kFloat8_e5m2};
-  const auto* const type = std::find(types.begin(), types.end(), y.scalar_type());
-  TORCH_CHECK_TYPE(type != types.end(), "normshift has no out_dtype ", y.scalar_type());
+  const auto* const type = std::find(types.begin(), types.end(), tensor.scalar_type());
+  TORCH_CHECK_TYPE(type != types.end(), "normshift converts nothing to or from ", tensor.scalar_type());
+  return static_cast<ns::number_format>(type - types.begin());
+}
+
+inline ns::converted_output converted(const Tensor& y, const norm_call& call) {
   check_array("out_scale", call.device_scale, call.x, at::kFloat, 1);
   check_array("amax", call.amax, call.x, at::kFloat, 1);
-  return {view<void>(y), static_cast<ns::number_format>(type - types.begin()), static_cast<float>(call.out_scale),
-          pointer<const float>(call.device_scale), pointer<float>(call.amax)};
+  return {view<void>(y), format_of(y), static_cast<float>(call.out_scale), pointer<const float>(call.device_scale),
+          pointer<float>(call.amax)};
+}
+
+/// `then_shift` has the number of the pattern, its size, its dilation and its axis.
+inline shift_settings shift_of(const integers& given, bool reverse) {
+  constexpr std::array<std::string_view, 4> patterns = {"shiftnet", "temporal", "axial", "four_way"};
+  TORCH_CHECK_VALUE(given.size() == 4 && given[0] >= 0 && given[0] < 4,
+                    "then_shift must be a pattern and its three settings");
+  return {patterns.at(given[0]), given[1], given[2], static_cast<int>(std::clamp<int64_t>(given[3], -1, ns::max_rank)),
+          reverse};
 }
 
 inline ns::padding padding_of(const norm_call& call) {

@@ -1,6 +1,6 @@
 // The autograd of fused_norm and fused_norm_update. It is a node like those that PyTorch generates for its own
 // operators, since a torch::autograd::Function would cost the host more than the norm that this replaces.
-#include "norm_call.hpp"
+#include "norm_arguments.hpp"
 
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/zeros_like.h>
@@ -55,11 +55,24 @@ variable_list norm_gradients(const variable_list& outputs, Stack saved) {
   // Then the norm took no part in the loss, and its parameters get no gradient rather than one of zeros.
   const bool has_only_dsum = !dy.defined();
   if (has_only_dsum) dy = without_border(at::zeros_like(dsum), saved, 1);
-  // The kernels take dy in the type of x.
+  const norm_call call = norm_call::read(saved.data());
+  if (!call.then_shift.empty()) {
+    static const c10::OperatorHandle shift = find_operator("normshift::shift");
+    const shift_settings settings = shift_of(call.then_shift, true);
+    Stack stack = {dy2.defined() ? dy.add(std::exchange(dy2, {})) : dy,
+                   std::string(settings.pattern),
+                   settings.size,
+                   settings.dilation,
+                   settings.axis,
+                   true};
+    shift.callBoxed(stack);
+    dy = stack.back().toTensor();
+    saved[norm_call::then_shift_position] = c10::IValue();
+  }
+  const at::ScalarType type = call.x.scalar_type();
+  const bool reads_narrow_dy = type == at::kFloat && dy.element_size() == 2 && !dy2.defined() && !call.folds_border();
   for (Tensor* given : {&dy, &dy2}) {
-    if (const at::ScalarType type = saved[x_input].toTensor().scalar_type();
-        given->defined() && given->scalar_type() != type)
-      *given = given->to(type);
+    if (!reads_narrow_dy && given->defined() && given->scalar_type() != type) *given = given->to(type);
   }
 
   const bool passes_dx = torch::jit::pop(saved).toBool();
@@ -103,7 +116,7 @@ public:
     is_summed_ = sum.defined();
     if (is_summed_ && call.x2.defined()) join_ = call.x.sym_size(1).guard_int(__FILE__, __LINE__);
     if (is_summed_) inputs[x_input] = inputs[x2_input] = inputs[input_bias_input] = Tensor();
-    folds_border_ = !call.pad.empty() && call.padding_mode->string() != "zeros";
+    folds_border_ = call.folds_border();
     // Backward needs the residual only to recompute the activation's input.
     residual_takes_dy_ = !folds_border_ && (call.residual_after_activation || call.has_activation("identity"));
     if (residual_takes_dy_ || mask.defined()) inputs[residual_input] = Tensor();
@@ -218,13 +231,14 @@ void differentiable_norm(const c10::OperatorHandle& op, Stack* stack) {
   }
 
   const bool is_scaled = call.out_scale != 1 || call.device_scale.defined();
-  TORCH_CHECK_NOT_IMPLEMENTED(
-      !call.has_caches() && !is_scaled && !(call.x2.defined() && call.skip.defined()),
-      "this operator has no derivative with caches, out_scale, or both x2 and skip; normshift_torch.functional has");
+  TORCH_CHECK_NOT_IMPLEMENTED(!call.has_caches() && call.upsample.empty() && !is_scaled &&
+                                  !(call.x2.defined() && call.skip.defined()),
+                              "this operator has no derivative with caches, upsample, out_scale, or both x2 and skip; "
+                              "normshift_torch.functional has");
   const auto node = make_node<norm_backward>(inputs, call.skip, arguments);
   stack->back() = true; // `saves`
   call_below_autograd(op, *stack);
-  const auto results = stack->end() - 5;
+  const auto results = stack->end() - 6;
   const Tensor sum = norm_call::tensor_of(results[3]);
   torch::autograd::set_history(results[0].toTensor(), node);
   if (sum.defined()) {

@@ -1,8 +1,7 @@
-// The arguments that every norm operator begins with, and the outputs that follow from them. `NormCall` in Python has
-// the same fields. The operators are boxed, so that this list is written here and not in each one's signature.
+// What follows from the arguments of a norm operator: its sizes, and its outputs.
 #pragma once
 
-#include "tensors.hpp"
+#include "norm_fields.hpp"
 
 #include <ATen/core/stack.h>
 
@@ -27,102 +26,56 @@ enum input : std::size_t {
 };
 using per_input = std::array<Tensor, input_count>;
 
-/// Absent tensors are undefined.
-struct norm_call {
-  static constexpr std::size_t arguments = 37;
+/// The bits of `norm_call::upsampled`.
+enum upsampled_input : int {
+  upsampled_x,
+  upsampled_skip,
+  upsampled_residual,
+  upsampled_scale_map,
+  upsampled_shift_map
+};
 
-  /// An exported program has its arguments by position. So new ones go at the end, and forward gives them defaults.
-  static std::string schema(bool writes, bool has_defaults = false) {
-    const auto written = [&](const char* alias) { return std::string(", Tensor") + (writes ? alias : "") + "? "; };
-    const auto usually = [&](const char* value) { return has_defaults ? '=' + std::string(value) : ""; };
-    const std::string none = usually("None");
-    return "Tensor x, Tensor? weight, Tensor? bias, Tensor? residual, Tensor? input_bias, Tensor? scale, Tensor? "
-           "shift" +
-           written("(a!)") + "running_mean" + written("(b!)") +
-           "running_var, Tensor? skip, SymInt groups, bool frozen, float momentum, float eps, str activation, "
-           "float negative_slope, bool residual_after_activation, bool return_sum, int sample_axes, "
-           "bool subtract_mean, bool least_length, int[]? pad, str padding_mode, "
-           "bool allow_grid_barrier, int reserved_sms, bool batch_invariant, bool constant_shapes" +
-           usually("False") + ", Tensor? x2" + none + ", Tensor? scale_map" + none + ", Tensor? shift_map" + none +
-           written("(c!)") + "amax" + none + ", Tensor? cache" + none + ", Tensor? device_scale" + none +
-           ", bool scale_map_plus_one" + usually("False") + ", int return_cache" + usually("0") +
-           ", ScalarType? out_dtype" + none + ", float out_scale" + usually("1.");
-  }
+struct norm_call : norm_fields {
+  static norm_call read(const c10::IValue* first) { return {norm_fields::read(first)}; }
+  static Tensor tensor_of(const c10::IValue& value) { return field_from<Tensor>(value); }
+  static c10::IValue value_of(const Tensor& tensor) { return tensor.defined() ? c10::IValue(tensor) : c10::IValue(); }
 
   /// Among the arguments.
   static constexpr std::size_t position_of(std::size_t input) {
-    return input < x2_input ? input : 27 + input - x2_input;
-  }
-
-  Tensor x, weight, bias, residual;
-  Tensor input_bias, scale, shift; ///< Group norm's, [samples, C] or [1, C].
-  Tensor running_mean, running_var;
-  Tensor skip;        ///< Backward takes none, and the sum as its x.
-  c10::SymInt groups; ///< 0 for batch norm.
-  bool frozen;        ///< Normalise with the running statistics.
-  double momentum, eps;
-  c10::intrusive_ptr<c10::ivalue::ConstantString> activation;
-  double negative_slope;
-  bool residual_after_activation;
-  bool return_sum;
-  int64_t sample_axes;
-  bool subtract_mean, least_length;
-  std::vector<int64_t> pad; ///< As in F.pad: two widths for each axis, from the last.
-  c10::intrusive_ptr<c10::ivalue::ConstantString> padding_mode;
-  bool allow_grid_barrier;
-  int64_t reserved_sms;
-  bool batch_invariant;
-  bool constant_shapes;
-  Tensor x2, scale_map, shift_map;
-  Tensor amax, cache, device_scale;
-  bool scale_map_plus_one;
-  int64_t return_cache; ///< Its frames.
-  std::optional<at::ScalarType> out_dtype;
-  double out_scale;
-
-  static Tensor tensor_of(const c10::IValue& value) { return value.isNone() ? Tensor() : value.toTensor(); }
-  static c10::IValue value_of(const Tensor& tensor) { return tensor.defined() ? c10::IValue(tensor) : c10::IValue(); }
-
-  static norm_call read(const c10::IValue* next) {
-    const auto tensor = [&] { return tensor_of(*next++); };
-    const auto flag = [&] { return next++->toBool(); };
-    const auto number = [&] { return next++->toDouble(); };
-    const auto integer = [&] { return next++->toInt(); };
-    const auto text = [&] { return next++->toString(); };
-    const auto widths = [&] { return next++->isNone() ? std::vector<int64_t>() : next[-1].toIntVector(); };
-    // clang-format off
-    return {tensor(), tensor(), tensor(), tensor(), tensor(), tensor(), tensor(), tensor(), tensor(), tensor(),
-            next++->toSymInt(), flag(), number(), number(), text(), number(), flag(), flag(), integer(), flag(), flag(),
-            widths(), text(), flag(), integer(), flag(), flag(),
-            tensor(), tensor(), tensor(), tensor(), tensor(), tensor(),
-            flag(), integer(), next++->toOptional<at::ScalarType>(), number()};
-    // clang-format on
+    return input < x2_input ? input : x2_position + input - x2_input;
   }
 
   per_input inputs() const { return {x, weight, bias, residual, input_bias, scale, shift, x2, scale_map, shift_map}; }
   bool is_summed() const { return skip.defined() || return_sum; }
   bool writes_inputs() const { return (!frozen && running_mean.defined()) || amax.defined(); }
+  bool folds_border() const { return !pad.empty() && padding_mode->string() != "zeros"; }
   bool has_maps() const { return scale_map.defined() || shift_map.defined(); }
   bool has_caches() const { return cache.defined() || return_cache != 0; }
   bool has_plain_statistics() const { return sample_axes == 0 && subtract_mean && !least_length; }
   bool is_batch_norm() const { return groups == 0; }
+  bool upsamples(upsampled_input which) const { return !upsample.empty() && (upsampled >> which & 1) != 0; }
   bool has_activation(std::string_view name) const { return activation->string() == name; }
 
   c10::SymInt samples() const {
     TORCH_CHECK_VALUE(sample_axes >= 0 && sample_axes <= std::max<int64_t>(0, x.dim() - 2), "sample_axes (",
                       sample_axes, ") must count spatial axes of x, which is ", x.sym_sizes());
     c10::SymInt count = x.sym_size(0);
-    for (int64_t axis = 2; axis < 2 + sample_axes; ++axis) count *= x.sym_size(axis);
+    for (int64_t axis = 2; axis < 2 + sample_axes; ++axis) count *= sizes()[axis];
     return count;
   }
 
+  c10::SymInt statistics() const { return is_batch_norm() ? x.sym_size(1) : samples() * (normalise ? groups : 0); }
+
   c10::SymInt channels() const { return x2.defined() ? x.sym_size(1) + x2.sym_size(1) : x.sym_size(1); }
 
-  /// Of x and x2 together.
+  /// Of x and x2 together, once they are upsampled.
   c10::SymDimVector sizes() const {
     TORCH_CHECK_VALUE(x.dim() >= 2, "x must have a batch and channels, and is ", x.sym_sizes());
     c10::SymDimVector all(x.sym_sizes().begin(), x.sym_sizes().end());
     all[1] = channels();
+    TORCH_CHECK_VALUE(upsample.empty() || upsample.size() + 2 == all.size(),
+                      "upsample must have a factor for each spatial axis");
+    for (std::size_t axis = 2; upsamples(upsampled_x) && axis < all.size(); ++axis) all[axis] *= upsample[axis - 2];
     return all;
   }
 
@@ -138,9 +91,19 @@ struct norm_call {
   Tensor new_tensor(c10::SymIntArrayRef shape, std::optional<at::ScalarType> type = {}) const {
     return at::empty_symint(shape, x.options().dtype(type.value_or(x.scalar_type())), x.suggest_memory_format());
   }
-  Tensor new_whole() const { return x2.defined() ? new_tensor(sizes()) : new_like(x); }
+  bool is_x_whole() const { return !x2.defined() && !upsamples(upsampled_x); }
+  Tensor new_whole() const { return is_x_whole() ? new_like(x) : new_tensor(sizes()); }
+
+  /// In the layout of y.
+  Tensor new_result(c10::SymIntArrayRef shape, std::optional<at::ScalarType> type = {}) const {
+    if (!channels_last) return new_tensor(shape, type);
+    return at::empty_symint(shape, x.options().dtype(type.value_or(x.scalar_type())), last_format());
+  }
+  at::MemoryFormat last_format() const {
+    return x.dim() == 5 ? at::MemoryFormat::ChannelsLast3d : at::MemoryFormat::ChannelsLast;
+  }
   Tensor new_like_y(std::optional<at::ScalarType> type = {}) const {
-    if (!pad.empty() || x2.defined()) return new_tensor(sizes_of_y(), type);
+    if (!pad.empty() || !is_x_whole() || channels_last) return new_result(sizes_of_y(), type);
     return type ? at::empty_like(x, x.options().dtype(type)) : new_like(x);
   }
 
@@ -160,14 +123,19 @@ inline std::optional<at::MemoryFormat> dense_format(const Tensor& x) {
   return x.is_contiguous(format) ? std::optional(format) : std::nullopt;
 }
 
+inline Tensor new_statistics(const norm_call& call, int64_t fields) {
+  return new_dense(call.x, {call.statistics(), fields}, statistic_type(call.x));
+}
+
 /// These work on symbolic sizes too, and so serve as the meta kernels.
 struct forward_outputs {
   Tensor y;
   Tensor statistics; ///< The mean, then rstd. This and the mask are only there if the call `saves` for backward.
   Tensor mask;
   Tensor sum; ///< If the caller wants it, or backward will, or it cannot wait in y.
-  Tensor next_cache;
+  Tensor next_cache, plane_mean;
 
+  forward_outputs() = default;
   forward_outputs(const norm_call& call, bool saves) : y(call.new_like_y(call.out_dtype)) {
     const Tensor& x = call.x;
     if (call.return_sum || ((saves || call.out_dtype) && call.is_summed())) sum = call.new_whole();
@@ -175,13 +143,13 @@ struct forward_outputs {
       TORCH_CHECK_VALUE(x.dim() > 2 && call.return_cache > 0, "return_cache must count frames of x");
       c10::SymDimVector sizes = call.sizes();
       sizes[2] = call.return_cache;
-      next_cache = call.new_tensor(sizes);
+      next_cache = call.new_result(sizes);
     }
+    if (call.return_mean) plane_mean = new_dense(x, {call.samples(), call.channels()}, x.scalar_type());
     if (!saves) return;
-    const c10::SymInt count = call.is_batch_norm() ? x.sym_size(1) : call.samples() * call.groups;
-    statistics = new_dense(x, {2, count}, statistic_type(x));
+    statistics = new_dense(x, {2, call.statistics()}, statistic_type(x));
     if (call.residual.defined() && !call.residual_after_activation && call.has_activation("relu") &&
-        !call.is_summed() && !call.x2.defined() && call.has_plain_statistics() && dense_format(x))
+        !call.is_summed() && call.is_x_whole() && call.has_plain_statistics() && dense_format(x))
       mask = new_dense(x, {(x.sym_numel() * static_cast<int64_t>(x.itemsize()) + 63) / 64}, at::kInt);
   }
 };

@@ -14,17 +14,19 @@ class norm_launcher {
 public:
   explicit norm_launcher(const norm_call& call)
       : call_(call), context_(context_for(call.x.scalar_type())), groups_(call.groups.expect_int()),
-        count_(groups_ == 0 ? call.x.size(1) : call.samples().expect_int() * groups_),
-        weight_(as_parameter("gamma", call.weight, call)), bias_(as_parameter("beta", call.bias, call)),
-        residual_(laid_out_as_x("residual", call.residual, call)),
+        count_(call.statistics().expect_int()), weight_(as_parameter("gamma", call.weight, call)),
+        bias_(as_parameter("beta", call.bias, call)), residual_(as_residual(call)),
         input_bias_(as_matrix("input_bias", call.input_bias, call)), scale_(as_matrix("scale", call.scale, call)),
         shift_(as_matrix("shift", call.shift, call)), x2_(in_layout_of_x("x2", call.x2, call)),
-        scale_map_(as_map("scale_map", call.scale_map, call)), shift_map_(as_map("shift_map", call.shift_map, call)) {
+        scale_map_(as_map("scale_map", call.scale_map, call, upsampled_scale_map)),
+        shift_map_(as_map("shift_map", call.shift_map, call, upsampled_shift_map)), skip_(as_skip(call)),
+        cache_(as_cache(call)) {
     TORCH_CHECK_VALUE(call.running_mean.defined() == call.running_var.defined(),
                       "running_mean and running_var must both be given, or neither");
     TORCH_CHECK_VALUE(groups_ != 0 || (!call.is_summed() && call.has_plain_statistics()),
                       "only group norm takes skip, return_sum, sample_axes, subtract_mean and epsilon_mode");
-    TORCH_CHECK_VALUE(groups_ != 0 || (!x2_.defined() && !call.has_caches()), "only group norm takes x2 and caches");
+    TORCH_CHECK_VALUE(groups_ != 0 || (!x2_.defined() && !call.has_caches() && call.normalise),
+                      "only group norm takes x2, caches and normalise");
     TORCH_CHECK_VALUE(call.out_dtype || (call.out_scale == 1 && !call.device_scale.defined() && !call.amax.defined()),
                       "out_scale and amax need an out_dtype");
     check_per_channel("running_mean", call.running_mean, call);
@@ -36,82 +38,48 @@ public:
     if (call.constant_shapes) config.specialisation = jit::specialisation::constant_shapes;
   }
 
-  void forward(const forward_outputs& outputs) const {
-    if (groups_ != 0) {
-      TORCH_CHECK_VALUE(!call_.running_mean.defined() && !call_.frozen, "group norm takes no running statistics");
-      auto args = with_groups(forward_args<group_forward>(outputs));
-      const Tensor skip = as_skip(call_);
-      args.skip = view<const void>(skip);
-      args.sum = view<void>(outputs.sum);
-      const Tensor cache = in_layout_of_x("cache", call_.cache, call_);
-      args.cache = view<const void>(cache);
-      args.next_cache = view<void>(outputs.next_cache);
-      run(args);
-    } else if (call_.frozen) {
-      normalise_frozen(outputs);
-    } else if (are_16_bit(call_.running_mean, call_.running_var, statistic_type(call_.x))) {
-      train_with_16_bit_running(forward_args<batch_forward>(outputs), outputs);
-    } else {
-      auto args = forward_args<batch_forward>(outputs);
-      const running_statistics running(call_.running_mean, call_.running_var, statistic_type(call_.x));
-      args.running_mean = running.mean();
-      args.running_var = running.variance();
-      args.momentum = call_.momentum;
-      run(args);
-      running.write_back();
-    }
+  void forward(forward_outputs outputs) const {
+    TORCH_CHECK_VALUE(call_.place_in_group.empty(), "only synchronised_norm takes a process group");
+    // These have statistics that go from one launch to the next.
+    if (!outputs.statistics.defined() && !call_.frozen && (call_.return_mean || !call_.then_shift.empty()))
+      outputs.statistics = new_statistics(call_, 2);
+    if (!call_.then_shift.empty()) return normalise_and_shift(std::move(outputs));
+    normalise(outputs);
   }
 
   void backward(const backward_inputs& inputs, const per_input& gradients) const {
     const backward_inputs ready = laid_out(inputs);
-    if (groups_ == 0) {
-      run(backward_args<batch_backward>(ready, gradients));
-      return;
-    }
-    auto args = with_groups(backward_args<group_backward>(ready, gradients));
-    args.dsum = view<const void>(ready.dsum);
-    args.dx2 = view<void>(gradients[x2_input]);
-    args.epsilon = call_.eps;
-    args.dbias = matrix<void>(gradients[input_bias_input]);
-    args.dscale = matrix<void>(gradients[scale_input]);
-    args.dshift = matrix<void>(gradients[shift_input]);
-    run(args);
+    with_backward_args(ready, gradients, [&](const auto& args) { run(args); });
   }
 
-  // Batch norm in phases, with a collective between each two.
+  // In phases, with a collective between each two.
 
-  /// Returns [C, 3].
-  Tensor moments() const {
-    Tensor local = new_statistics(3);
-    const auto args = common_args<batch_forward>({}, false);
-    with_workspace(args, [&] { return reduce(args, pointer(local), context_); });
-    return local;
+  void moments(const Tensor& local) const {
+    with_forward_args(
+        {}, [&](const auto& args) { with_workspace(args, [&] { return reduce(args, pointer(local), context_); }); });
   }
 
-  /// Takes the moments of all processes, [parts, C, 3], and returns them merged.
-  Tensor merge_and_apply(const Tensor& parts, const forward_outputs& outputs) const {
+  /// Takes the moments of all processes, [parts, statistics, 3].
+  void merge_and_apply(const Tensor& parts, const Tensor& merged, const forward_outputs& outputs) const {
     check_array("moments", parts, call_.x, statistic_type(call_.x), parts.size(0) * count_ * 3);
     const running_statistics running(call_.running_mean, call_.running_var, statistic_type(call_.x));
-    const auto args = forward_args<batch_forward>(outputs);
-    Tensor merged = new_statistics(3);
-    auto merge = ns::make_merge_args(args, pointer<const void>(parts), static_cast<int>(parts.size(0)));
-    merge.merged = pointer(merged);
-    merge.running_mean = running.mean();
-    merge.running_var = running.variance();
-    merge.momentum = call_.momentum;
-    check(merge_moments(merge, context_));
-    running.write_back();
-    check(normshift_torch::apply(args, context_));
-    return merged;
+    with_forward_args(outputs, [&](const auto& args) {
+      auto merge = ns::make_merge_args(args, pointer<const void>(parts), static_cast<int>(parts.size(0)));
+      merge.merged = pointer(merged);
+      merge.running_mean = running.mean();
+      merge.running_var = running.variance();
+      merge.momentum = call_.momentum;
+      check(merge_moments(merge, context_));
+      running.write_back();
+      check(apply_statistics(args, context_));
+    });
   }
 
-  /// Writes the gradients of the parameters, and returns the sums, [C, 2].
-  Tensor backward_reduce(const backward_inputs& inputs, const per_input& gradients) const {
-    Tensor sums = new_statistics(2);
+  void backward_reduce(const backward_inputs& inputs, const Tensor& sums, const per_input& gradients) const {
     const backward_inputs ready = laid_out(inputs);
-    const auto args = backward_args<batch_backward>(ready, gradients);
-    with_workspace(args, [&] { return reduce(args, pointer(sums), context_); });
-    return sums;
+    with_backward_args(ready, gradients, [&](const auto& args) {
+      with_workspace(args, [&] { return reduce(args, pointer(sums), context_); });
+    });
   }
 
   void backward_apply(const backward_inputs& inputs, const Tensor& sums, const Tensor& merged,
@@ -119,9 +87,9 @@ public:
     check_array("sums", sums, call_.x, statistic_type(call_.x), count_ * 2);
     check_array("merged", merged, call_.x, statistic_type(call_.x), count_ * 3);
     const backward_inputs ready = laid_out(inputs);
-    const auto args = backward_args<batch_backward>(ready, gradients);
-    with_workspace(args, [&] {
-      return normshift_torch::apply(args, {pointer<const void>(sums), 1, pointer<const void>(merged)}, context_);
+    const ns::shared_sums<void> whole = {pointer<const void>(sums), 1, pointer<const void>(merged)};
+    with_backward_args(ready, gradients, [&](const auto& args) {
+      with_workspace(args, [&] { return apply_sums(args, whole, context_); });
     });
   }
 
@@ -140,16 +108,59 @@ private:
     with_workspace(args, [&] { return run_whole(args, context_); });
   }
 
-  Tensor new_statistics(int64_t fields) const { return new_dense(call_.x, {count_, fields}, statistic_type(call_.x)); }
-
   backward_inputs laid_out(backward_inputs inputs) const {
     TORCH_CHECK_VALUE(!call_.skip.defined() && !call_.cache.defined(),
                       "backward takes the sum as x, and no skip or cache");
     TORCH_CHECK_VALUE(groups_ != 0 || !inputs.dsum.defined(), "batch norm takes no dsum");
-    inputs.dy = laid_out_as_x("dy", inputs.dy, call_, !call_.pad.empty());
+    TORCH_CHECK_VALUE(call_.upsample.empty() && call_.then_shift.empty(), "backward takes no upsample or then_shift");
+    const bool is_converted = inputs.dy.scalar_type() != call_.x.scalar_type();
+    inputs.dy = laid_out_as_x("dy", inputs.dy, call_, !call_.pad.empty(),
+                              is_converted ? std::optional(inputs.dy.scalar_type()) : std::nullopt);
     inputs.dy2 = laid_out_as_x("dy2", inputs.dy2, call_, !call_.pad.empty());
     inputs.dsum = laid_out_as_x("dsum", inputs.dsum, call_);
     return inputs;
+  }
+
+  void normalise(const forward_outputs& outputs) const {
+    if (groups_ != 0) {
+      run(group_args(outputs));
+    } else if (call_.frozen) {
+      normalise_frozen(outputs);
+    } else if (are_16_bit(call_.running_mean, call_.running_var, statistic_type(call_.x))) {
+      train_with_16_bit_running(forward_args<batch_forward>(outputs), outputs);
+    } else {
+      auto args = forward_args<batch_forward>(outputs);
+      const running_statistics running(call_.running_mean, call_.running_var, statistic_type(call_.x));
+      args.running_mean = running.mean();
+      args.running_var = running.variance();
+      args.momentum = call_.momentum;
+      run(args);
+      running.write_back();
+    }
+  }
+
+  /// The norm only finds its statistics, and the shift applies them.
+  void normalise_and_shift(forward_outputs outputs) const {
+    const bool has_terms =
+        input_bias_.defined() || scale_.defined() || shift_.defined() || residual_.defined() || call_.has_maps();
+    const bool has_tail = !call_.pad.empty() || call_.has_caches() || call_.out_dtype || call_.return_mean;
+    TORCH_CHECK_VALUE(!has_terms && !has_tail && !call_.is_summed() && call_.is_x_whole() &&
+                          call_.has_plain_statistics() && call_.normalise,
+                      "then_shift goes only with weight, bias and activation");
+    const shift_settings settings = shift_of(call_.then_shift, false);
+    const Tensor y = std::exchange(outputs.y, {});
+    ns::known_norm<void> norm = {nullptr, nullptr,  pointer<const void>(weight_), pointer<const void>(bias_), groups_,
+                                 nullptr, call_.eps};
+    std::optional<running_statistics> running;
+    if (outputs.statistics.defined()) {
+      normalise(outputs);
+      norm.mean = pointer(outputs.statistics);
+      norm.rstd = second_half(outputs.statistics);
+    } else {
+      norm.mean = running.emplace(call_.running_mean, call_.running_var, statistic_type(call_.x)).mean();
+      norm.variance = running->variance();
+    }
+    check(shift(view<const void>(call_.x), view<void>(y), settings, context_, &norm));
   }
 
   void normalise_frozen(const forward_outputs& outputs) const {
@@ -161,7 +172,7 @@ private:
   }
 
   void train_with_16_bit_running(batch_forward args, const forward_outputs& outputs) const {
-    const Tensor saved = outputs.statistics.defined() ? outputs.statistics : new_statistics(2);
+    const Tensor saved = outputs.statistics.defined() ? outputs.statistics : new_statistics(call_, 2);
     args.mean = pointer(saved);
     args.rstd = second_half(saved);
     run(args);
@@ -175,7 +186,7 @@ private:
   template <class Args>
   Args common_args(const Tensor& statistics, bool has_residual) const {
     Args args;
-    args.x = view<const void>(call_.x);
+    args.x = input_view(call_.x, call_, upsampled_x);
     args.gamma = pointer<const void>(weight_);
     args.beta = pointer<const void>(bias_);
     if (statistics.defined()) {
@@ -183,13 +194,13 @@ private:
       args.rstd = second_half(statistics);
     }
     if (has_residual) {
-      args.residual = view<const void>(residual_);
+      args.residual = input_view(residual_, call_, upsampled_residual);
       args.residual_mode =
           call_.residual_after_activation ? ns::residual_mode::after_activation : ns::residual_mode::before_activation;
     }
     args.padding = padding_of(call_);
-    args.scale_map = view<const void>(scale_map_);
-    args.shift_map = view<const void>(shift_map_);
+    args.scale_map = input_view(scale_map_, call_, upsampled_scale_map);
+    args.shift_map = input_view(shift_map_, call_, upsampled_shift_map);
     args.scale_map_plus_one = call_.scale_map_plus_one;
     args.options.allow_grid_barrier = call_.allow_grid_barrier;
     args.options.reserved_sms = static_cast<int>(std::clamp<int64_t>(call_.reserved_sms, -1, 1 << 20));
@@ -207,7 +218,37 @@ private:
     }
     args.epsilon = call_.eps;
     args.relu_mask = pointer<std::uint8_t>(outputs.mask);
+    args.plane_mean = matrix<void>(outputs.plane_mean);
     return args;
+  }
+
+  group_forward group_args(const forward_outputs& outputs) const {
+    TORCH_CHECK_VALUE(!call_.running_mean.defined() && !call_.frozen, "group norm takes no running statistics");
+    auto args = with_groups(forward_args<group_forward>(outputs));
+    args.skip = input_view(skip_, call_, upsampled_skip);
+    args.sum = view<void>(outputs.sum);
+    args.cache = view<const void>(cache_);
+    args.next_cache = view<void>(outputs.next_cache);
+    return args;
+  }
+
+  /// Those of either norm in training.
+  template <class Use>
+  void with_forward_args(const forward_outputs& outputs, Use use) const {
+    groups_ == 0 ? use(forward_args<batch_forward>(outputs)) : use(group_args(outputs));
+  }
+
+  template <class Use>
+  void with_backward_args(const backward_inputs& inputs, const per_input& gradients, Use use) const {
+    if (groups_ == 0) return use(backward_args<batch_backward>(inputs, gradients));
+    auto args = with_groups(backward_args<group_backward>(inputs, gradients));
+    args.dsum = view<const void>(inputs.dsum);
+    args.dx2 = view<void>(gradients[x2_input]);
+    args.epsilon = call_.eps;
+    args.dbias = matrix<void>(gradients[input_bias_input]);
+    args.dscale = matrix<void>(gradients[scale_input]);
+    args.dshift = matrix<void>(gradients[shift_input]);
+    use(args);
   }
 
   template <class Args>
@@ -217,7 +258,11 @@ private:
     check_array("statistics", inputs.statistics, x, statistic_type(x), 2 * count_);
     check_array("mask", inputs.mask, x, at::kInt, (x.numel() * x.element_size() + 63) / 64);
     TORCH_CHECK_VALUE(!inputs.mask.defined() || dense_format(x), "a mask needs x as dense as it was in forward");
-    args.dy = view<const void>(inputs.dy);
+    if (inputs.dy.scalar_type() == x.scalar_type()) {
+      args.dy = view<const void>(inputs.dy);
+    } else {
+      args.converted_dy = {view<const void>(inputs.dy), format_of(inputs.dy)};
+    }
     args.dy2 = view<const void>(inputs.dy2);
     args.dx = view<void>(gradients[x_input]);
     args.dresidual = view<void>(gradients[residual_input]);
@@ -233,6 +278,7 @@ private:
   template <class Args>
   Args with_groups(Args args) const {
     args.groups = groups_;
+    args.normalise = call_.normalise;
     args.x2 = view<const void>(x2_);
     args.sample_axes = static_cast<int>(call_.sample_axes);
     args.subtract_mean = call_.subtract_mean;
@@ -247,7 +293,7 @@ private:
   mutable call_context context_;
   int64_t groups_;
   int64_t count_; // Of the statistics.
-  Tensor weight_, bias_, residual_, input_bias_, scale_, shift_, x2_, scale_map_, shift_map_;
+  Tensor weight_, bias_, residual_, input_bias_, scale_, shift_, x2_, scale_map_, shift_map_, skip_, cache_;
 };
 
 /// Calls `body(launcher)` with x's device current. A meta tensor has no kernels to launch.

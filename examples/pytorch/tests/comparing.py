@@ -51,4 +51,5 @@ def outermost_operators(function, *arguments):
     """The names of the operators that a call makes, without those that they make in turn."""
     with profile(activities=[ProfilerActivity.CPU]) as trace:
         function(*arguments)
-    return [event.name for event in trace.events() if event.cpu_parent is None and "::" in event.name]
+    operators = [event for event in trace.events() if "::" in event.name]
+    return [event.name for event in operators if event.cpu_parent is None or "::" not in event.cpu_parent.name]

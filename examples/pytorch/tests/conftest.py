@@ -1,11 +1,13 @@
 import pytest
 import torch
 from normshift_torch import fusion_report
+from normshift_torch.compiler import pointwise
 from stand_in_kernels import cpu_kernels
 
 
 @pytest.fixture(autouse=True)
-def fresh_state():
+def fresh_state(monkeypatch):
+    monkeypatch.setattr(pointwise, "LEAST_ELEMENTS", 0)
     torch.manual_seed(0)
     torch.compiler.reset()
     fusion_report(clear=True)

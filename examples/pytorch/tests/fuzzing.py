@@ -1,6 +1,7 @@
 """Runs random programs eagerly and through the rewrite, and compares all that a caller can see.
 
-Without a GPU the kernels are stand-ins. A difference counts unless stock torch.compile has it too.
+Without a GPU the kernels are stand-ins. A difference counts unless stock torch.compile has it too. With the back end
+"convert" the program is a converted block, and a difference counts unless our norms have it when they run one by one.
 """
 
 import argparse
@@ -12,9 +13,11 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
+from unittest import mock
 
 import torch
-from normshift_torch import compiler, convert, fusion_report
+from normshift_torch import compiler, convert, fusion_report, options
+from normshift_torch.compiler import pointwise
 from normshift_torch.report import COMPILED
 from random_programs import Layers, draw_program
 from stand_in_kernels import cpu_kernels
@@ -59,8 +62,25 @@ def compile_graph(backend, rewrites, module, inputs):
     if rewrites and backend == "inductor":
         return compiler.backend(module, inputs)
     if rewrites:
-        COMPILED.extend(compiler.rewrite(module))
+        COMPILED.add(compiler.rewrite(module), ())
     return torch._dynamo.lookup_backend(backend)(module, inputs)
+
+
+class Block(torch.nn.Module):
+    def __init__(self, layers, function):
+        super().__init__()
+        self.layers, self.function = layers, function
+
+    def forward(self, *inputs):
+        return self.function(self.layers, *inputs)
+
+
+def as_block(function, fuses):
+    def run(layers, *inputs):
+        with mock.patch.object(options, "fuses_blocks", fuses):
+            return convert(Block(layers, function))(*inputs)
+
+    return run
 
 
 def observe(program, device, backend, rewrites):
@@ -73,7 +93,9 @@ def observe(program, device, backend, rewrites):
     model = convert(model) if program.is_converted else model
     leaves, inputs = make_inputs(program, device, dtype)
     function = program.function()
-    if backend is not None:
+    if backend == "convert":
+        function = as_block(function, rewrites)
+    elif backend is not None:
         function = torch.compile(
             function, backend=partial(compile_graph, backend, rewrites), dynamic=program.is_dynamic
         )
@@ -140,12 +162,13 @@ def check(seed, device, backend):
         return differences(attempt(program, device, backend, rewrites), wanted, tolerance)
 
     fusion_report(clear=True)
-    own = differences_under(backend, rewrites=True)
+    with mock.patch.object(pointwise, "LEAST_ELEMENTS", 0):
+        own = differences_under(backend, rewrites=True)
     # aot_eager is ten times as quick, but takes strides as its kernels give them, where Inductor keeps the traced ones.
     if backend == "aot_eager" and own and all(name.endswith("strides") for name in own):
         backend, own = "inductor", differences_under("inductor", rewrites=True)
     stock_differs = False
-    for stock in dict.fromkeys((backend, "inductor")):
+    for stock in dict.fromkeys((backend, "convert" if backend == "convert" else "inductor")):
         of_stock = differences_under(stock) if own else {}
         own = {name: text for name, text in own.items() if not {name, "error"} & of_stock.keys()}
         stock_differs |= bool(of_stock)
@@ -165,13 +188,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", type=int)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--backend", choices=("aot_eager", "inductor"), default="inductor")
+    parser.add_argument("--backend", choices=("aot_eager", "inductor", "convert"), default="inductor")
     parser.add_argument("--workers", type=int, default=multiprocessing.cpu_count())
-    options = parser.parse_args()
-    run = partial(check_alone, device="cuda" if torch.cuda.is_available() else "cpu", backend=options.backend)
+    given = parser.parse_args()
+    run = partial(check_alone, device="cuda" if torch.cuda.is_available() else "cpu", backend=given.backend)
     tally = Counter()
-    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool:
-        for outcome in pool.map(run, range(options.first_seed, options.first_seed + options.programs)):
+    with ProcessPoolExecutor(given.workers, multiprocessing.get_context("spawn")) as pool:
+        for outcome in pool.map(run, range(given.first_seed, given.first_seed + given.programs)):
             tally.update(programs=1, **{name: bool(value) for name, value in outcome._asdict().items()})
             if outcome.fault or tally["programs"] % 50 == 0:
                 print(outcome.fault or dict(tally), flush=True)

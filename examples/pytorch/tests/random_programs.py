@@ -4,6 +4,7 @@ import random
 from typing import NamedTuple
 
 import torch
+from normshift_torch.functional import shift
 from normshift_torch.modules import FusedNorm
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -81,6 +82,8 @@ BEFORE = (
     "torch.cat([{x}[:, :1], {r}[:, 1:]], 1)",
     "torch.cat([F.conv2d({x}, m.point.weight[:3], m.point.bias[:3]), {r}[:, :1]], 1)",
     "{x} + {e}[:1] + {r}",
+    "{x} + F.interpolate({r}[:, :, :2], {x}.shape[2:])",
+    "F.interpolate(m.conv({x}[:, :, :2]), {x}.shape[2:])",
 )
 NORMS = (
     *["m.group({x})"] * 4,
@@ -102,7 +105,13 @@ NORMS = (
     "{x} / ({x} * {x}).mean(1, True).add(0.1).sqrt() * m.group.weight.view(4, 1, 1)",
     "F.layer_norm({x}.movedim(1, -1), (4,)).movedim(-1, 1)",
 )
-MAPS = ("{x} * {r}", "{x}.mul_({r})", "{x} * (1 + {r}) + {r}", "{x} * {r}[:1, :, :1] + {r}[:, :1]")
+MAPS = (
+    "{x} * {r}",
+    "{x}.mul_({r})",
+    "{x} * (1 + {r}) + {r}",
+    "{x} * {r}[:1, :, :1] + {r}[:, :1]",
+    "{x} * m.point(F.interpolate({r}[:, :, :1], {x}.shape[2:]))",
+)
 SMOOTH = ("F.silu({x})", "F.silu({x}, inplace=True)", "F.gelu({x})", "F.mish({x})")
 KINKED = ("{x}.relu()", "{x}.relu_()", "F.leaky_relu({x}, 0.2, True)", "F.hardswish({x})")
 SUMS = ("{x} + {r}", "{r} + {x}", "{x}.add_({r})", "{r}.add_({x})", "{x} + {x}", "{x} + {e}")
@@ -112,6 +121,8 @@ AFTER = (
     "m.conv({x}) * m.point({x})",
     "m.conv({x}) * {x}.mean((2, 3), keepdim=True)",
     "{r} * {x}.mean((-1, -2), True)",
+    "shift({x}, 'four_way', 4)",
+    "F.pad(m.conv({x}) + {r}, (1, 0))[..., 1:]",
     "m.point(F.pad({x}, (0, 0, 0, 0)))",
     "F.conv2d(F.pad({x}, (1, 1, 1, 1)), m.conv.weight)",
     "F.pad({x}, (1, 0, 0, 1), 'replicate')[:, :, 1:, 1:]",
@@ -209,7 +220,7 @@ class Program(NamedTuple):
     is_dynamic: bool
 
     def function(self):
-        namespace = globals() | {"checkpoint": checkpoint}
+        namespace = globals() | {"checkpoint": checkpoint, "shift": shift}
         exec(self.source, namespace)
         return namespace["program"]
 

@@ -8,7 +8,7 @@ from unittest import mock
 import torch
 from normshift_torch import operators, unfused
 from normshift_torch.operators import INPUTS, NormCall, ops
-from normshift_torch.shift_ops import shift_by_padding
+from normshift_torch.shift_ops import PATTERNS, shift_by_padding
 from torch.utils._pytree import tree_map_only
 
 CALL = len(NormCall._fields)
@@ -25,12 +25,14 @@ def allocate(operator, *arguments):
 
 
 def forward(*arguments):
-    call = NormCall(*arguments[:CALL])
-    y, statistics, mask, total, next_cache = allocate(ops.fused_norm_update, *arguments)
+    call = unfused.with_whole_inputs(NormCall(*arguments[:CALL]))
+    y, statistics, mask, total, next_cache, plane_mean = allocate(ops.fused_norm_update, *arguments)
     x = unfused.biased_input(call).double()
     if total is not None:
         total.copy_(x)
-    if call.frozen:
+    if not call.normalise:
+        mean = variance = x.new_empty(0)
+    elif call.frozen:
         mean, variance = call.running_mean.flatten().double(), call.running_var.flatten().double()
     elif call.groups:
         mean, rstd = (each.movedim(1, -1).flatten() for each in unfused.group_statistics(x, call)[1:])
@@ -44,6 +46,10 @@ def forward(*arguments):
                 running.data.copy_(torch.lerp(running.double(), fresh, call.momentum))
     saved = torch.stack((mean, (variance + call.eps).rsqrt()))
     padded = unfused.padded(unfused.from_definition(call, saved), call)
+    if plane_mean is not None:
+        plane_mean.copy_(padded.flatten(2).mean(2))
+    if call.then_shift is not None:
+        padded = shift_by_padding(padded, PATTERNS[call.then_shift[0]], *call.then_shift[1:])
     y.copy_(unfused.converted(padded, call._replace(amax=None if call.amax is None else call.amax.data)))
     if next_cache is not None:
         next_cache.copy_(unfused.next_cache_of(padded, call))
@@ -53,13 +59,14 @@ def forward(*arguments):
         gate = unfused.from_definition(call, saved) > 0
         bits = torch.nn.functional.pad(gate.flatten(), (0, 32 * len(mask) - x.numel())).view(-1, 32)
         mask.copy_((bits.long() << torch.arange(32)).sum(1))
-    return y, statistics, mask, total, next_cache
+    return y, statistics, mask, total, next_cache, plane_mean
 
 
 def backward(*arguments):
     call, (dy, statistics, mask, _, dy2, dsum) = NormCall(*arguments[:CALL]), arguments[CALL:]
     outputs = allocate(ops.fused_norm_backward, *arguments)
-    assert dy.dtype == call.x.dtype
+    assert dy.dtype == call.x.dtype or (call.x.dtype == torch.float32 and dy2 is None)
+    dy = dy.to(call.x.dtype)
     dy = dy if dy2 is None else dy + dy2
     if call.pad is not None:
         assert call.padding_mode == "zeros" or (outputs[0] is not None and call.x2 is None)

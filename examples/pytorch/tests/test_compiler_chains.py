@@ -7,6 +7,7 @@ from diffusers import AutoencoderKLCogVideoX, AutoencoderKLLTXVideo, Autoencoder
 from diffusers.models.normalization import RMSNorm
 from normshift_torch import fusion_report
 from normshift_torch.compiler import rewrite
+from normshift_torch.functional import shift
 from rewriting import Layers, check, inputs_for
 from torch.nn import functional as F
 from torch.testing import assert_close
@@ -62,8 +63,10 @@ def in_chunks(m, x, r, e):
         (lambda m, x, r, e: x / (x**2).mean([1], True).add(0.1).sqrt() + r, ["residual"]),
         (lambda m, x, r, e: F.layer_norm(x.movedim(1, -1), (16,)).movedim(-1, 1) + r, ["residual"]),
         (lambda m, x, r, e: F.normalize(x, dim=1) * 3.0 * m.group.weight.view(16, 1, 1), [""]),
-        (squeezes, ["silu second gradient"]),
+        (squeezes, ["silu plane mean second gradient"]),
         (repeats_its_ends, ["padding"]),
+        (lambda m, x, r, e: shift(m.batch(x).relu()), ["relu shift of channels"]),
+        (lambda m, x, r, e: shift(m.group(x), "four_way", 4), ["shift of channels"]),
         (in_chunks, ["silu"]),
     ],
 )
@@ -98,6 +101,7 @@ def repeats_a_detached_frame(m, x, r, e):
         (lambda m, x, r, e: F.group_norm(torch.cat([x, r, x], 1), 4), [""]),
         (lambda m, x, r, e: m.group(x) * m.conv(r), [""]),
         (lambda m, x, r, e: m.group(x) * e, [""]),
+        (lambda m, x, r, e: shift(m.group(x) + r), ["residual"]),
         (lambda m, x, r, e: torch.cat([m.group(chunk) for chunk in x.split(2)[::-1]]), ["", ""]),
     ],
 )
@@ -132,6 +136,33 @@ def test_caches(device, frames, mode):
 
     x, cache = (sample(device, torch.channels_last_3d, shape=(2, 16, count, 4, 6)) for count in (frames, 2))
     assert rewritten(chunk, x, cache)[0].fused == ("silu", "padding", "cache", "next cache")
+
+
+def spade(m, x, small):
+    z = F.interpolate(small, size=x.shape[2:])
+    return m.group(x) * F.conv2d(z, m.conv.weight[..., :1, :1]) + F.conv2d(z, m.conv.weight[..., 1:2, 1:2], m.conv.bias)
+
+
+@pytest.mark.parametrize(
+    ("body", "fused"),
+    [
+        (lambda m, x, small: m.group(x + F.interpolate(small, scale_factor=2.0)), ["skip upsampling"]),
+        (lambda m, x, small: m.batch(x) + F.interpolate(small.double(), (6, 8)).float(), ["residual"]),
+        (lambda m, x, small: m.batch(x) + F.interpolate(small, (6, 8), mode="nearest-exact"), ["residual upsampling"]),
+        (lambda m, x, small: m.batch(x) + F.interpolate(small, scale_factor=2.2), ["residual"]),
+        (lambda m, x, small: m.batch(x) + F.interpolate(small, (6, 8), mode="bilinear"), ["residual"]),
+        (
+            lambda m, x, small: F.pad(F.interpolate(m.conv(small), (6, 8)), (1, 1)),
+            ["padding upsampling convolution bias"],
+        ),
+        (spade, ["scale map shift map upsampling upsampling"]),
+    ],
+)
+@pytest.mark.parametrize("memory_format", FORMATS)
+def test_upsampling_by_repetition(device, body, fused, memory_format):
+    model = randomised(Layers(None)).to(device).eval()
+    x, small = (sample(device, memory_format, shape=(3, 16, *plane)) for plane in ((6, 8), (3, 4)))
+    assert [" ".join(report.fused) for report in rewritten(body, model, x, small)] == fused
 
 
 VAES = {
@@ -172,4 +203,4 @@ def test_copies_that_are_left_are_reported(device):
         ("interpolate", "no stag"),
         ("pad", "no norm"),
     ]
-    assert "pad left to Inductor" in str(fusion_report())
+    assert "pad left as it was" in str(fusion_report())

@@ -18,8 +18,9 @@ def pair(stock, device):
 
 
 def work_of(model, x):
-    """Without the count of batches."""
-    return [name for name in outermost_operators(model, x) if name != "aten::add_"]
+    """Without the count of batches, and what only lays a tensor out."""
+    minor = ("add_", "in_order", "detach", "contiguous")
+    return [name for name in outermost_operators(model, x) if not name.endswith(minor)]
 
 
 def test_only_the_classes_change():

@@ -2,20 +2,22 @@
 parameters, hooks, state dict keys and isinstance checks stay."""
 
 from functools import cache
-from itertools import pairwise
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
-from torch import nn
+from torch import jit, nn
+from torch.fx import GraphModule
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.conv import _ConvNd
 from torch.nn.modules.instancenorm import _InstanceNorm
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
-from . import fusing_blocks as blocks
+from .capturing import capturing_forward
 from .modules import BatchNorm, FusedNorm, GroupNorm, InstanceNorm, SyncBatchNorm
 from .scripting import lend_forward
-from .stock_code import activation_of, origin_of
+from .stock_code import origin_of
+from .timm_layers import FusingNormAct
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -35,15 +37,12 @@ NORMS: dict[type, type] = {
     _InstanceNorm: InstanceNorm,
 }
 NORM_FORWARDS = {f"{base.__module__}.{base.__qualname__}.forward" for base in NORMS}
-OUR_MEMBERS = ("activation", "negative_slope", "_normalise", "_run")
+OUR_MEMBERS = ("activation", "negative_slope", "_normalise")
 # These replace a forward whose whole text is known.
 FORWARDS: dict[str, type] = {
-    "torch.nn.modules.container.Sequential.forward": blocks.FusingSequential,
-    "torchvision.models.resnet.BasicBlock.forward": blocks.FusingBasicBlock,
-    "torchvision.models.resnet.Bottleneck.forward": blocks.FusingBottleneck,
     **{f"timm.layers.norm.{name}.forward": FusedNorm for name in ("GroupNorm", "GroupNorm1")},
     **{
-        f"timm.layers.norm_act.{name}.forward": blocks.FusingNormAct
+        f"timm.layers.norm_act.{name}.forward": FusingNormAct
         for name in ("BatchNormAct2d", "SyncBatchNormAct", "GroupNormAct", "GroupNorm1Act")
     },
 }
@@ -105,6 +104,8 @@ def make_class(stock: type, synchronised: bool, replaced: type, original: Any) -
     members |= {"_is_like_stock": is_alike, "_replaced": replaced, "_replaced_forward": staticmethod(original)}
     if replacement := known_forward(stock):
         members["forward"] = replacement.forward
+    elif ours is None:
+        members["forward"] = capturing_forward(stock)
     is_in_tables = ours is not None and stock.__module__.startswith("torch.") and type(stock) is type
     return (EqualToStock if is_in_tables and is_alike else type)(stock.__name__, (Converted, *bases), members)
 
@@ -123,28 +124,33 @@ def change_class(module: nn.Module, new_class: Any) -> None:
 
 
 def can_change_class(module: nn.Module) -> bool:
-    """Lazy and parametrized modules change their own class. Ours must not hide a member of the module's, nor pass over
-    one that it has overridden."""
+    """Some modules change their own class, or pickle themselves. Ours must not hide a member of the module's, nor
+    pass over one that it has overridden."""
     clashes = isinstance(module, tuple(NORMS)) and any(hasattr(module, name) for name in OUR_MEMBERS)
     overrides = isinstance(module, _InstanceNorm) and any(
         origin_of(getattr(getattr(module, name), "__func__", None))
         != f"{_InstanceNorm.__module__}._InstanceNorm.{name}"
         for name in ("_apply_instance_norm", "_handle_no_batch_input")
     )
-    is_special = isinstance(module, LazyModuleMixin | Converted) or parametrize.is_parametrized(module)
+    is_special = isinstance(module, LazyModuleMixin | Converted | GraphModule | jit.ScriptModule)
+    is_special |= parametrize.is_parametrized(module) or type(module).__reduce__ is not object.__reduce__
     return not (clashes or overrides or is_special)
 
 
+def is_block(module: nn.Module) -> bool:
+    """A norm may be spelled out in any forward that is near a convolution."""
+    has_forward = type(module).forward is not nn.Module.forward and type(type(module).forward) is FunctionType
+    return has_forward and any(
+        isinstance(inner, (*NORMS, _ConvNd)) for inner in module.modules() if inner is not module
+    )
+
+
 def gains_from_converting(module: nn.Module) -> bool:
-    if isinstance(module, nn.Sequential) and not any(
-        isinstance(norm, tuple(NORMS)) and activation_of(after) for norm, after in pairwise(module)
-    ):
-        return False
-    return isinstance(module, tuple(NORMS)) or known_forward(type(module)) is not None
+    return isinstance(module, tuple(NORMS)) or is_block(module)
 
 
 def convert(model: Model) -> Model:
-    """Replaces the model's group, batch and instance norms with ours, in place, and returns it."""
+    """Gives the model our norms, and fuses its blocks at their first call. Works in place, and returns it."""
     for module in model.modules():
         if gains_from_converting(module) and can_change_class(module):
             change_class(module, converted_class(type(module), isinstance(module, nn.SyncBatchNorm)))

@@ -5,10 +5,10 @@
 Whatever has no kernel goes to torch's own operators.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.compiler import is_compiling
 from torch.nn import functional
@@ -18,8 +18,12 @@ from .operators import (
     ACTIVATIONS,
     EPSILON_MODES,
     PADDING_MODES,
+    UPSAMPLED,
     NormCall,
+    fuses_plane_mean,
+    fuses_shift,
     fuses_tail,
+    fuses_upsampling,
     has_kernel,
     has_tail,
     operator_for,
@@ -29,15 +33,56 @@ from .operators import (
     tensors_of,
     without_tail,
 )
+from .plane_means import plane_mean
+from .shift_ops import PATTERNS
 from .shift_ops import apply_shift as shift
 
-__all__ = ["batch_norm", "fork", "group_norm", "instance_norm", "shift"]
+__all__ = ["batch_norm", "fork", "group_norm", "instance_norm", "shift", "without_norm"]
 
 
 def one_of(name: str, value: str, choices: tuple[str, ...]) -> str:
     if value not in choices:
         raise ValueError(f"{name} ({value!r}) must be one of {', '.join(choices)}")
     return value
+
+
+# The keywords that only group norm takes, with the values that leave them out.
+OF_GROUP_NORM: dict[str, Any] = {
+    name: NormCall._field_defaults[name]
+    for name in (
+        "input_bias",
+        "scale",
+        "shift",
+        "x2",
+        "skip",
+        "return_sum",
+        "sample_axes",
+        "subtract_mean",
+        "least_length",
+    )
+}
+
+
+def shift_settings(pattern: str, size: int = 3, dilation: int = 1, axis: int = 0) -> list[int]:
+    return [PATTERNS.index(one_of("pattern", pattern, PATTERNS)), size, dilation, axis]
+
+
+def as_fields(fused: dict[str, Any]) -> dict[str, Any]:
+    """Those keywords that a `NormCall` has in another form."""
+    if "epsilon_mode" in fused:
+        fused["least_length"] = one_of("epsilon_mode", fused.pop("epsilon_mode"), EPSILON_MODES) == "least_length"
+    one_of("padding_mode", fused.get("padding_mode", "zeros"), PADDING_MODES)
+    if "out_scale" in fused:
+        scale = fused.pop("out_scale")
+        fused.update({"out_scale": float(scale)} if isinstance(scale, int | float) else {"device_scale": scale})
+    if "upsampled" in fused:
+        names = {one_of("upsampled", name, ("input", *UPSAMPLED[1:])) for name in fused["upsampled"]}
+        fused["upsampled"] = sum(1 << bit for bit, name in enumerate(("input", *UPSAMPLED[1:])) if name in names)
+    if fused.get("then_shift") is not None:
+        fused["then_shift"] = shift_settings(*fused["then_shift"])
+    if (group := fused.pop("process_group", None)) is not None and (size := dist.get_world_size(group)) > 1:
+        fused.update(process_group=group.group_name, place_in_group=[dist.get_rank(group), size])
+    return fused
 
 
 def make_call(
@@ -53,114 +98,149 @@ def make_call(
     activation: str = "identity",
     negative_slope: float = 0.01,
     residual: Tensor | None = None,
-    residual_after_activation: bool = False,
-    input_bias: Tensor | None = None,
-    scale: Tensor | None = None,
-    shift: Tensor | None = None,
-    skip: Tensor | None = None,
-    return_sum: bool = False,
-    sample_axes: int = 0,
-    subtract_mean: bool = True,
-    epsilon_mode: str = "added_to_variance",
-    pad: Sequence[int] | None = None,
-    padding_mode: str = "zeros",
-    x2: Tensor | None = None,
-    scale_map: Tensor | None = None,
-    shift_map: Tensor | None = None,
-    scale_map_plus_one: bool = False,
-    cache: Tensor | None = None,
-    return_cache: int = 0,
-    out_dtype: torch.dtype | None = None,
-    out_scale: Tensor | float = 1.0,
-    amax: Tensor | None = None,
+    **fused: Any,
 ) -> NormCall:
-    if activation not in ACTIVATIONS or epsilon_mode not in EPSILON_MODES or padding_mode not in PADDING_MODES:
-        one_of("activation", activation, ACTIVATIONS)
-        one_of("epsilon_mode", epsilon_mode, EPSILON_MODES)
-        one_of("padding_mode", padding_mode, PADDING_MODES)
-    fusions = (return_sum, sample_axes, subtract_mean, epsilon_mode == "least_length")
-    if groups == 0 and not (input_bias is None and scale is None and shift is None and x2 is None):
-        raise ValueError("only group norm takes input_bias, scale, shift and x2")
-    if groups == 0 and (skip is not None or fusions != (False, 0, True, False)):
-        raise ValueError("only group norm takes skip, return_sum, sample_axes, subtract_mean and epsilon_mode")
-    device_scale, number = (None, float(out_scale)) if isinstance(out_scale, int | float) else (out_scale, 1.0)
-    if out_dtype is None and (number != 1 or device_scale is not None or amax is not None):
+    """The other keywords are in docs/pytorch.md. Most calls have none, and are spared their checks."""
+    grid, reserved, invariant, constant = options.as_arguments()
+    call = NormCall(
+        x,
+        weight,
+        bias,
+        residual,
+        running_mean=running_mean,
+        running_var=running_var,
+        groups=groups,
+        frozen=frozen,
+        momentum=momentum,
+        eps=eps,
+        activation=one_of("activation", activation, ACTIVATIONS),
+        negative_slope=negative_slope,
+        allow_grid_barrier=grid,
+        reserved_sms=reserved,
+        batch_invariant=invariant,
+        constant_shapes=constant,
+        **(as_fields(fused) if fused else fused),
+    )
+    if not fused:
+        return call
+    for name, usual in OF_GROUP_NORM.items():
+        value = getattr(call, name)
+        if groups == 0 and (value is not None if usual is None else value != usual):
+            raise ValueError(f"only group norm takes {'epsilon_mode' if name == 'least_length' else name}")
+    if call.out_dtype is None and (call.out_scale != 1 or call.device_scale is not None or call.amax is not None):
         raise ValueError("out_scale and amax need an out_dtype")
-    tensors = (x, weight, bias, residual, input_bias, scale, shift, running_mean, running_var, skip)
-    settings = (groups, frozen, momentum, eps, activation, negative_slope, residual_after_activation)
-    chain = (x2, scale_map, shift_map, amax, cache, device_scale, scale_map_plus_one, return_cache, out_dtype, number)
-    return NormCall._make((*tensors, *settings, *fusions, pad, padding_mode, *options.as_arguments(), *chain))
+    if not call.normalise or call.frozen or (groups != 0 and call.sample_axes == x.dim() - 2):
+        call = call._replace(process_group="", place_in_group=None)  # No statistic reaches another process.
+    if call.channels_last and x.dim() not in (4, 5):
+        raise ValueError("channels_last needs an input of rank 4 or 5")
+    if call.return_mean and (call.sample_axes != 0 or x.dim() < 3):
+        raise ValueError("return_mean needs spatial axes, and cannot be combined with sample_axes")
+    return call
 
 
 def is_like(tensor: Tensor | None, x: Tensor) -> bool:
     return tensor is None or (tensor.dtype == x.dtype and tensor.device == x.device)
 
 
-def fits(call: NormCall, tensor: Tensor | None, may_broadcast: bool = True) -> bool:
-    """Whether it has the type and the shape of x and x2 together."""
-    if tensor is None:
+def fits(call: NormCall, name: str, may_broadcast: bool = True) -> bool:
+    """Whether this input has the type and the shape of x and x2 together."""
+    if (tensor := getattr(call, name)) is None:
         return True
-    x = call.x
-    shape = x.shape if call.x2 is None else (x.shape[0], x.shape[1] + call.x2.shape[1], *x.shape[2:])
-    return (
-        is_like(tensor, x) and (torch.broadcast_shapes(shape, tensor.shape) if may_broadcast else tensor.shape) == shape
-    )
+    shape, own = shape_of(call, "x"), shape_of(call, name)
+    if call.x2 is not None:
+        shape[1] += call.x2.shape[1]
+    may_broadcast = may_broadcast and not is_upsampled(call, name)
+    return is_like(tensor, call.x) and (list(torch.broadcast_shapes(shape, own)) if may_broadcast else own) == shape
+
+
+def is_upsampled(call: NormCall, name: str) -> bool:
+    return call.upsample is not None and call.upsampled >> UPSAMPLED.index(name) & 1 == 1
+
+
+def shape_of(call: NormCall, name: str) -> list[int]:
+    shape = list(getattr(call, name).shape)
+    for axis, factor in enumerate(call.upsample[: len(shape) - 2] if is_upsampled(call, name) else ()):
+        shape[2 + axis] *= factor
+    return shape
 
 
 def fuses_head(call: NormCall) -> bool:
     if call.x2 is None:
-        return fits(call, call.skip)
+        return fits(call, "skip")
     return call.skip is None and is_like(call.x2, call.x) and call.x.numel() > 0 and call.x2.numel() > 0
 
 
 def fuses_finish(call: NormCall) -> bool:
-    return fits(call, call.residual, may_broadcast=False) and fits(call, call.scale_map) and fits(call, call.shift_map)
+    return fits(call, "residual", may_broadcast=False) and fits(call, "scale_map") and fits(call, "shift_map")
 
 
 def needs_gradient(call: NormCall) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors_of(call))
 
 
-def outputs_of(call: NormCall) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    """y, the sum and the next cache. What the kernels cannot take at either end of the call is left to torch."""
+class Outputs(NamedTuple):
+    y: Tensor
+    total: Tensor | None = None
+    next_cache: Tensor | None = None
+    mean: Tensor | None = None
+
+
+def outputs_of(call: NormCall) -> Outputs:
+    """What the kernels cannot take at either end of the call is left to torch."""
     # torch says which epsilon is too small: its batch norm refuses 0.
     is_fused = has_kernel(*tensors_of(call)) and (call.eps >= 0 if call.groups else call.eps > 0)
-    if (call.x2 is not None or call.skip is not None or call.return_sum) and not (is_fused and fuses_head(call)):
+    is_trained = needs_gradient(call)
+    starts, finishes = is_fused and fuses_head(call), is_fused and fuses_finish(call)
+    ends = finishes and is_like(call.cache, call.x) and fuses_tail(call, call.x, is_trained)
+
+    if call.upsample is not None and not (starts and ends and not is_trained and fuses_upsampling(call, call.x)):
+        return outputs_of(unfused.with_whole_inputs(call))
+    if call.then_shift is not None and not (is_fused and fuses_shift(call, call.x)):
+        return shifted(outputs_of(call._replace(then_shift=None)), call)
+    if (call.x2 is not None or call.skip is not None or call.return_sum) and not starts:
         whole = unfused.biased_input(call)
-        y, _, next_cache = outputs_of(call._replace(x=whole, x2=None, skip=None, input_bias=None, return_sum=False))
-        return y, whole, next_cache
-    finishes = is_fused and fuses_finish(call)
-    if has_tail(call) and not (
-        finishes and is_like(call.cache, call.x) and fuses_tail(call, call.x, needs_gradient(call))
-    ):
-        y, total, _ = outputs_of(without_tail(call))
-        y, next_cache = unfused.tail(y, call)
-        return y, total, next_cache
-    if not is_fused:
-        return unfused.by_torch(call), None, None
-    y, _, _, total, next_cache = operator_for(call)(*(call if finishes else unfused.bare(call)))
-    return y if finishes else unfused.finish(y, call), total, next_cache
+        rest = call._replace(x=whole, x2=None, skip=None, input_bias=None, return_sum=False)
+        return outputs_of(rest)._replace(total=whole)
+    if (has_tail(call) and not ends) or (call.return_mean and not (finishes and fuses_plane_mean(call, call.x))):
+        return with_tail(outputs_of(without_tail(call)._replace(return_mean=False)), call)
+    if not is_fused and call.place_in_group is None:
+        return with_tail(Outputs(unfused.by_torch(call)), call)
+
+    y, _, _, total, next_cache, mean = operator_for(call)(*(call if finishes else unfused.bare(call)))
+    if call.return_mean:
+        mean = plane_mean(ops.fork(y), mean)
+    return Outputs(y, total, next_cache, mean) if finishes else with_tail(Outputs(unfused.finish(y, call), total), call)
 
 
-def as_result(call: NormCall, y: Tensor, total: Tensor | None, next_cache: Tensor | None) -> Any:
-    more = [total] * call.return_sum + [next_cache] * (call.return_cache != 0)
-    return (y, *more) if more else y
+def with_tail(outputs: Outputs, call: NormCall) -> Outputs:
+    """For a y that has been through the activation and the residual."""
+    mean = outputs.y.mean(list(range(2, outputs.y.dim())), keepdim=True) if call.return_mean else None
+    y, next_cache = unfused.tail(outputs.y, call)
+    if call.channels_last:
+        y = y.contiguous(memory_format=torch.channels_last if y.dim() == 4 else torch.channels_last_3d)
+    return Outputs(y, outputs.total, next_cache, mean)
 
 
-def with_tail(y: Tensor, call: NormCall) -> Any:
-    """The call's result, for a y that has been through all but the tail."""
-    y, next_cache = unfused.tail(y, call)
-    return as_result(call, y, None, next_cache)
+def shifted(outputs: Outputs, call: NormCall) -> Outputs:
+    if call.then_shift is None:
+        return outputs
+    return outputs._replace(y=shift(outputs.y, PATTERNS[call.then_shift[0]], *call.then_shift[1:]))
+
+
+def as_result(call: NormCall, outputs: Outputs) -> Any:
+    more = [outputs.total] * call.return_sum + [outputs.next_cache] * (call.return_cache != 0)
+    more += [outputs.mean] * call.return_mean
+    return (outputs.y, *more) if more else outputs.y
 
 
 def run(call: NormCall, batches: Tensor | None = None) -> Any:
-    """Returns y, and then the sum and the next cache if they are wanted. Adds 1 to `batches`, a batch norm's count."""
+    """Returns y, and then whatever else is wanted. Adds 1 to `batches`, a batch norm's count."""
     y: Tensor | None = None if is_compiling() else run_eagerly(call, batches)
     if y is not None:
         return y
     if batches is not None:
         batches.add_(1)
-    return as_result(call, *outputs_of(call))
+    return as_result(call, outputs_of(call))
 
 
 def fork(y: Tensor) -> Tensor:
@@ -184,6 +264,11 @@ def group_norm(
     if num_groups == 0:
         raise ValueError("num_groups must be at least 1")
     return run(make_call(input, weight, bias, None, None, num_groups, False, 0.0, eps, **fused))
+
+
+def without_norm(input: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, **fused: Any) -> Any:
+    """All that `group_norm` can do around its norm, in one pass."""
+    return run(make_call(input, weight, bias, None, None, 1, False, 0.0, 1.0, normalise=False, **fused))
 
 
 def batch_norm(
@@ -220,7 +305,11 @@ def instance_norm(
         if use_input_stats and running_mean is None and running_var is None:
             channels = input.shape[1] + (0 if fused.get("x2") is None else fused["x2"].shape[1])
             return group_norm(input, channels, weight, bias, eps, **fused)
-    call = make_call(input, weight, bias, None, None, 1, False, momentum, eps, **fused)
+    call = unfused.with_whole_inputs(make_call(input, weight, bias, None, None, 1, False, momentum, eps, **fused))
+    if call.place_in_group is not None and use_input_stats:
+        if running_mean is not None or running_var is not None:
+            raise ValueError("an instance norm over a process group has no running statistics")
+        return run(call._replace(groups=unfused.biased_input(call).shape[1]))
     x = unfused.biased_input(call)
     z = functional.instance_norm(x, running_mean, running_var, weight, bias, use_input_stats, momentum, eps)
-    return with_tail(unfused.finish(unfused.modulate(z, call), call), call)
+    return as_result(call, shifted(with_tail(Outputs(unfused.finish(unfused.modulate(z, call), call)), call), call))

@@ -4,18 +4,19 @@ import re
 import sys
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
-from . import functional, unfused
+from . import functional, sync_ops, unfused  # noqa: F401 (sync_ops registers its operator)
+from .capturing import is_capturing
 from .functional import make_call, one_of, run
 from .operators import ACTIVATIONS, EPSILON_MODES, NormCall, is_distributed
 from .scripting import lend_forward
 from .shift_ops import PATTERNS
-from .sync_ops import synchronised_norm
 
 # The functions with which torch, timm and others fold, freeze, synchronise or quantise a norm, by what they read of it.
 REBUILDERS = {
@@ -38,7 +39,7 @@ class FusedNorm(nn.Module):
 
     def forward(self, input: Tensor, residual: Tensor | None = None, **fused: Any) -> Any:
         activation, slope = self._own_activation(), self.negative_slope
-        if self._is_patched() and not fused:
+        if not fused and (self._is_patched() or (residual is None and self._leaves_it_to_the_rewrite(input))):
             call = NormCall(input, residual=residual, activation=activation, negative_slope=slope)
             return unfused.finish(self._replaced.forward(self, input), call)
         return self._normalise(input, activation=activation, negative_slope=slope, residual=residual, **fused)
@@ -51,6 +52,13 @@ class FusedNorm(nn.Module):
         return self.activation if isinstance(self.activation, str) else "identity"
 
     def _is_patched(self) -> bool:
+        return False
+
+    def _leaves_it_to_the_rewrite(self, x: Tensor) -> bool:
+        """That knows more spellings around torch's own norm than around ours, and Dynamo traces that one sooner."""
+        return is_compiling() and is_capturing() and self._is_as_torchs(x)
+
+    def _is_as_torchs(self, x: Tensor) -> bool:
         return False
 
     def __getattr__(self, name: str) -> Any:
@@ -76,6 +84,7 @@ class GroupNorm(FusedNorm, nn.GroupNorm):
     _replaced = nn.GroupNorm
     # The keywords of `group_norm` that the constructor was given.
     _statistics_settings: dict[str, Any] | None = None
+    process_group: Any = None  # Whose processes each have a part of every sample.
 
     def __init__(
         self,
@@ -83,9 +92,11 @@ class GroupNorm(FusedNorm, nn.GroupNorm):
         sample_axes: int = 0,
         subtract_mean: bool = True,
         epsilon_mode: str = "added_to_variance",
+        process_group: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
+        self.process_group = process_group
         settings = (sample_axes, subtract_mean, one_of("epsilon_mode", epsilon_mode, EPSILON_MODES))
         if settings != (0, True, "added_to_variance"):
             self._statistics_settings = dict(
@@ -95,9 +106,18 @@ class GroupNorm(FusedNorm, nn.GroupNorm):
     def _normalise(self, x: Tensor, **fused: Any) -> Any:
         if self._statistics_settings:
             fused = {**self._statistics_settings, **fused}
+        if self.process_group is not None:
+            fused = {"process_group": self.process_group, **fused}
         return run(make_call(x, self.weight, self.bias, None, None, self.num_groups, False, 0.0, self.eps, **fused))
 
+    def _is_as_torchs(self, x: Tensor) -> bool:
+        return not (
+            self._statistics_settings or self.process_group is not None or torch.is_autocast_enabled(x.device.type)
+        )
+
     def __prepare_scriptable__(self) -> Any:
+        if self.process_group is not None:
+            raise NotImplementedError("torch.jit.script cannot synchronise processes")
         if self._statistics_settings:
             raise NotImplementedError(f"torch.jit.script has no group norm with {self._statistics_settings}: trace it")
         return super().__prepare_scriptable__()
@@ -148,12 +168,12 @@ class BatchNorm(FusedNorm, _BatchNorm):
         if momentum is None:
             momentum = 0.0 if batches is None else 1 / (float(batches) + 1)
         frozen = not (self.training or (mean is None and variance is None))
-        return self._run(
+        return run(
             make_call(x, self.weight, self.bias, mean, variance, 0, frozen, momentum, self.eps, **fused), batches
         )
 
-    def _run(self, call: NormCall, batches: Tensor | None) -> Any:
-        return run(call, batches)
+    def _is_as_torchs(self, x: Tensor) -> bool:
+        return True
 
 
 class SyncBatchNorm(BatchNorm):
@@ -163,12 +183,13 @@ class SyncBatchNorm(BatchNorm):
         super().__init__(*args, **kwargs)
         self.process_group = process_group
 
-    def _run(self, call: NormCall, batches: Tensor | None) -> Any:
-        if not (self.training and is_distributed() and dist.get_world_size(self.process_group) > 1):
-            return run(call, batches)
-        if batches is not None:
-            batches.add_(1)
-        return synchronised_norm(call, self.process_group)
+    def _normalise(self, x: Tensor, **fused: Any) -> Any:
+        if self.training and is_distributed():
+            fused["process_group"] = dist.group.WORLD if self.process_group is None else self.process_group
+        return BatchNorm._normalise(self, x, **fused)
+
+    def _is_as_torchs(self, x: Tensor) -> bool:
+        return False
 
     def __prepare_scriptable__(self) -> Any:
         raise NotImplementedError("torch.jit.script cannot synchronise processes")

@@ -16,6 +16,7 @@ run_eagerly = _operators.run_eagerly
 LIBRARY = torch.library.Library("normshift", "FRAGMENT")  # For those that Python implements.
 ops: Any = torch.ops.normshift
 fused_norm, fused_norm_update = ops.fused_norm.default, ops.fused_norm_update.default
+synchronised_norm = ops.synchronised_norm.default
 
 ACTIVATIONS = ("identity", "relu", "leaky_relu", "relu6", "silu", "gelu", "gelu_tanh", "hardswish", "mish")
 PADDING_MODES = ("zeros", "replicate", "reflect")
@@ -34,6 +35,7 @@ class Options:
     reserved_sms: int = 0
     batch_invariant: bool = False
     constant_shapes: bool | None = None  # None is for graphs that were compiled for static shapes.
+    fuses_blocks: bool = True  # Otherwise a converted model runs its norms one by one.
 
     def as_arguments(self, is_static: bool = False) -> tuple[bool, int, bool, bool]:
         is_constant = is_static if self.constant_shapes is None else self.constant_shapes
@@ -83,11 +85,20 @@ class NormCall(NamedTuple):
     return_cache: int = 0  # Its frames.
     out_dtype: Any = None
     out_scale: float = 1.0
+    normalise: bool = True
+    channels_last: bool = False  # For y, whatever the layout of x.
+    return_mean: bool = False
+    upsample: Any = None  # A factor for each spatial axis,
+    upsampled: int = 1  # and a bit for each of `UPSAMPLED` that it applies to.
+    then_shift: Any = None  # The number of a pattern, its size, its dilation and its axis.
+    process_group: str = ""  # Its name.
+    place_in_group: Any = None  # This process's rank, and the size of the group.
 
 
 # The fields that have gradients of their own, in the order in which backward returns those.
 INPUTS = ("x", "weight", "bias", "residual", "input_bias", "scale", "shift", "x2", "scale_map", "shift_map")
 TENSORS = (*INPUTS, "running_mean", "running_var", "skip", "amax", "cache", "device_scale")
+UPSAMPLED = ("x", "skip", "residual", "scale_map", "shift_map")
 OPTIONS = ("allow_grid_barrier", "reserved_sms", "batch_invariant", "constant_shapes")
 
 
@@ -128,7 +139,38 @@ def fuses_tail(call: NormCall, x: Tensor, needs_gradient: bool) -> bool:
     return not (needs_gradient and (has_caches or is_quantised or folds_a_join))
 
 
+def fuses_shift(call: NormCall, x: Tensor) -> bool:
+    others = (
+        call.residual,
+        call.input_bias,
+        call.scale,
+        call.shift,
+        call.skip,
+        call.x2,
+        call.scale_map,
+        call.shift_map,
+    )
+    is_plain = (
+        has_plain_statistics(call) and call.normalise and not (has_tail(call) or call.return_sum or call.return_mean)
+    )
+    return is_plain and x.dim() > 2 and all(other is None for other in (*others, call.upsample, call.place_in_group))
+
+
+def fuses_plane_mean(call: NormCall, x: Tensor) -> bool:
+    return bool(not has_tail(call) and call.place_in_group is None and x.dim() > 2 + call.sample_axes and x.numel() > 0)
+
+
+def fuses_upsampling(call: NormCall, x: Tensor) -> bool:
+    """Of the kernels that take samples along several axes, only that by pixel lets those repeat."""
+    is_by_pixel = call.sample_axes == x.dim() - 2 and call.groups == 1 and call.normalise and 1 < x.shape[1] <= 1024
+    repeats_samples = any(factor > 1 for factor in call.upsample[: call.sample_axes])
+    are_powers = all(factor > 0 and factor & (factor - 1) == 0 for factor in call.upsample)
+    return are_powers and call.x2 is None and call.place_in_group is None and (is_by_pixel or not repeats_samples)
+
+
 def operator_for(call: NormCall) -> Any:
+    if call.place_in_group is not None:
+        return synchronised_norm
     writes_nothing = (call.frozen or call.running_mean is None) and call.amax is None
     return fused_norm if writes_nothing else fused_norm_update
 

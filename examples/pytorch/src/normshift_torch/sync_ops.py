@@ -1,101 +1,127 @@
-"""Batch norm across processes: the split phases, with one collective in each direction."""
+"""A norm across processes: the split phases, with one collective in each direction. A compiler can trace all of it."""
 
+import math
 from functools import partial
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
+from torch.nn import functional
 
 from . import unfused
-from .functional import fuses_finish, with_tail
-from .operators import INPUTS, TENSORS, NormCall, has_kernel, has_tail, ops, tensors_of, without_tail
+from .operators import INPUTS, LIBRARY, TENSORS, NormCall, has_tail, ops, suits_kernels, tensors_of, without_tail
+
+FROM_FIRST_PHASE = ("weight", "bias", "scale", "shift")  # Their gradients need nothing of the other processes.
+
+
+def all_reduce(values: Tensor, group: str) -> Tensor:
+    collectives: Any = torch.ops._c10d_functional
+    total: Tensor = collectives.wait_tensor(collectives.all_reduce(values.contiguous(), "sum", group))
+    return total
 
 
 class SumOverGroup(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, group: Any) -> Tensor:
+    def forward(ctx: Any, values: Tensor, group: str) -> Tensor:
         ctx.group = group
-        total = values.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(total, group=group)
-        return total
+        return all_reduce(values, group)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
         return sum_over_group(gradients[0], ctx.group), None
 
 
-def sum_over_group(values: Tensor, group: Any) -> Tensor:
+def sum_over_group(values: Tensor, group: str) -> Tensor:
     total: Tensor = SumOverGroup.apply(values, group)  # type: ignore[no-untyped-call]
     return total
 
 
-def count_over_group(x: Tensor, group: Any) -> Tensor:
-    return sum_over_group(torch.tensor(x.numel() // x.shape[1], device=x.device), group)
+def count_over_group(x: Tensor, axes: list[int], group: str) -> Tensor:
+    return all_reduce(torch.full((), math.prod(x.shape[axis] for axis in axes), device=x.device), group)
 
 
-def mean_over_group(values: Tensor, group: Any) -> Tensor:
-    total = sum_over_group(values.sum([0, *range(2, values.dim())], keepdim=True), group)
-    return total / count_over_group(values, group).clamp(min=1)
+def mean_over_group(values: Tensor, axes: list[int], group: str) -> Tensor:
+    return sum_over_group(values.sum(axes, keepdim=True), group) / count_over_group(values, axes, group).clamp(min=1)
 
 
-def unfused_norm(call: NormCall, group: Any) -> Tensor:
+def unfused_norm(call: NormCall) -> Tensor:
+    mean_of = partial(mean_over_group, group=call.process_group)
     if call.running_mean is not None:
         with torch.no_grad():
-            x = call.x.to(torch.promote_types(call.x.dtype, torch.float32))
-            count, mean = count_over_group(x, group).to(x.dtype), mean_over_group(x, group)
-            variance = mean_over_group((x - mean).square(), group) * count / (count - 1).clamp(min=1)
+            x, axes = call.x.to(torch.promote_types(call.x.dtype, torch.float32)), unfused.batch_axes(call.x)
+            count, mean = count_over_group(x, axes, call.process_group).to(x.dtype), mean_of(x, axes)
+            variance = mean_of((x - mean).square(), axes) * count / (count - 1).clamp(min=1)
             for running, fresh in ((call.running_mean, mean), (call.running_var, variance)):
                 running.add_((fresh.flatten() - running) * (count > 0), alpha=call.momentum)
-    z = unfused.from_definition(unfused.bare(call), mean_of=partial(mean_over_group, group=group))
-    return unfused.finish(z.to(call.x.dtype), call)
+    return unfused.finish(unfused.from_definition(unfused.bare(call), mean_of=mean_of).to(call.x.dtype), call)
+
+
+def forward_phases(call: NormCall) -> Any:
+    """Every back end has an all-reduce, which gathers the moments where each process fills only its own row."""
+    rank, size = call.place_in_group
+    rows = functional.pad(ops.sync_moments(*call)[None], (0, 0, 0, 0, rank, size - 1 - rank))
+    return ops.sync_apply(*call, all_reduce(rows, call.process_group))
 
 
 class SynchronisedNorm(torch.autograd.Function):
-    """The gradients of weight and bias are this process's share, as DistributedDataParallel expects."""
+    """The gradients of what the processes share are this one's part of them, as DistributedDataParallel expects."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Any, bias: Any, residual: Any, call: NormCall, group: Any) -> Tensor:
-        local = ops.sync_moments(*call)
-        moments = local.new_empty((dist.get_world_size(group), *local.shape))
-        dist.all_gather(list(moments), local, group)
-        y, statistics, mask, merged = ops.sync_apply(*call, moments)
+    def forward(ctx: Any, call: NormCall, *inputs: Tensor | None) -> Tensor:
+        y, statistics, mask, _, _, merged = forward_phases(call)
         # A residual after the activation has dy as its gradient, and a mask stands in for one before it.
-        kept = None if mask is not None or call.residual_after_activation else residual
-        ctx.save_for_backward(x, weight, bias, kept, statistics, mask, merged)
+        kept = call._replace(residual=None) if mask is not None or call.residual_after_activation else call
+        ctx.save_for_backward(statistics, mask, merged, *(getattr(kept, name) for name in INPUTS))
         no_tensors: dict[str, Any] = dict.fromkeys(TENSORS)
-        ctx.strides, ctx.settings, ctx.group = x.stride(), call._replace(**no_tensors), group
+        ctx.strides, ctx.settings = call.x.stride(), call._replace(**no_tensors)
         result: Tensor = y
         return result
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, bias, residual, statistics, mask, merged = ctx.saved_tensors
-        if mask is not None and x.stride() != ctx.strides:  # As a hook that offloads it may leave it.
-            x = x.new_empty_strided(x.shape, ctx.strides).copy_(x)
-        call = ctx.settings._replace(x=x, weight=weight, bias=bias, residual=residual)
-        passes_dy = call.residual_after_activation and ctx.needs_input_grad[3]
-        wanted = [*ctx.needs_input_grad[:3], ctx.needs_input_grad[3] and not passes_dy, *[False] * (len(INPUTS) - 4)]
-        inputs = (gradients[0], statistics, mask, wanted, None, None)
+        statistics, mask, merged, *inputs = ctx.saved_tensors
+        call, dy = ctx.settings._replace(**dict(zip(INPUTS, inputs, strict=True))), gradients[0]
+        if mask is not None and call.x.stride() != ctx.strides:  # As a hook that offloads it may leave it.
+            call = call._replace(x=call.x.new_empty_strided(call.x.shape, ctx.strides).copy_(call.x))
+        wanted = dict(zip(INPUTS, ctx.needs_input_grad[1:], strict=True))
+        passes_dy = call.residual_after_activation and wanted["residual"]
+        wanted["residual"] &= not passes_dy
+
+        def arguments(*names: str) -> tuple[Any, ...]:
+            return dy, statistics, mask, [wanted[name] and name in names for name in INPUTS], None, None
+
         if torch.is_grad_enabled():
-            mean_of = partial(mean_over_group, group=ctx.group)
-            dx, dweight, dbias, dresidual = unfused.gradients(call, *inputs, mean_of=mean_of)[:4]
+            found = unfused.gradients(
+                call, *arguments(*INPUTS), mean_of=partial(mean_over_group, group=call.process_group)
+            )
         else:
-            sums, dweight, dbias = ops.sync_backward_reduce(*call, *inputs)
-            dist.all_reduce(sums, group=ctx.group)
-            dx, dresidual = ops.sync_backward_apply(*call, *inputs, sums, merged)
-        return dx, dweight, dbias, gradients[0] if passes_dy else dresidual, None, None
+            *first, sums = ops.sync_backward_reduce(*call, *arguments(*FROM_FIRST_PHASE))
+            rest = arguments(*(name for name in INPUTS if name not in FROM_FIRST_PHASE))
+            second = ops.sync_backward_apply(*call, *rest, all_reduce(sums, call.process_group), merged)
+            found = [(first if name in FROM_FIRST_PHASE else second)[i] for i, name in enumerate(INPUTS)]
+        return None, *(dy if name == "residual" and passes_dy else own for name, own in zip(INPUTS, found, strict=True))
 
 
-def run(call: NormCall, group: Any) -> Any:
-    if has_tail(call):
-        return with_tail(run(without_tail(call), group), call)
-    if not has_kernel(*tensors_of(call)):
-        return unfused_norm(call, group)
-    part = call if call.scale_map is None and call.shift_map is None and fuses_finish(call) else unfused.bare(call)
-    y: Tensor = SynchronisedNorm.apply(*part[:4], part, group)  # type: ignore[no-untyped-call]
-    return y if part is call else unfused.finish(y, call)
+def synchronised_norm(*arguments: Any) -> tuple[Tensor | None, ...]:
+    call = NormCall._make(arguments)
+    if call.least_length:
+        raise ValueError("a process group cannot be combined with least_length")
+    has_phases = suits_kernels(call.x) and call.x.is_cuda and call.subtract_mean
+    if has_phases and not (
+        torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors_of(call))
+    ):
+        y, _, _, total, next_cache, _ = forward_phases(call)
+        return y, None, None, total, next_cache, None
+
+    # The sum and the tail have no gradient in phases.
+    total = unfused.biased_input(call) if call.return_sum or call.skip is not None or call.x2 is not None else None
+    core = without_tail(call)
+    if total is not None:
+        core = core._replace(x=total, x2=None, skip=None, input_bias=None, return_sum=False)
+    inputs = (getattr(core, name) for name in INPUTS)
+    y = SynchronisedNorm.apply(core, *inputs) if has_phases else unfused_norm(core)  # type: ignore[no-untyped-call]
+    y, next_cache = unfused.tail(y, call) if has_tail(call) else (y, None)
+    return y, None, None, total, next_cache, None
 
 
-# Each process has to reach its collectives in the same order, so a compiled model runs this part eagerly.
-synchronised_norm = torch.compiler.disable(run)
+LIBRARY.impl("synchronised_norm", synchronised_norm, "CompositeImplicitAutograd")

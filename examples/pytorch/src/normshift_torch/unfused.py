@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .operators import FP8_LIMITS, INPUTS, LIBRARY, NormCall, has_plain_statistics, ops, with_inputs
+from .operators import FP8_LIMITS, INPUTS, LIBRARY, UPSAMPLED, NormCall, has_plain_statistics, ops, with_inputs
 
 FUNCTIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "identity": lambda z, slope: z,
@@ -29,6 +29,20 @@ def over_planes(values: Tensor, x: Tensor, sample_axes: int = 0) -> Tensor:
         return values.reshape(-1, x.shape[1], *[1] * (x.dim() - 2))
     plane = [1] * (x.dim() - 2 - sample_axes)
     return values.reshape(x.shape[0], *x.shape[2 : 2 + sample_axes], *plane, x.shape[1]).movedim(-1, 1)
+
+
+def with_whole_inputs(call: NormCall) -> NormCall:
+    """Upsamples those that the call says."""
+    whole = {}
+    for bit, name in enumerate(UPSAMPLED):
+        tensor = getattr(call, name)
+        if call.upsample is not None and call.upsampled >> bit & 1 and tensor is not None:
+            if len(call.upsample) != tensor.dim() - 2 or min(call.upsample, default=1) < 1:
+                raise ValueError(f"upsample ({call.upsample}) must have a positive factor for each spatial axis")
+            for axis, factor in enumerate(call.upsample):
+                tensor = tensor.repeat_interleave(factor, 2 + axis)
+            whole[name] = tensor
+    return call._replace(upsample=None, **whole)
 
 
 def biased_input(call: NormCall) -> Tensor:
@@ -110,7 +124,7 @@ def bare(call: NormCall) -> NormCall:
 
 def by_torch(call: NormCall) -> Tensor:
     """As torch's own modules would compute it, errors included."""
-    if not has_plain_statistics(call):
+    if not has_plain_statistics(call) or not call.normalise:
         return from_definition(call).to(call.x.dtype)
     if call.groups:
         z = modulate(functional.group_norm(biased_input(call), call.groups, call.weight, call.bias, call.eps), call)
@@ -120,38 +134,47 @@ def by_torch(call: NormCall) -> Tensor:
     return finish(z, call)
 
 
-def batch_mean(values: Tensor) -> Tensor:
-    return values.mean([0, *range(2, values.dim())], keepdim=True)
+Mean = Callable[[Tensor, list[int]], Tensor]
 
 
-def group_statistics(x: Tensor, call: NormCall) -> tuple[Tensor, Tensor, Tensor]:
+def local_mean(values: Tensor, axes: list[int]) -> Tensor:
+    return values.mean(axes, keepdim=True)
+
+
+def batch_axes(x: Tensor) -> list[int]:
+    return [0, *range(2, x.dim())]
+
+
+def group_statistics(x: Tensor, call: NormCall, mean_of: Mean = local_mean) -> tuple[Tensor, Tensor, Tensor]:
     """x as [N, G, C / G, ...], and the mean and rstd that broadcast against it."""
     if not 0 <= call.sample_axes <= x.dim() - 2:
         raise ValueError(f"sample_axes ({call.sample_axes}) must count spatial axes of x, which is {list(x.shape)}")
     grouped = x.unflatten(1, (call.groups, -1))
     axes = [2, *range(3 + call.sample_axes, grouped.dim())]
-    mean = grouped.mean(axes, keepdim=True)
+    mean = mean_of(grouped, axes)
     mean = mean if call.subtract_mean else torch.zeros_like(mean)
-    variance = (grouped - mean).square().mean(axes, keepdim=True)
+    variance = mean_of((grouped - mean).square(), axes)
     if not call.least_length:
         return grouped, mean, (variance + call.eps).rsqrt()
     count = math.prod(grouped.shape[axis] for axis in axes)
     return grouped, mean, variance.clamp(min=call.eps**2 / max(count, 1)).rsqrt()
 
 
-def from_definition(call: NormCall, statistics: Any = None, mean_of: Callable[[Tensor], Tensor] = batch_mean) -> Tensor:
+def from_definition(call: NormCall, statistics: Any = None, mean_of: Mean = local_mean) -> Tensor:
     """The call up to its tail, in the kernels' precision. A frozen one takes the mean and rstd in `statistics`."""
     wide = torch.promote_types(call.x.dtype, torch.float32)
     call = NormCall._make(field.to(wide) if isinstance(field, Tensor) else field for field in call)
     x = biased_input(call)
-    if call.frozen:
+    if not call.normalise:
+        z = x.clone()
+    elif call.frozen:
         z = (x - over_planes(statistics[0], x)) * over_planes(statistics[1], x)
     elif call.groups:
-        grouped, mean, rstd = group_statistics(x, call)
+        grouped, mean, rstd = group_statistics(x, call, mean_of)
         z = ((grouped - mean) * rstd).flatten(1, 2)
     else:
-        centred = x - mean_of(x)
-        z = centred * (mean_of(centred.square()) + call.eps).rsqrt()
+        centred = x - mean_of(x, batch_axes(x))
+        z = centred * (mean_of(centred.square(), batch_axes(x)) + call.eps).rsqrt()
     if call.weight is not None:
         z = z * over_planes(call.weight, z)
     if call.bias is not None:

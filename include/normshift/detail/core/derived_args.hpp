@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../../norm_types.hpp"
-#include "extent.hpp"
+#include "workspace_bound.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -25,6 +25,17 @@ tensor_desc joined_desc(const Args& args) {
   tensor_desc desc = args.x.desc;
   desc.sizes[1] = static_cast<int64_t>(static_cast<uint64_t>(desc.sizes[1]) + args.x2.desc.sizes[1]);
   return desc;
+}
+
+/// Where nothing is normalised, nothing ties one channel to another.
+template <class Args>
+int64_t groups_of(const Args& args) {
+  return args.normalise ? args.groups : std::max<int64_t>(joined_desc(args).sizes[1], 1);
+}
+
+template <class Args>
+std::size_t inference_workspace_bound(const Args& args, int element_bytes) {
+  return args.plane_mean.data == nullptr ? 0 : batch_norm_workspace_bound(args.x.desc, element_bytes);
 }
 
 template <class Backward, class Forward>

@@ -40,6 +40,19 @@ NORMSHIFT_OUT_OF_LINE constexpr int64_t element_span(const tensor_desc& desc) {
   return span > max_elements ? -1 : span;
 }
 
+constexpr bool is_upsampled(const tensor_desc& desc) {
+  return (desc.repeat_log2[0] | desc.repeat_log2[1] | desc.repeat_log2[2]) != 0;
+}
+
+/// What an upsampled tensor has in memory.
+constexpr tensor_desc without_repeats(tensor_desc desc) {
+  for (int axis = 2; axis < max_rank; ++axis) {
+    desc.sizes[axis] = ceil_div(desc.sizes[axis], int64_t{1} << desc.repeat_log2[axis - 2]);
+    desc.repeat_log2[axis - 2] = 0;
+  }
+  return desc;
+}
+
 /// Takes this many leading spatial axes into the samples, which get stride 0. What is malformed stays as it is.
 constexpr tensor_desc fold_samples(tensor_desc desc, int axes) {
   if (axes <= 0 || element_count(desc) < 0 || axes > desc.rank - 2) return desc;
@@ -50,6 +63,8 @@ constexpr tensor_desc fold_samples(tensor_desc desc, int axes) {
     desc.sizes[axis - axes] = desc.sizes[axis];
     desc.strides[axis - axes] = desc.strides[axis];
   }
+  for (int axis = 0; axis < max_rank - 2; ++axis)
+    desc.repeat_log2[axis] = axis + axes < max_rank - 2 ? desc.repeat_log2[axis + axes] : 0;
   return desc;
 }
 

@@ -15,20 +15,28 @@ enum class line_access : int {
   elements,  ///< They lie apart. It is for neighbouring threads to take neighbouring elements.
 };
 
+/// For each of a kernel's four axes: index i of an upsampled tensor is its element i >> this.
+struct axis_repeats {
+  uint32_t bytes = 0;
+
+  void set(int axis, int log2) { bytes = (bytes & ~(0xffU << 8 * axis)) | static_cast<uint32_t>(log2) << 8 * axis; }
+  NORMSHIFT_HOST_DEVICE int operator[](int axis) const { return static_cast<int>(bytes >> 8 * axis & 0xffU); }
+};
+
 struct line_layout {
   char* base = nullptr;
   int64_t spacing = 0; ///< From one element of a line to the next, in bytes.
   /// The last offset from which two packs can be read without leaving the tensor.
   uint64_t last_pack_pair = 0;
   line_access access = line_access::elements;
-  int unused = 0;
+  int repeat_log2 = 0;                    ///< Of each element within a line.
   int64_t half_spacing = half_pack_bytes; ///< From one half to the other.
 };
 
 /// `bits` is the bitwise or of the strides from line to line and of the lines' lengths, all in bytes.
 NORMSHIFT_OUT_OF_LINE inline line_layout make_line_layout(char* base, int64_t span_bytes, int64_t spacing,
-                                                          int element_bytes, int64_t bits) {
-  if (spacing != element_bytes) return {base, spacing};
+                                                          int element_bytes, int64_t bits, int repeat_log2) {
+  if (spacing != element_bytes || repeat_log2 != 0) return {base, spacing, 0, line_access::elements, repeat_log2};
   bits |= pack_lead(base);
   if (bits % pack_bytes == 0) return {base, spacing, 0, line_access::packs};
   if (bits % half_pack_bytes == 0) return {base, spacing, 0, line_access::halves};

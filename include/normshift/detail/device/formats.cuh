@@ -22,10 +22,13 @@ NORMSHIFT_DEVICE uint32_t narrow_fp8_by_steps(float value) {
   return sign | (rounded - ((least_exponent - 1) << 23)) >> dropped;
 }
 
+template <int Bytes>
+using unsigned_bytes = std::conditional_t<(Bytes > 2), std::conditional_t<Bytes == 4, uint32_t, uint64_t>,
+                                          std::conditional_t<Bytes == 2, std::uint16_t, std::uint8_t>>;
+
 /// How an element of the format is moved.
 template <number_format Format>
-using format_bits = std::conditional_t<Format == number_format::f32, uint32_t,
-                                       std::conditional_t<(Format < number_format::f32), std::uint16_t, std::uint8_t>>;
+using format_bits = unsigned_bytes<bytes_of_format(Format)>;
 
 template <number_format Format>
 NORMSHIFT_DEVICE registers<format_bits<Format>, 2> narrow_two(float first, float second) {
@@ -54,8 +57,7 @@ NORMSHIFT_DEVICE void store_as(char* target, int64_t spacing, bool is_vector, ui
       [&](int i) { return narrow_two<Format>(values[2 * i], values[2 * i + 1]); });
   if (is_vector) {
     constexpr int bytes = sizeof pairs;
-    using word = std::conditional_t<bytes == 2, std::uint16_t, std::conditional_t<bytes == 4, uint32_t, uint64_t>>;
-    using vector = std::conditional_t<(bytes < pack_bytes), word, pack_bits>;
+    using vector = std::conditional_t<(bytes < pack_bytes), unsigned_bytes<bytes>, pack_bits>;
     constexpr int count = bytes / static_cast<int>(sizeof(vector));
     const auto vectors = bit_cast<registers<vector, count>>(pairs);
     unrolled<count>([&](int i) { reinterpret_cast<vector*>(target)[i] = vectors[i]; });

@@ -40,6 +40,19 @@ public:
     });
   }
 
+  /// From wherever `address_of(i)` says that each element is.
+  template <class Address>
+  NORMSHIFT_DEVICE static loaded_line gathered(uint32_t valid, Address address_of) {
+    loaded_line line;
+    line.lead_ = came_singly;
+    unrolled<elements>([&](int i) {
+      if ((valid >> i & 1U) != 0) line.take(i, address_of(i));
+    });
+    return line;
+  }
+
+  NORMSHIFT_DEVICE explicit loaded_line(const pack_bits& arrived) : low_(arrived) {}
+
   /// An empty line is all 0. What follows the end of any other is undefined.
   NORMSHIFT_DEVICE pack_bits get() const {
     if (lead_ == 0) return low_;
@@ -74,15 +87,6 @@ private:
   pack_bits high_ = {};
   uint32_t lead_ = 0; ///< The bytes of `low_` that come before the line.
 };
-
-/// Asks L2 for one element of a line. Where those lie apart, neighbouring threads ask for different ones, which
-/// together reach every sector.
-template <class T>
-NORMSHIFT_DEVICE void prefetch_line(const line_layout& layout, uint64_t offset, uint32_t valid) {
-  const uint32_t own =
-      layout.access == line_access::elements ? static_cast<uint32_t>(thread_index()) / 2 % pack_elements<T> : 0;
-  if ((valid >> own & 1U) != 0) prefetch(layout.base + offset + own * static_cast<uint64_t>(layout.spacing));
-}
 
 /// Unaligned lines are swapped through shared memory, so that each store instruction of a warp has the neighbouring
 /// elements of a few lines. Stored by their own threads, every instruction would touch every sector, and L2 takes as

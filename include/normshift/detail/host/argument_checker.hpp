@@ -71,13 +71,19 @@ public:
     require(value >= -largest && value <= largest, "%s (%g) must be finite", name, value);
   }
 
+  void epsilon(double value) {
+    require(value >= 0 && value <= (std::numeric_limits<double>::max)(), "epsilon (%g) must be finite and not negative",
+            value);
+  }
+
   NORMSHIFT_OUT_OF_LINE void aligned(const char* name, const void* pointer, int bytes) {
     require((reinterpret_cast<std::uintptr_t>(pointer) & static_cast<std::uintptr_t>(bytes - 1)) == 0,
             "%s (%p) must be aligned to %d bytes", name, pointer, bytes);
   }
 
   /// A tensor that must be there, unless it is empty, with the sizes of `model`.
-  NORMSHIFT_OUT_OF_LINE void tensor(named_view checked, named_view model, int min_rank, int element_bytes) {
+  NORMSHIFT_OUT_OF_LINE void tensor(named_view checked, named_view model, int min_rank, int element_bytes,
+                                    bool may_repeat = false) {
     const char* name = checked.name;
     const tensor_desc& desc = checked.view->desc;
     const tensor_desc& expected = model.view->desc;
@@ -102,6 +108,7 @@ public:
             printable(desc.strides[0]), printable(desc.strides[1]));
     require(checked.view->data != nullptr || count == 0, "%s is null but has %lld elements", name, printable(count));
     aligned(name, checked.view->data, element_bytes);
+    if (is_upsampled(desc)) repeats(name, desc, may_repeat);
   }
 
   void distinct_elements(named_view checked) {
@@ -124,6 +131,15 @@ public:
   }
 
 private:
+  NORMSHIFT_COLD void repeats(const char* name, const tensor_desc& desc, bool allowed) {
+    require(allowed, "%s cannot be upsampled", name);
+    for (int axis = 2; axis < max_rank; ++axis) {
+      const int log2 = desc.repeat_log2[axis - 2];
+      require(log2 == 0 || (log2 < 31 && axis < desc.rank && desc.sizes[axis] <= int32_limit),
+              "%s must be upsampled by powers of two, along its spatial axes, to sizes below 2^31", name);
+    }
+  }
+
   // NOLINTNEXTLINE(modernize-avoid-variadic-functions)
   NORMSHIFT_COLD void refuse(const char* format, ...) {
     if (!ok()) return;

@@ -111,7 +111,7 @@ private:
   const char* given_;
   std::size_t bytes_;
   // NOLINTBEGIN(*-member-init)
-  uint64_t constants_[512];
+  uint64_t constants_[640];
   uint64_t words_[most_words];
   std::size_t places_[most_words];
   bool are_pointers_[most_words];

@@ -103,7 +103,7 @@ private:
   }
 
   /// Not a plan that the caller has chosen, nor a part of a call that shares its sums or its memory with other parts,
-  /// nor a converted y, which `plan_timer` cannot copy.
+  /// nor a converted tensor, which `plan_timer` cannot copy.
   [[nodiscard]] bool may_tune(const norm_request& request) const {
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     return request.options.schedule == schedule::automatic && request.options.plan_variant == 0 &&

@@ -30,7 +30,7 @@ struct jit_shift {
   const jit::config& config;
   const function_text& pattern;
   const void* pattern_state;
-  bool differentiates;
+  shift_work work;
   jit_launcher launcher;
 
   template <class Planner>
@@ -52,14 +52,13 @@ struct jit_shift {
                                     declaration_of(pattern, "normshift_pattern") +
                                     declaration_of(*config.activation.text(), "normshift_function");
       const std::string operation = name_of(config.element) + ", ::normshift_pattern, ::normshift_function, " +
-                                    (differentiates ? "true" : "false");
+                                    "shift_work(" + std::to_string(static_cast<int>(work)) + ")";
       return text_of("shift/device/kernels.cuh", "shift_kernel<shift_operation<" + operation + ">, " + name + ">",
                      functions);
     };
     const function_text* const texts[] = {&pattern, config.activation.text()};
-    return status_of(
-        launcher.launch({name, bytes_in(texts), bytes_in(config.element), differentiates ? "backward" : ""}, describe,
-                        shape_of(plan), arguments.data()));
+    return status_of(launcher.launch({name, bytes_in(texts), bytes_in(config.element), bytes_in(work)}, describe,
+                                     shape_of(plan), arguments.data()));
   }
 };
 
@@ -67,14 +66,15 @@ template <class Pattern>
 status run_jit_shift(shift_request request, const Pattern& pattern, const jit::config& config, cudaStream_t stream) {
   if (status checked = validate(config); !checked.ok()) return checked;
   request.element_bytes = bytes_of_element(config.element);
+  request.float_parameters = config.float_parameters;
   const jit_launcher launcher(config.queue, request.prepare_only, stream);
   if constexpr (std::is_same_v<Pattern, jit::function>) {
     if (pattern.text() == nullptr) return {status_code::invalid_argument, "the pattern has no text"};
     return dispatch_shift<any_layout>(request, pattern,
-                                      jit_shift{config, *pattern.text(), pattern.state(), request.reads_x, launcher});
+                                      jit_shift{config, *pattern.text(), pattern.state(), request.work(), launcher});
   } else {
     return dispatch_shift<any_layout>(
-        request, pattern, jit_shift{config, *text_of_pattern<Pattern>(), &pattern, request.reads_x, launcher});
+        request, pattern, jit_shift{config, *text_of_pattern<Pattern>(), &pattern, request.work(), launcher});
   }
 }
 

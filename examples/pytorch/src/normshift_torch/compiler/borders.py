@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from .effects import Kind, first_input, is_plain, kind_of
-from .nodes import are_equal, argument, is_one, name_of, only_user, pieces_of, value_of
+from .nodes import are_equal, argument, constant, is_one, name_of, only_user, pieces_of, value_of
 
 PADDING_MODES = {"constant": "zeros", "replicate": "replicate", "reflect": "reflect"}
 
@@ -38,7 +38,7 @@ def is_stretch(part: Tensor, whole: Tensor, first: Any) -> bool:
 def frames_at(node: Any, whole: Node, end: int) -> int:
     """How many of the first frames (`end` is 0) or of the last (-1) this is a view of, however that was spelled."""
     part = value_of(node)
-    if not is_plain(part) or part.dim() < 3 or type(frames := part.shape[2]) is not int:
+    if not is_plain(part) or part.dim() < 3 or (frames := constant(part.shape[2])) is None:
         return 0
     first = (value_of(whole).shape[2] - frames) * -end
     return frames * any(is_stretch(part, each, first) for each in (value_of(whole), *whole.meta.get("copies", ())))
@@ -56,9 +56,9 @@ def copies_of_edge(piece: Node, y: Node, end: int) -> tuple[int, set[Node]]:
     """How many times this has y's first or last frame, and the nodes that make it."""
     source = first_input(piece) if name_of(piece) in ("repeat", "expand") else piece
     value, edge = value_of(piece), value_of(source)
-    if frames_at(source, y, end) != 1 or type(value.shape[2]) is not int:
+    if frames_at(source, y, end) != 1 or (copies := constant(value.shape[2])) is None:
         return 0, set()
-    return value.shape[2] * have_same_frames(value, edge), {piece} | views_between(y, source)
+    return copies * have_same_frames(value, edge), {piece} | views_between(y, source)
 
 
 def read_frames(y: Node, cat: Node) -> Border | None:
@@ -73,8 +73,7 @@ def read_frames(y: Node, cat: Node) -> Border | None:
         widths = [sum(count for count, _ in end) for end in ends]
         nodes = {cat}.union(*(made for end in ends for _, made in end))
         return Border({"pad": in_plane + widths, "padding_mode": "replicate"}, nodes, cat, None)
-    frames = value_of(pieces[0]).shape[2]
-    if (place, len(pieces)) == (1, 2) and type(frames) is int and frames > 0:
+    if (place, len(pieces)) == (1, 2) and (frames := constant(value_of(pieces[0]).shape[2])):
         return Border({"pad": [*in_plane, frames, 0], "cache": pieces[0]}, {cat}, cat, None)
     return None
 

@@ -42,12 +42,12 @@ def read_quantisation(y: Node) -> tuple[dict[str, Any], list[Node]] | None:
     return fields | {"out_dtype": value_of(cast).dtype}, [*nodes[1:], clamp, cast]
 
 
-def read_conversion(y: Node, element: torch.dtype) -> tuple[dict[str, Any], list[Node]] | None:
+def read_conversion(y: Node, element: torch.dtype, is_eager: bool) -> tuple[dict[str, Any], list[Node]] | None:
     if found := read_quantisation(y):
         return found
     cast = only_user(y)
     if not is_cast_of(cast, y) or (dtype := value_of(cast).dtype) in (element, *FP8_LIMITS):
         return None
     # Inductor would widen as it reads, unless what reads is not its own.
-    is_stored = all(user.op == "output" or name_of(user) in CONVOLUTIONS for user in cast.users)
+    is_stored = is_eager or all(user.op == "output" or name_of(user) in CONVOLUTIONS for user in cast.users)
     return ({"out_dtype": dtype}, [cast]) if dtype.itemsize <= element.itemsize or is_stored else None

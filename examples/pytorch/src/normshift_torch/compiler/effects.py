@@ -15,7 +15,8 @@ from torch._subclasses import FakeTensor
 from torch.fx import Graph, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ..operators import NormCall, fused_norm, fused_norm_update, ops, tensors_of
+from ..operators import NormCall, fused_norm, fused_norm_update, ops, synchronised_norm, tensors_of
+from ..plane_means import plane_mean
 from .nodes import CONVOLUTIONS, IN_PLACE_OPERATORS, argument, name_of, value_of, writes_first_argument
 
 
@@ -82,7 +83,7 @@ def first_input(node: Node) -> Any:
 def kind_of(node: Node) -> Kind:
     if node.op in ("placeholder", "get_attr") or node.target in WITHOUT_EFFECT:
         return Kind.FRESH
-    if node.target is ops.plane_mean.default:
+    if node.target is plane_mean or (node.target is ops.shift.default and is_plain(value_of(node))):
         return Kind.FRESH
     if node.target is ops.fork.default:
         return Kind.VIEW if "from_normshift" in node.meta else Kind.UNKNOWN
@@ -138,7 +139,7 @@ def is_fresh(name: str) -> bool:
 
 
 def is_our_call(node: Any) -> bool:
-    return isinstance(node, Node) and node.target in (fused_norm, fused_norm_update)
+    return isinstance(node, Node) and node.target in (fused_norm, fused_norm_update, synchronised_norm)
 
 
 def storage_of(node: Any) -> StorageWeakRef | None:
@@ -165,7 +166,7 @@ def written_by(node: Node) -> list[Any]:
         return [] if node.op == "output" else node.all_input_nodes
     if kind is Kind.WRITE:
         return [first_input(node)]
-    if node.target is fused_norm_update:
+    if node.target in (fused_norm_update, synchronised_norm):
         return [argument(node, NormCall._fields.index(name), name) for name in ("running_mean", "running_var", "amax")]
     # Which of their arguments are the running statistics depends on the spelling.
     is_running_norm = name_of(node) in ("batch_norm", "instance_norm")

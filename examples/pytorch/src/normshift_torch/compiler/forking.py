@@ -1,42 +1,27 @@
 """Lets a norm's backward add the gradients from two users of its output, which is otherwise a kernel of its own."""
 
-import math
 from collections.abc import Iterable
-from typing import Any
 
-import torch
-from torch import Tensor
 from torch.fx import Node
 
-from ..operators import LIBRARY, ops
+from ..operators import ops
+from ..plane_means import plane_mean
 from .effects import Kind, is_our_call, kind_of
 from .nodes import CONVOLUTIONS, argument, insert_before, name_of, value_of
 
 
-class PlaneMean(torch.autograd.Function):
-    """Divides its gradient before it expands it, where torch's mean divides afterwards and so writes it all out."""
-
-    @staticmethod
-    def forward(ctx: Any, y: Tensor) -> Tensor:
-        ctx.shape = y.shape
-        return y.mean(list(range(2, y.dim())), keepdim=True)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        expanded: Tensor = (gradient / math.prod(ctx.shape[2:])).expand(ctx.shape)
-        return expanded
-
-
-LIBRARY.define("plane_mean(Tensor y) -> Tensor")
-LIBRARY.impl("plane_mean", PlaneMean.apply, "CompositeImplicitAutograd")
-
-
 def is_plane_mean(user: Node, rank: int) -> bool:
     """As in squeeze-and-excitation."""
+    if user.target is plane_mean:
+        return True
     if name_of(user) != "mean" or argument(user, 2, "keepdim") is not True or "dtype" in user.kwargs:
         return False
     axes = argument(user, 1, "dim")
     return isinstance(axes, tuple | list) and rank > 2 and set(axes) in (set(range(2, rank)), set(range(2 - rank, 0)))
+
+
+def make_plane_mean(mean: Node, y: Node, known: Node | None) -> None:
+    mean.op, mean.target, mean.args, mean.kwargs = "call_function", plane_mean, (y, known), {}
 
 
 def has_gradient_in_memory(user: Node) -> bool:
@@ -48,7 +33,7 @@ def leaves_graph(user: Node) -> bool:
     return user.op == "output" or (name_of(user) == "contiguous" and all(map(leaves_graph, user.users)))
 
 
-def fork_outputs(outputs: Iterable[Node]) -> set[Node]:
+def fork_outputs(outputs: Iterable[Node], is_eager: bool) -> set[Node]:
     """Returns those that were forked."""
     forked = set()
     for y in outputs:
@@ -57,17 +42,13 @@ def fork_outputs(outputs: Iterable[Node]) -> set[Node]:
             continue
         means = [user for user in users if is_plane_mean(user, value_of(y).dim()) and kind_of(user) is Kind.FRESH]
         others = [user for user in users if user not in means[:1]]
-        if all(map(has_gradient_in_memory, others)) or (means and leaves_graph(others[0])):
+        are_known = is_eager and all(kind_of(user) is Kind.FRESH for user in others)
+        if are_known or all(map(has_gradient_in_memory, others)) or (means and leaves_graph(others[0])):
             second = means[0] if means else users[1]
             view = insert_before(second, ops.fork.default, y)
             view.meta["example_value"] = value_of(y)
             second.replace_input_with(y, view)
-            if means:
-                second.op, second.target, second.args, second.kwargs = (
-                    "call_function",
-                    ops.plane_mean.default,
-                    (view,),
-                    {},
-                )
+            if means and second.target is not plane_mean:
+                make_plane_mean(second, view, None)
             forked.add(y)
     return forked

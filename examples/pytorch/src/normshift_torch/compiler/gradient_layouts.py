@@ -49,9 +49,11 @@ def upstream_of(graph: Graph, changed: set[Node]) -> set[Node]:
     return found
 
 
-def restore_gradients(graph: Graph, changed: set[Node]) -> None:
+def restore_gradients(graph: Graph, changed: set[Node], is_eager: bool) -> None:
     upstream = upstream_of(graph, changed)
     sources = [node for node in graph.nodes if node.op in ("placeholder", "get_attr") or kind_of(node) is Kind.UNKNOWN]
+    if is_eager:  # There each reader costs the host a call, and autograd lays a parameter's `.grad` out anyway.
+        sources = [node for node in sources if not isinstance(value_of(node), torch.nn.Parameter)]
     for alias in dict.fromkeys(alias for source in sources for alias in aliases_of(source)):
         if not needs_gradient(alias) or value_of(alias).dim() < 2:
             continue

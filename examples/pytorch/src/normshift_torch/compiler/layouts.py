@@ -5,6 +5,7 @@ That changes the strides of what follows. New memory keeps such strides only if 
 Any other is copied to its traced strides as soon as it is made, which Inductor fuses into whatever made it.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,9 +14,11 @@ from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import size_hint
 
-from ..operators import LIBRARY, ops, suits_kernels
+from ..operators import LIBRARY, NormCall, ops, suits_kernels
 from .effects import RESHAPES, Kind, aliases_of, first_input, is_our_call, kind_of, storage_of
 from .nodes import are_equal, argument, insert_before, is_one, name_of, value_of
+
+FORMATS = {"conv2d": torch.channels_last, "conv3d": torch.channels_last_3d}
 
 
 def in_order(tensor: Tensor, order: Sequence[int]) -> Tensor:
@@ -59,12 +62,23 @@ def pin_copies(node: Node) -> None:
             user.update_kwarg("memory_format", user.kwargs.get("memory_format", torch.contiguous_format))
 
 
+def write_channels_last(y: Node) -> bool:
+    """Has our call change the layout as it writes, if only convolutions read this. Backward would need a copy of dy."""
+    call = y.args[0]
+    is_y = y.target is operator.getitem and y.args[1] == 0 and isinstance(call, Node)
+    if not is_y or value_of(y).requires_grad or any(name_of(user) not in FORMATS for user in y.users):
+        return False
+    call.update_arg(NormCall._fields.index("channels_last"), True)  # type: ignore[union-attr]
+    return True
+
+
 class LayoutKeeper:
     """Told of each change to the graph, and finished after the last."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.results: set[Node] = set()  # Those of our calls.
+        self.caches: set[Node] = set()  # Those of them that may leave the graph in our layout.
         self.affected: set[Node] = set()  # Nodes that may be given other strides than they were traced with.
 
     def finish(self) -> None:
@@ -89,26 +103,34 @@ class LayoutKeeper:
     def keep_or_restore(self, node: Node) -> None:
         value = value_of(node)
         pin_copies(node)
-        if is_our_call(node) or (value is not None and takes_any_strides(node)):
+        if is_our_call(node) or (value is not None and (takes_any_strides(node) or self.is_passed_back(node))):
             self.pass_on(node)
         elif value is not None and value.dim() > 1:
             restored = insert_before(node.next, ops.in_order.default, node, traced_order(value))
             restored.meta = node.meta | {"from_normshift": True}
             node.replace_all_uses_with(restored, lambda user: user is not restored)
 
+    def is_passed_back(self, node: Node) -> bool:
+        """A cache only leaves the graph to come back with the next chunk."""
+        return node in self.caches and all(user.op == "output" for user in node.users)
+
     def convolve_channels_last(self) -> None:
         """Inductor would do this itself, but then transpose on both sides of our calls to give them the traced layout.
         Like Inductor, it leaves a model with grouped convolutions alone."""
-        convolutions = [node for node in self.graph.nodes if name_of(node) == "conv2d"]
+        convolutions = [node for node in self.graph.nodes if name_of(node) in FORMATS]
         if not torch._inductor.config.layout_optimization or any(
             argument(node, 6, "groups", 1) != 1 for node in convolutions
         ):
             return
         for node in convolutions:
             x, weight = first_input(node), value_of(argument(node, 1, "weight"))
-            is_known = kind_of(node) is Kind.FRESH and value_of(x).dim() == 4 and suits_kernels(value_of(x))
-            if is_known and not weight.is_contiguous(memory_format=torch.channels_last):
-                laid_out = insert_before(node, "contiguous", x, memory_format=torch.channels_last)
+            last = FORMATS[str(name_of(node))]
+            if kind_of(node) is not Kind.FRESH or value_of(x).dim() != weight.dim() or not suits_kernels(value_of(x)):
+                continue
+            if x in self.results and write_channels_last(x):
+                self.affected.add(node)
+            elif not weight.is_contiguous(memory_format=last):
+                laid_out = insert_before(node, "contiguous", x, memory_format=last)
                 laid_out.meta["example_value"] = value_of(x)
                 node.replace_input_with(x, laid_out)
                 self.affected.add(node)

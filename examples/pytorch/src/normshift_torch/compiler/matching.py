@@ -4,10 +4,21 @@ from typing import Any
 
 from torch.fx import Node
 
-from ..operators import fuses_tail, has_tail, tensors_of
+from ..operators import (
+    UPSAMPLED,
+    fuses_plane_mean,
+    fuses_shift,
+    fuses_tail,
+    fuses_upsampling,
+    has_tail,
+    ops,
+    tensors_of,
+)
+from ..shift_ops import PATTERNS
 from .borders import read_borders
 from .conversions import read_conversion
 from .effects import can_replace, share_storage
+from .forking import is_plane_mean
 from .nodes import (
     CONVOLUTIONS,
     PRODUCTS,
@@ -23,6 +34,7 @@ from .nodes import (
     writes_first_argument,
 )
 from .norms import Norm
+from .upsampling import read_upsampling
 
 ACTIVATIONS = ("relu", "leaky_relu", "relu6", "silu", "gelu", "hardswish", "mish")
 
@@ -62,13 +74,15 @@ def has_pending_bias(node: Node) -> bool:
 class Fusion:
     """Matches the formula of docs/pytorch.md, from the norm outwards."""
 
-    def __init__(self, norm: Norm, writes: dict[Any, Node]) -> None:
-        """`writes` is from `last_writes`."""
+    def __init__(self, norm: Norm, writes: dict[Any, Node], is_eager: bool) -> None:
+        """`writes` is from `last_writes`. An eager graph will run as it is, with no Inductor to fuse what is left."""
+        self.is_eager = is_eager
         self.call, self.length, self.writes = norm.call, norm.length, writes
         self.x = value_of(norm.call.x)
         self.norm, self.own_nodes = norm.nodes[0], set(norm.nodes)
         self.y = self.last = norm.nodes[-1]  # The node that gives y, and the one whose place the call takes.
         self.next_cache: Node | None = None
+        self.plane_mean: Node | None = None
         self.nodes = set(norm.nodes)  # Those whose work the call takes over.
         self.convolutions: list[Node] = []  # Those that hand their bias over.
         # With sample axes, a bias has a gradient for each frame or pixel.
@@ -98,8 +112,55 @@ class Fusion:
         if self.call.groups != 0:
             self.take_skip()
             self.take_join()
+        for field in UPSAMPLED:
+            self.take_upsampling(field)
+        if self.call.groups != 0:
             for term in (self.call.x, self.call.skip, self.call.x2):
                 self.take_convolution_bias(term)
+        self.take_plane_mean()
+        self.take_shift()
+
+    def is_in_memory(self, node: Node) -> bool:
+        return self.is_eager or is_in_memory(node) or read_upsampling(node) is not None
+
+    def take_upsampling(self, field: str) -> None:
+        """All that a call upsamples has the same factors."""
+        node = getattr(self.call, field)
+        found = read_upsampling(node)
+        if found is None or value_of(self.y).requires_grad or self.call.upsample not in (None, found.factors):
+            return
+        is_own = not self.has_other_users(node) and sum(each is node for each in tensors_of(self.call)) == 1
+        upsampled = (0 if self.call.upsample is None else self.call.upsampled) | 1 << UPSAMPLED.index(field)
+        if is_own and self.is_like_x(node) and fuses_upsampling(self.call._replace(upsample=found.factors), self.x):
+            self.take(
+                "upsampling", found.nodes, self.y, upsample=found.factors, upsampled=upsampled, **{field: found.source}
+            )
+
+    def take_plane_mean(self) -> None:
+        if (
+            self.call.sample_axes != 0
+            or not fuses_plane_mean(self.call, self.x)
+            or value_of(self.y).dtype != self.x.dtype
+        ):
+            return
+        for user in self.y.users:
+            if is_plane_mean(user, self.x.dim()) and can_replace(self.nodes, self.call, also_moved=user):
+                self.call, self.plane_mean = self.call._replace(return_mean=True), user
+                self.parts.append("plane mean")
+                return
+
+    def take_shift(self) -> None:
+        user = only_user(self.y)
+        if (
+            user is None
+            or user.target is not ops.shift.default
+            or self.convolutions
+            or not fuses_shift(self.call, self.x)
+        ):
+            return
+        _, pattern, *settings, reverse = user.args
+        if pattern in PATTERNS and reverse is False and all(type(each) is int for each in settings):
+            self.take("shift of channels", [user], then_shift=[PATTERNS.index(pattern), *settings])
 
     def without_bias(self, total: Node) -> tuple[Node, Node] | None:
         """Backward then reads both terms. Inductor's does too, unless they are the same size."""
@@ -117,12 +178,12 @@ class Fusion:
 
         def is_biased(term: Node) -> bool:
             terms = self.without_bias(term) if self.call.input_bias is None and len(term.users) == 1 else None
-            return terms is not None and is_in_memory(terms[0])
+            return terms is not None and self.is_in_memory(terms[0])
 
         for x, skip in sorted(operands(total, SUMS), key=lambda pair: name_of(pair[0]) not in CONVOLUTIONS):
-            if x is skip or not (self.is_like_x(x) and self.is_like_x(skip) and is_in_memory(skip)):
+            if x is skip or not (self.is_like_x(x) and self.is_like_x(skip) and self.is_in_memory(skip)):
                 continue
-            if is_in_memory(x) or is_biased(x):
+            if self.is_in_memory(x) or is_biased(x):
                 if is_private_sum(total) and self.can_return(total):
                     self.take("skip", [total], x=x, skip=skip, return_sum=self.has_other_users(total))
                 if self.call.x is x and is_biased(x):
@@ -130,17 +191,17 @@ class Fusion:
                 return
 
     def take_join(self) -> None:
-        """Only tiles run one, which do not suit statistics by pixel."""
+        """By pixel, the kernel takes four channels at a time from either side."""
         total, pieces = self.call.x, pieces_of(self.call.x, 1)
         values = [value_of(piece) for piece in pieces]
         if (
             len(pieces) == 2
             and self.call.skip is None
-            and self.call.sample_axes == 0
             and all(
                 self.has_type_of_x(value) and type(value.shape[1]) is int and value.shape[1] > 0 for value in values
             )
-            and any(map(is_in_memory, pieces))
+            and (self.call.sample_axes == 0 or (self.call.groups == 1 and values[0].shape[1] % 4 == 0))
+            and any(map(self.is_in_memory, pieces))
             and self.can_return(total)
         ):
             self.take("concatenation", [total], x=pieces[0], x2=pieces[1], return_sum=self.has_other_users(total))
@@ -187,7 +248,7 @@ class Fusion:
                     return
 
     def take_conversion(self) -> None:
-        if self.call.out_dtype is None and (found := read_conversion(self.y, self.x.dtype)):
+        if self.call.out_dtype is None and (found := read_conversion(self.y, self.x.dtype, self.is_eager)):
             self.take("conversion", found[1], **found[0])
 
     def take_modulation(self) -> None:
@@ -259,7 +320,7 @@ class Fusion:
         if not self.has_type_of_x(value) or value.dim() > self.x.dim() or node is self.y:
             return False
         if self.is_like_x(node):
-            return is_in_memory(node) and not has_pending_bias(node)
+            return self.is_eager or (self.is_in_memory(node) and not has_pending_bias(node))
         sizes = zip(value.shape[::-1], self.x.shape[::-1], strict=False)
         return not value.requires_grad and all(is_one(size) or are_equal([size], [whole]) for size, whole in sizes)
 

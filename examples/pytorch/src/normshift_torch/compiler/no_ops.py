@@ -21,6 +21,16 @@ def lays_out_for_a_norm(node: Node) -> bool:
     return any(norm.call.x is node and reason_to_leave(norm) is None for norm in norms)
 
 
+def leaves_channels_last(node: Node) -> bool:
+    """Without Inductor this would be a copy, and the next convolution would make another."""
+    is_default = name_of(node) == "contiguous" and len(node.args) == 1 and not node.kwargs
+    return (
+        is_default
+        and value_of(node).dim() > 3
+        and all(name_of(user) in (*CONVOLUTIONS, "interpolate", "pad") for user in node.users)
+    )
+
+
 def pads_by_nothing(node: Node) -> bool:
     """As a causal convolution of size 1 does."""
     widths = argument(node, 1, "pad") if name_of(node) == "pad" else None
@@ -40,10 +50,11 @@ def can_use_original(copy: Node, writes: dict[Any, Node]) -> bool:
     )
 
 
-def remove_no_ops(graph: Graph, layouts: LayoutKeeper) -> None:
+def remove_no_ops(graph: Graph, layouts: LayoutKeeper, is_eager: bool) -> None:
     writes = last_writes(graph)
     for node in list(graph.nodes):
-        if is_idle_dropout(node) or divides_by_one(node) or lays_out_for_a_norm(node) or pads_by_nothing(node):
+        is_idle = is_idle_dropout(node) or divides_by_one(node) or lays_out_for_a_norm(node) or pads_by_nothing(node)
+        if is_idle or (is_eager and leaves_channels_last(node)):
             original = first_input(node)
             if can_use_original(node, writes):
                 layouts.pass_on(node)

@@ -49,6 +49,11 @@ def writes_first_argument(node: Node) -> bool:
     return "inplace" in names and bool(argument(node, names.index("inplace"), "inplace"))
 
 
+def constant(size: Any) -> int | None:
+    """A size that is known, though it may have been worked out from some that are not."""
+    return size if type(size) is int else size.node.maybe_as_int()
+
+
 def is_one(size: Any) -> bool:
     return statically_known_true(size == 1)
 

@@ -110,7 +110,16 @@ def read_norm(node: Node) -> Norm | None:
         used = [user for user in node.users if user.users]
         if len(used) == 1 and used[0].target is operator.getitem and used[0].args[1] == 0:
             call = NormCall._make(node.args)
-            if call.return_sum or has_tail(call) or any((call.skip, call.x2, call.scale_map, call.shift_map)):
+            chosen = (
+                call.skip,
+                call.x2,
+                call.scale_map,
+                call.shift_map,
+                call.upsample,
+                call.then_shift,
+                call.channels_last,
+            )
+            if call.return_sum or call.return_mean or has_tail(call) or any(chosen):
                 return None  # Its author has chosen what it fuses.
             return Norm("batch_norm" if call.groups == 0 else "group_norm", call, [node, used[0]])
     return None

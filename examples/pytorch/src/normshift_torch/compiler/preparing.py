@@ -1,7 +1,7 @@
 """Compiles the kernels of a graph side by side, while Inductor works on the rest of it."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,11 +9,14 @@ from typing import Any
 
 import torch
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+from torch._subclasses import FakeTensorMode
 from torch.cuda import is_initialized as has_started_cuda
 from torch.fx import GraphModule, Node, map_arg
+from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 from torch.utils._pytree import tree_map_only
 
 from .. import _operators  # type: ignore[attr-defined]
+from ..operators import synchronised_norm
 
 
 def calls_in(module: GraphModule) -> list[Node]:
@@ -54,6 +57,12 @@ def describe(node: Node) -> Any:
     return Placement(shape, strides, concrete(value.storage_offset()), value.dtype, value.device)
 
 
+def describe_calls(module: GraphModule) -> list[tuple[Any, Any]]:
+    """A collective cannot be made in advance."""
+    calls = [node for node in calls_in(module) if node.target is not synchronised_norm]
+    return [(node.target, map_arg((node.args, node.kwargs), describe)) for node in calls]
+
+
 def prepare(calls: list[tuple[Any, Any]]) -> None:
     for target, described in calls:
         # The call itself compiles what is left out here, and reports what is wrong with it.
@@ -65,7 +74,7 @@ def prepare(calls: list[tuple[Any, Any]]) -> None:
 def compile_part(module: GraphModule, *args: Any, **kwargs: Any) -> Any:
     """Forward or backward. The other thread has none of the modes that this one traces under."""
     # It must not see a fake tensor either: their device reads as `meta` whenever this thread is at work on one.
-    calls = [(node.target, map_arg((node.args, node.kwargs), describe)) for node in calls_in(module)]
+    calls = describe_calls(module)
     with ThreadPoolExecutor(1) as pool:
         if has_started_cuda():
             pool.submit(_operators.compile_side_by_side, lambda: prepare(calls))
@@ -80,3 +89,19 @@ def compile_with_kernels(module: GraphModule, inputs: Sequence[Any], settings: d
             module.graph.call_function(operator.add, (_operators.cache_stamp(), 0))
         module.recompile()
     return compile_fx(module, list(inputs), compile_part, settings)
+
+
+def prepared_at_first_call(module: GraphModule) -> Callable[..., Any]:
+    """For a graph that runs without Inductor. Fake tensors tell the layouts that its calls will have."""
+    is_ready = False
+
+    def run(*inputs: Any) -> Any:
+        nonlocal is_ready
+        if not is_ready and has_started_cuda() and not torch.is_grad_enabled():
+            with suppress(RuntimeError):  # As in `prepare`.
+                FakeTensorProp(module, FakeTensorMode(allow_non_fake_inputs=True)).propagate(*inputs)  # type: ignore[no-untyped-call]
+                _operators.compile_side_by_side(lambda: prepare(describe_calls(module)))
+        is_ready = True
+        return module.forward(*inputs)
+
+    return run

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from ..operators import OPTIONS, operator_for, options, with_inputs
 from .effects import storage_of
+from .forking import make_plane_mean
 from .matching import Fusion
 from .nodes import argument, insert_before, value_of
 
@@ -56,7 +57,7 @@ def replace(fusion: Fusion) -> list[Node]:
     if groups is None:
         groups = insert("size", call.x, 1) if call.x2 is None else fusion.x.shape[1]
     call = call._replace(input_bias=input_bias, scale=as_matrix(call.scale), shift=as_matrix(call.shift), groups=groups)
-    is_static = all(type(size) is int for size in (*fusion.x.shape, *fusion.x.stride()))
+    is_static = not fusion.is_eager and all(type(size) is int for size in (*fusion.x.shape, *fusion.x.stride()))
     chosen: dict[str, Any] = dict(zip(OPTIONS, options.as_arguments(is_static), strict=True))
     outputs = insert(operator_for(call), *call._replace(**chosen))
 
@@ -79,6 +80,9 @@ def replace(fusion: Fusion) -> list[Node]:
     if fusion.next_cache is not None:
         results.append(output_for(fusion.next_cache, 4, dtype))
 
+    if fusion.plane_mean is not None:
+        known = insert(operator.getitem, outputs, 5)
+        make_plane_mean(fusion.plane_mean, results[0], known)
     unused = {user for user in fusion.norm.users if user.target is operator.getitem and not user.users}
     for node in sorted(fusion.nodes | unused, reverse=True):
         if not node.users:

@@ -39,16 +39,18 @@ NORMSHIFT_DEVICE border_place place_in_box(int64_t pixel, const divisor<uint64_t
   return {{frame.quotient, frame.remainder, row.remainder}};
 }
 
+template <class Piece>
+inline constexpr int batch_of = border_batch(sizeof(Piece));
+
 /// A copy of one piece in each plane of a run.
 struct border_move {
   char* target;
   const char* source; ///< Null for zeros.
   int64_t target_stride, source_stride;
 
-  /// A batch of loads is in flight at once.
   template <class Piece>
   NORMSHIFT_DEVICE void copy(int64_t planes) const {
-    constexpr int batch = sizeof(Piece) > 4 ? 4 : 8;
+    constexpr int batch = batch_of<Piece>;
     NORMSHIFT_NO_UNROLL
     for (int64_t first = 0; first < planes; first += batch) {
       const auto count = static_cast<int>(smaller<int64_t>(planes - first, batch));

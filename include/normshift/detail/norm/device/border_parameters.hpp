@@ -10,6 +10,9 @@ namespace detail {
 inline constexpr int max_border_axes = max_rank - 2;
 inline constexpr int border_threads = 256;
 
+/// The loads that a thread has in flight.
+constexpr int border_batch(int piece_bytes) { return piece_bytes > 4 ? 4 : 8; }
+
 /// Cached frames count as the first of the interior.
 struct border_axis {
   int64_t size = 1; ///< Of the interior.

@@ -58,7 +58,7 @@ enum : feature_set {
   applies = bit(31),       ///< The second walk.
   sums_affine = bit(32),   ///< These three are group norm's gradients, by `gradient_kind`.
   sums_dz = bit(33),
-  sums_dx = bit(34),
+  sums_dx = bit(34),            ///< In forward, of y.
   takes_final_sums = bit(35),   ///< Adds the tiles' shares of those up too, which spares a launch.
   folds_sums = bit(36),         ///< A launch of its own folds the shares of dgamma and dbeta before their final sum.
   starts_next_launch = bit(37), ///< Lets it start early, as a programmatic dependent launch.
@@ -87,6 +87,8 @@ enum : feature_set {
   // The mask.
   packed_columns = bit(52), ///< The strided walker has a mask, and the columns of x lie in aligned packs,
   mask_across = bit(53),    ///< which its tiles do not split.
+
+  channel_statistics = bit(54), ///< The columns are a group norm's, and the given statistics a batch norm's.
 
   sums_columns = sums_affine | sums_dz | sums_dx,
   evicts = evicts_inputs | evicts_outputs | evicts_from_start,
@@ -118,6 +120,7 @@ struct stage_choice {
     const feature_set sums = only_if(has(stages_with<plane_sum<of_gain>>), sums_dz) |
                              only_if(has(stages_with<plane_sum<of_addend>>), sums_dx);
     return only_if(has(stages_with<matrix_operand>), matrices) | only_if(backward, sums) |
+           only_if(has(set_of<stages::plane_mean>), sums_dx | channel_statistics) |
            only_if(has(backward ? rounded_stages<true> : rounded_stages<false>), summed | adds | keeps_sum);
   }
 };

@@ -118,8 +118,10 @@ private:
       if (which.kind == kernel_kind::small_groups || which.kind == kernel_kind::pixels)
         return which.is_general ? in_registers<true>(which) : in_registers<false>(which);
     }
-    if constexpr (Kind != norm_kind::batch && Backward) {
+    if constexpr (Backward ? Kind != norm_kind::batch : builds.names(set_of<stages::plane_mean>)) {
       if (which.kind == kernel_kind::final_sums) return entry_of<final_sums_kernel<T>, false>();
+    }
+    if constexpr (Kind != norm_kind::batch && Backward) {
       if (which.kind == kernel_kind::fold) return entry_of<fold_kernel<statistic_t<T>>, false>();
     }
     if constexpr (builds.names(set_of<stages::padding>)) {

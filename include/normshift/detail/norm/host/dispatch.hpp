@@ -47,9 +47,9 @@ private:
     return request.has_border() ? with_border(request, scratch) : in_any_format(request, scratch);
   }
 
-  /// Only tiles run batch norm, the split phases and a join.
+  /// Only tiles run batch norm and the split phases, and sum planes in forward.
   static bool may_stay_in_registers(const norm_request& request) {
-    return !request.batch_norm && request.phase == norm_phase::whole && request.join == 0;
+    return !request.batch_norm && request.phase == norm_phase::whole && !request.has_plane_mean();
   }
 
   status with_border(const norm_request& request, const workspace& scratch) const {
@@ -64,9 +64,10 @@ private:
   status in_any_format(const norm_request& request, const workspace& scratch) const {
     if (!request.format) return on_any_axes(request, scratch);
     norm_request nominal = request;
-    const void*& y = nominal.operands[result_operand].data;
-    const auto address = reinterpret_cast<std::uintptr_t>(y) / request.bytes_of(result_operand) * request.element_bytes;
-    y = reinterpret_cast<const void*>(address); // NOLINT(performance-no-int-to-ptr)
+    const operand which = request.convertible();
+    const void*& data = nominal.operands[which].data;
+    const auto address = reinterpret_cast<std::uintptr_t>(data) / request.bytes_of(which) * request.element_bytes;
+    data = reinterpret_cast<const void*>(address); // NOLINT(performance-no-int-to-ptr)
     return on_any_axes(nominal, scratch);
   }
 
@@ -80,8 +81,8 @@ private:
   status on_pixels_or_runs(const norm_request& request, const workspace& scratch) const {
     const sample_layout samples = find_sample_axes(request);
     norm_request whole = along_one_axis(request, samples);
-    const bool tries_small_groups =
-        may_stay_in_registers(request) && samples.count == 1 && prefers_small_groups(request);
+    const bool tries_small_groups = may_stay_in_registers(request) && samples.count == 1 && !samples.is_upsampled() &&
+                                    prefers_small_groups(request);
     if (tries_small_groups) {
       if (auto result = on_small_groups(whole, scratch)) return *result;
     }
@@ -89,6 +90,8 @@ private:
       if (auto result = run_on_pixels(request, samples, scratch, kernels_)) return *result;
     }
     if (tries_small_groups) return on_tiles(whole, scratch);
+    if (samples.is_upsampled())
+      return {status_code::unsupported, "sample_axes can have upsampled axes only where the kernel by pixel runs"};
     if (samples.count == 1) return on_one_axis(whole, scratch);
     if (const std::optional<sample_gaps> gaps = find_sample_gaps(request, samples)) {
       if (auto result = over_gaps(whole, *gaps, scratch)) return *result;

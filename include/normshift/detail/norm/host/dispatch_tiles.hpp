@@ -20,6 +20,7 @@ public:
 
   status run(const norm_request& request, const workspace& scratch) const {
     if (request.backward && request.elements() == 0) return run_empty_backward(request, scratch);
+    if (request.batch_norm && request.has_plane_mean()) return plane_by_plane(request, scratch);
     if (!request.moving || request.frozen) return in_parts(request, scratch);
     // Moving statistics take in the batch, and then normalise it as frozen ones would.
     status updated = at_once(reduction_of(request), scratch);
@@ -61,6 +62,26 @@ public:
   }
 
 private:
+  /// A batch norm's threads pass from sample to sample, so they cannot sum planes. Once it has its statistics, it goes
+  /// on as a group norm with a group for each channel.
+  status plane_by_plane(norm_request request, const workspace& scratch) const {
+    domain_statistics& statistics = request.statistics;
+    if (!request.frozen) {
+      norm_request first = reduction_of(request);
+      first.statistics = statistics;
+      if (status found = at_once(first, scratch); !found.ok()) return found;
+      statistics = {};
+      statistics.given_mean = first.statistics.mean;
+      statistics.given_rstd = first.statistics.rstd;
+    }
+    request.batch_norm = false;
+    request.frozen = request.has_channel_statistics = true;
+    request.groups = request.x().sizes[1];
+    request.options.schedule = schedule::automatic;
+    request.options.batch_invariant = false;
+    return at_once(request, scratch);
+  }
+
   status in_parts(const norm_request& request, const workspace& scratch) const {
     const int64_t samples = request.x().sizes[0];
     const int64_t most = samples_at_once(request);

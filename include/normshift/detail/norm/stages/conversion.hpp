@@ -1,4 +1,4 @@
-// y in another format than x. device/result_writer.cuh has the rounding.
+// y in another format than x, and in backward dy. device/result_writer.cuh and device/line_reader.cuh do the work.
 #pragma once
 
 #include "../../../norm_types.hpp"
@@ -11,10 +11,6 @@ template <number_format Format>
 struct conversion_stage : stage {
   static constexpr number_format format = Format;
 };
-
-constexpr int bytes_of_format(number_format format) {
-  return format == number_format::f32 ? 4 : (format < number_format::f32 ? 2 : 1);
-}
 
 struct conversion_parameters {
   const float* device_scale = nullptr;

@@ -1,7 +1,7 @@
 // z * scale_map + shift_map, with a value of each for every element.
 #pragma once
 
-#include "stage.hpp"
+#include "residual.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace stages {
@@ -42,25 +42,9 @@ struct scale_map_plus_one : scale_map {
   }
 };
 
-struct shift_map : detail::linear_stage {
+struct shift_map : detail::adding_stage<shift_map> {
   static constexpr auto name = "shift_map";
-  struct tensor : input {
-    static constexpr auto name = "shift_map";
-  };
-  struct dshift : gradient {
-    static constexpr auto name = "dshift_map";
-  };
-  using operands = list<tensor, dshift>;
-
-  template <class At, class Values>
-  NORMSHIFT_DEVICE static Values forward(const At& at, const Values& z) {
-    return z + at.load(tensor{});
-  }
-  template <class At, class Values>
-  NORMSHIFT_DEVICE static Values backward(const At& at, const Values& dz) {
-    at.store(dshift{}, dz);
-    return dz;
-  }
+  static constexpr auto gradient_name = "dshift_map";
 };
 
 } // namespace stages

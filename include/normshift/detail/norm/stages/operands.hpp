@@ -65,6 +65,8 @@ inline constexpr stage_set masking_stages = stages_with<mask_operand>;
 inline constexpr stage_set map_stages =
     set_of<type_list<stages::scale_map, stages::scale_map_plus_one, stages::shift_map>>;
 
+/// Those that a dy may have.
+inline constexpr stage_set narrow_formats = set_of<type_list<stages::to_f16, stages::to_bf16>>;
 inline constexpr operand x2_operand = operand_of<stages::join::x2>;
 inline constexpr operand dx2_operand = operand_of<stages::join::dx2>;
 

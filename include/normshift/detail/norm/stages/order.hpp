@@ -30,6 +30,13 @@ struct sample_axes : stage {
 struct padding : stage {
   static constexpr auto name = "padding";
 };
+/// Of any input.
+struct upsampling : stage {
+  static constexpr auto name = "upsampling";
+};
+struct plane_mean : stage {
+  static constexpr auto name = "plane_mean";
+};
 
 } // namespace stages
 
@@ -59,8 +66,9 @@ using stages_of_dy = type_list<stages::second_dy>;
 using stages_of_statistics = type_list<stages::rms, stages::least_length>;
 using stages_of_shape = type_list<stages::sample_axes, stages::padding>;
 
-using all_stages = all_of_kind<stage, stages_of_x, stages_of_channels, stages_of_z, stages_of_dy, stages_of_statistics,
-                               stages_of_shape, stages_of_y, type_list<stages::join>>;
+using all_stages =
+    all_of_kind<stage, stages_of_x, stages_of_channels, stages_of_z, stages_of_dy, stages_of_statistics,
+                stages_of_shape, stages_of_y, type_list<stages::join, stages::upsampling, stages::plane_mean>>;
 
 } // namespace detail
 NORMSHIFT_END_NAMESPACE

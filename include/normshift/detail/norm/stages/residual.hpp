@@ -4,28 +4,39 @@
 #include "stage.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
-namespace stages {
+namespace detail {
 
-struct residual : detail::linear_stage {
-  static constexpr auto name = "residual";
-  static constexpr bool is_repeatable = true;
+/// `Named` derives from this, and has the names of the tensor and of its gradient.
+template <class Named>
+struct adding_stage : linear_stage {
   struct tensor : input {
-    static constexpr auto name = "residual";
+    static constexpr auto name = Named::name;
   };
-  struct dresidual : gradient {
-    static constexpr auto name = "dresidual";
+  struct dtensor : gradient {
+    static constexpr auto name = Named::gradient_name;
   };
-  using operands = list<tensor, dresidual>;
+  using operands = list<tensor, dtensor>;
 
   template <class At, class Values>
   NORMSHIFT_DEVICE static Values forward(const At& at, const Values& z) {
     return z + at.load(tensor{});
   }
+
   template <class At, class Values>
   NORMSHIFT_DEVICE static Values backward(const At& at, const Values& dz) {
-    at.store(dresidual{}, dz);
+    at.store(dtensor{}, dz);
     return dz;
   }
+};
+
+} // namespace detail
+
+namespace stages {
+
+struct residual : detail::adding_stage<residual> {
+  static constexpr auto name = "residual";
+  static constexpr auto gradient_name = "dresidual";
+  static constexpr bool is_repeatable = true;
 };
 
 struct residual_after_activation : residual {

@@ -101,14 +101,15 @@ NORMSHIFT_DEVICE void copy_part(uint32_t address, const void* global, uint32_t b
                  : "memory");
 }
 
-NORMSHIFT_DEVICE void copy_word_async(uint32_t address, const void* global, bool wanted) {
+template <class Word>
+NORMSHIFT_DEVICE void copy_word_async(uint32_t address, const Word* global, bool wanted) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %2, 0;\n"
-               "@wanted cp.async.ca.shared.global [%0], [%1], 4; }" ::"r"(address),
-               "l"(global), "r"(wanted ? 1U : 0U)
+               "@wanted cp.async.ca.shared.global [%0], [%1], %3; }" ::"r"(address),
+               "l"(global), "r"(wanted ? 1U : 0U), "n"(sizeof(Word))
                : "memory");
 #else
-  if (wanted) store_shared(address, *static_cast<const uint32_t*>(global));
+  if (wanted) store_shared(address, *global);
 #endif
 }
 

@@ -134,9 +134,14 @@ NORMSHIFT_DEVICE void write_box(const Operation& operation, const shift_box_plan
 
     element* target = target_start + place_in(geometry.target);
     int64_t x = x_start + place_in(geometry.x);
+    const auto norm_at = [&](int sample) {
+      return operation.norm_of(box.start[sample_axis] + sample, box.start[channel_axis] + channel);
+    };
+    auto norm = norm_at(0);
     const auto write = [&](int repeat, const char* base, auto offset) {
+      if (Operation::normalises && !repeats_rows && geometry.norm.sample_statistics != 0) norm = norm_at(repeat);
       const bool kept = is_index(repeat - first, count);
-      *target = kept ? operation.finish(*reinterpret_cast<const element*>(base + offset), x) : narrow<element>(0);
+      *target = kept ? operation.finish(*reinterpret_cast<const element*>(base + offset), x, norm) : narrow<element>(0);
       target += target_step;
       x += geometry.x.strides[plan.repeat_axis];
     };

@@ -11,7 +11,7 @@ namespace detail {
 template <class Operation, class Plan>
 struct shift_kernel {
   using arguments = shift_kernel_arguments<Operation, Plan>;
-  static constexpr int threads = 1024;
+  static constexpr int threads = Operation::normalises && std::is_same_v<Plan, shift_pixel_plan> ? 768 : 1024;
 
   NORMSHIFT_DEVICE static void run(const arguments& given) {
     if constexpr (std::is_same_v<Plan, shift_pixel_plan>) {

@@ -16,12 +16,29 @@ struct shift_tensor {
   int64_t strides[max_rank] = {};
 };
 
+/// What becomes of the values that are moved.
+enum class shift_work : int {
+  activates,
+  differentiates, ///< They are multiplied by the activation's derivative at x.
+  normalises,     ///< And then activates.
+};
+
+struct shift_norm {
+  const void *mean = nullptr, *spread = nullptr, *gamma = nullptr, *beta = nullptr;
+  int64_t sample_statistics = 0; ///< 0 if all samples share theirs.
+  divisor<uint64_t> group_channels;
+  double epsilon = 0;
+  bool has_variance = false; ///< As its `spread`, which is otherwise rstd.
+  bool float_parameters = false;
+};
+
 /// A shift with all five axes. The spatial ones that a tensor lacks come first and have size 1.
 struct shift_geometry {
   int64_t sizes[max_rank] = {1, 1, 1, 1, 1};
   shift_tensor source, target, x;
   int spatial_axes = 0;
   int direction = 1; ///< -1 in backward.
+  shift_norm norm;
 
   template <class Predicate>
   [[nodiscard]] bool all_tensors(Predicate holds) const {
@@ -86,6 +103,7 @@ struct plane_move {
   int first_kept, end_kept;     ///< The elements of the rows that are not all border.
   int first_column, end_column; ///< The columns that are not border.
   uint32_t from_row_start;      ///< For a pack's worth of elements from the start of a row, whether each is in those.
+  int sample, channel;
 };
 
 struct shift_plane_plan {
@@ -95,6 +113,7 @@ struct shift_plane_plan {
   int64_t elements = 0; ///< Of the first part.
   int64_t last_part_elements = 0;
   int parts = 1;
+  int64_t part_samples = 0;
   int64_t source_part_bytes = 0;
   uint64_t target_part_bytes = 0, x_part_bytes = 0;
   int64_t blocks = 0;

@@ -51,14 +51,39 @@ NORMSHIFT_DEVICE channel_move make_channel_move(const Operation& operation, cons
   return {static_cast<int>(offset[0]), rows, columns, staged ? 1 : 0};
 }
 
+/// The operation, for the channels of one thread's packs.
+template <class Operation>
+class pack_writer {
+public:
+  using element = typename Operation::element;
+
+  NORMSHIFT_DEVICE pack_writer(const Operation& operation, const pixel_column& own) : operation_(operation), own_(own) {
+    const int64_t first = int64_t{own.first_pack + own.chunk_pack} * pack_elements<element>;
+    if (own.writes)
+      unrolled<pack_elements<element>>([&](int i) { norms_[i] = operation.norm_of(own.sample, first + i); });
+  }
+
+  NORMSHIFT_DEVICE const char* source() const { return operation_.geometry.source.base; }
+
+  NORMSHIFT_DEVICE void write(int row, const pack_bits& moved, const pack_bits& kept) const {
+    operation_.store(own_.bytes_to(own_.plan.target, row),
+                     operation_.finish(moved, kept, own_.bytes_to(own_.plan.x, row), [&](int i) { return norms_[i]; }));
+  }
+
+private:
+  const Operation& operation_;
+  const pixel_column& own_;
+  registers<channel_norm<statistic_t<element>>, pack_elements<element>> norms_ = {};
+};
+
 /// Writes each of the thread's packs as `gather(row, moved, kept)` fills it in.
 template <class Operation, class Gather>
-NORMSHIFT_DEVICE void write_packs(const Operation& operation, const pixel_column& own, Gather gather) {
+NORMSHIFT_DEVICE void write_packs(const pack_writer<Operation>& writer, const pixel_column& own, Gather gather) {
   own.for_each_row(0, [&](int row) {
     pack_bits moved = {};
     pack_bits kept = {};
     gather(row, moved, kept);
-    operation.store(own.bytes_to(own.plan.target, row), own.bytes_to(own.plan.x, row), moved, kept);
+    writer.write(row, moved, kept);
   });
 }
 
@@ -112,7 +137,8 @@ private:
 };
 
 template <class Operation>
-NORMSHIFT_DEVICE void shift_whole_packs(const Operation& operation, const pixel_column& own, const channel_move& move) {
+NORMSHIFT_DEVICE void shift_whole_packs(const pack_writer<Operation>& writer, const pixel_column& own,
+                                        const channel_move& move) {
   constexpr int batch = 4; // Loads in flight together.
   const shift_pixel_plan& plan = own.plan;
   const int end = smaller(own.top + plan.rows.tile, plan.rows.size);
@@ -122,31 +148,29 @@ NORMSHIFT_DEVICE void shift_whole_packs(const Operation& operation, const pixel_
     registers<pack_bits, batch> moved = {};
     unrolled<batch>([&](int i) {
       const int row = first + i * own.row_step();
-      if (is_kept(row)) moved[i] = load_pack(operation.geometry.source.base + own.bytes_to(plan.source, row, move));
+      if (is_kept(row)) moved[i] = load_pack(writer.source() + own.bytes_to(plan.source, row, move));
     });
     unrolled<batch>([&](int i) {
       const int row = first + i * own.row_step();
       const uint32_t kept = is_kept(row) ? ~0U : 0U;
-      if (row < end)
-        operation.store(own.bytes_to(plan.target, row), own.bytes_to(plan.x, row), moved[i],
-                        {{kept, kept, kept, kept}});
+      if (row < end) writer.write(row, moved[i], {{kept, kept, kept, kept}});
     });
   }
 }
 
 /// For a pack whose channels move together, and for channels that the halo does not reach.
 template <class Operation>
-NORMSHIFT_DEVICE void shift_from_global(const Operation& operation, const pixel_column& own,
+NORMSHIFT_DEVICE void shift_from_global(const pack_writer<Operation>& writer, const pixel_column& own,
                                         const channel_move* moves) {
   using pieces = pack_pieces<typename Operation::element>;
-  const char* const source = operation.geometry.source.base;
+  const char* const source = writer.source();
   const channel_move first = moves[0];
   bool together = true;
   unrolled<pack_elements<typename Operation::element>>([&](int i) {
     together &= moves[i].depth == first.depth && moves[i].rows == first.rows && moves[i].columns == first.columns;
   });
-  if (together) return shift_whole_packs(operation, own, first);
-  write_packs(operation, own, [&](int row, pack_bits& moved, pack_bits& kept) {
+  if (together) return shift_whole_packs(writer, own, first);
+  write_packs(writer, own, [&](int row, pack_bits& moved, pack_bits& kept) {
     unrolled<pieces::count>([&](int i) {
       const channel_move move = moves[pieces::element_of(i)];
       const bool inside = is_index(row + own.rows_moved(move), own.plan.rows.size);
@@ -165,6 +189,7 @@ NORMSHIFT_DEVICE void shift_pixels(const shift_kernel_arguments<Operation, shift
   start_reading(operation.geometry.source.base, own);
 
   // The pattern is asked, and each thread gets ready, while the pixels are on their way.
+  const pack_writer<Operation> writer(operation, own);
   auto* const moves = reinterpret_cast<channel_move*>(shared_memory() + arguments.plan.moves_offset);
   NORMSHIFT_NO_UNROLL
   for (int channel = thread_index(); channel < own.packs * pack_elements<element>; channel += block_threads()) {
@@ -177,9 +202,9 @@ NORMSHIFT_DEVICE void shift_pixels(const shift_kernel_arguments<Operation, shift
     const staged_gather<element> gather(own, own_moves);
     wait_for_copies<0>();
     sync_block();
-    if (own.writes && gather.reaches_all()) return write_packs(operation, own, gather);
+    if (own.writes && gather.reaches_all()) return write_packs(writer, own, gather);
   }
-  if (own.writes) shift_from_global(operation, own, own_moves);
+  if (own.writes) shift_from_global(writer, own, own_moves);
 }
 
 } // namespace detail

@@ -54,6 +54,8 @@ NORMSHIFT_DEVICE plane_move make_plane_move(const Operation& operation, const sh
   move.source = start_in(geometry.source, depth) + offset[0] * geometry.source.strides[depth_axis] + (rows + columns);
   move.target = start_in(geometry.target, depth);
   move.x = Operation::only_moves ? 0 : start_in(geometry.x, depth);
+  move.sample = along(sample_axis);
+  move.channel = along(channel_axis);
   move.first_kept = larger(0, -rows);
   move.end_kept = source_depth >= 0 && source_depth < geometry.sizes[depth_axis] ? smaller(size, size - rows) : 0;
   move.first_column = larger(0, -columns);
@@ -75,9 +77,10 @@ struct moved_packs {
 
 /// Adds the elements of one plane, for a pack that starts at `position` in it. That is negative if the pack starts in
 /// the plane before. Reads only the aligned packs that hold one of those elements.
-template <class T, int MaxParts>
-NORMSHIFT_DEVICE void gather_plane(const char* source, const shift_plane_plan& plan, const plane_move& move,
+template <class Operation, int MaxParts>
+NORMSHIFT_DEVICE void gather_plane(const Operation& operation, const shift_plane_plan& plan, const plane_move& move,
                                    int position, uint32_t kept_columns, moved_packs<MaxParts>& moved) {
+  using T = typename Operation::element;
   const uint32_t wanted = kept_columns & element_range<T>(move.first_kept - position, move.end_kept - position);
   const pack_bits mask = spread_bits<T>(wanted);
   unrolled<4>([&](int word) { moved.kept.words[word] |= mask.words[word]; });
@@ -85,15 +88,21 @@ NORMSHIFT_DEVICE void gather_plane(const char* source, const shift_plane_plan& p
   const auto lead = static_cast<uint32_t>(first) % pack_elements<T>;
   registers<pack_bits, MaxParts> low = {};
   registers<pack_bits, MaxParts> high = {};
-  source += (first - lead) * int64_t{sizeof(T)};
+  const char* source = operation.geometry.source.base + (first - lead) * int64_t{sizeof(T)};
   unrolled<MaxParts>([&](int part) {
     const uint32_t bits = part < moved.parts ? wanted << lead : 0;
     load_pack_if<0>(bits % (1U << pack_elements<T>), source, low[part]);
     load_pack_if<pack_bytes>(bits >> pack_elements<T>, source, high[part]);
     source += plan.source_part_bytes;
   });
+  const auto norms = registers<channel_norm<statistic_t<T>>, MaxParts>::made_by([&](int part) {
+    return operation.norm_of(move.sample + (part < moved.parts ? part : 0) * plan.part_samples, move.channel);
+  });
   unrolled<MaxParts>([&](int part) {
-    const pack_bits pack = cut_pack<T>(low[part], high[part], lead * static_cast<uint32_t>(sizeof(T)));
+    const pack_bits cut = cut_pack<T>(low[part], high[part], lead * static_cast<uint32_t>(sizeof(T)));
+    // A pack may hold two planes, which differ in their norm.
+    const pack_bits pack =
+        Operation::normalises ? operation.finish(cut, mask, 0, [&](int) { return norms[part]; }) : cut;
     unrolled<4>([&](int word) { moved.values[part].words[word] |= pack.words[word] & mask.words[word]; });
   });
 }
@@ -103,7 +112,6 @@ template <int MaxParts, class Operation>
 NORMSHIFT_DEVICE void shift_plane_packs(const Operation& operation, const shift_plane_plan& plan,
                                         const plane_move* moves, int index, int parts) {
   using element = typename Operation::element;
-  const char* const source = operation.geometry.source.base;
   const auto [plane, position] = divide(index, plan.plane);
   const plane_move& move = moves[plane];
   const int column = divide(position, plan.width).remainder;
@@ -112,15 +120,18 @@ NORMSHIFT_DEVICE void shift_plane_packs(const Operation& operation, const shift_
       element_range<element>(move.first_column - column, move.end_column - column) | move.from_row_start << left_in_row;
 
   moved_packs<MaxParts> moved{parts};
-  gather_plane<element>(source, plan, move, position, kept_columns, moved);
+  gather_plane(operation, plan, move, position, kept_columns, moved);
   if (const int left = static_cast<int>(plan.plane.value) - position; left < pack_elements<element>) {
     const plane_move& next = moves[plane + 1];
-    gather_plane<element>(source, plan, next, -left, next.from_row_start << left, moved);
+    gather_plane(operation, plan, next, -left, next.from_row_start << left, moved);
   }
   auto target = static_cast<uint64_t>(move.target + position) * sizeof(element);
   auto x = static_cast<uint64_t>(move.x + position) * sizeof(element);
   unrolled<MaxParts>([&](int part) {
-    if (part == 0 || part < parts) operation.store(target, x, moved.values[part], moved.kept);
+    const pack_bits& pack = moved.values[part];
+    const auto no_norm = [](int) { return channel_norm<statistic_t<element>>{}; };
+    if (part == 0 || part < parts)
+      operation.store(target, Operation::normalises ? pack : operation.finish(pack, moved.kept, x, no_norm));
     target += plan.target_part_bytes;
     x += plan.x_part_bytes;
   });

@@ -19,7 +19,7 @@ inline constexpr bool
 
 NORMSHIFT_BEGIN_LAUNCHERS
 
-template <class T, class Pattern, class Activation, bool Differentiates>
+template <class T, class Pattern, class Activation, shift_work Work>
 struct compiled_shift {
   const Pattern& pattern;
   const Activation& activation;
@@ -28,8 +28,7 @@ struct compiled_shift {
 
   template <class Planner>
   status run(const shift_geometry& geometry, Planner make_plan) const {
-    using chosen =
-        shift_kernel<shift_operation<T, Pattern, Activation, Differentiates>, decltype(make_plan(device_limits{}))>;
+    using chosen = shift_kernel<shift_operation<T, Pattern, Activation, Work>, decltype(make_plan(device_limits{}))>;
     launch_limits limits;
     if (const runtime_result usable = query_limits<kernel<chosen>>(stream, limits); usable.error != nullptr)
       return status_of(usable);
@@ -38,7 +37,7 @@ struct compiled_shift {
   }
 };
 
-template <class Layout, class T, bool Differentiates, class Pattern, class Activation>
+template <class Layout, class T, shift_work Work, class Pattern, class Activation>
 status run_shift(const shift_request& request, const Pattern& pattern, const Activation& activation,
                  cudaStream_t stream) {
   static_assert(is_pattern<Pattern>,
@@ -46,7 +45,7 @@ status run_shift(const shift_request& request, const Pattern& pattern, const Act
   if constexpr (check_template_arguments<Layout, T, Activation>() && is_pattern<Pattern>) {
     return dispatch_shift<Layout>(
         request, pattern,
-        compiled_shift<T, Pattern, Activation, Differentiates>{pattern, activation, request.prepare_only, stream});
+        compiled_shift<T, Pattern, Activation, Work>{pattern, activation, request.prepare_only, stream});
   } else {
     return {};
   }

@@ -47,6 +47,7 @@ inline void split_batch(const shift_geometry& geometry, int element_bytes, int64
   plan.last_part_elements = plan.elements - (plan.parts - 1) * part_samples * sample_elements;
   plan.elements = part_samples * sample_elements;
   if (plan.parts == 1) return;
+  plan.part_samples = part_samples;
   const auto bytes_in = [&](const shift_tensor& tensor) {
     return part_samples * tensor.strides[sample_axis] * element_bytes;
   };

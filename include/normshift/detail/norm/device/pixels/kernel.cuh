@@ -41,7 +41,7 @@ struct pixel_kernel {
 
   using own = Own;
   using arguments = kernel_arguments<pixel_parameters, patch_operand, pixel_record_count(chosen), Own>;
-  using member = pixel_member<T, held_patches(Backward, General, sizeof(T))>;
+  using member = pixel_member<T, held_patches(Backward, General, sizeof(T)), line_reader<T, Possible>::may_repeat>;
 
   NORMSHIFT_DEVICE static void run(const arguments& given) {
     const launch_features features = features_of<pixel_kernel>(given.parameters.needs);

@@ -49,7 +49,7 @@ private:
 };
 
 /// One member's part of a few neighbouring pixels. What does not exist of it loads as 0.
-template <class T, int Patches>
+template <class T, int Patches, bool MayRepeat>
 class pixel_member {
 public:
   using element = T;
@@ -88,11 +88,36 @@ public:
   NORMSHIFT_DEVICE lines start_loading(const patch_operand& layout) const {
     lines loaded;
     for_each_patch(
-        layout, [&](int patch, const char* source) { loaded[patch].load(layout, source); },
+        layout, [&](int patch, const char* source) { loaded[patch].template load<MayRepeat>(layout, source); },
         [&](int patch, const char* source) {
-          loaded[patch].gather(layout, source, place.pixels, channels_from(patch));
+          loaded[patch].template gather<MayRepeat>(layout, place.pixels, channels_from(patch), [&](int64_t offset) {
+            return *reinterpret_cast<const element_bits<T>*>(source + offset);
+          });
         });
     return loaded;
+  }
+
+  /// The same element by element, with `load(start_of_patch, offset)` for the bits of each.
+  template <class Load>
+  NORMSHIFT_DEVICE lines gather(const patch_operand& layout, Load load) const {
+    lines loaded;
+    const auto singly = [&](int patch, const char* source) {
+      loaded[patch].template gather<false>(layout, place.pixels, channels_from(patch),
+                                           [&](int64_t offset) { return load(source, offset); });
+    };
+    for_each_patch(layout, singly, singly);
+    return loaded;
+  }
+
+  NORMSHIFT_DEVICE bool is_past(int join, int patch) const {
+    return first_channel() + patch * tiling_.members * side >= join;
+  }
+
+  /// With only the patches on one side of a join.
+  NORMSHIFT_DEVICE pixel_member on_side(int join, bool past) const {
+    pixel_member part = *this;
+    unrolled<patches>([&](int patch) { part.left_out_ |= is_past(join, patch) != past ? 1U << patch : 0; });
+    return part;
   }
 
   /// From an operand's own lines to those that each have one pixel, or back.
@@ -138,11 +163,13 @@ public:
   }
 
   /// Asks L2 for the patches. Neighbouring threads share sectors, so each asks for one line of each.
-  NORMSHIFT_DEVICE void prefetch(const patch_operand& layout) const {
+  template <class Address>
+  NORMSHIFT_DEVICE void prefetch(const patch_operand& layout, Address address_of) const {
     const int i = role_.neighbour & (side - 1);
-    const char* const start = start_of(layout) + i * layout.line_stride;
+    const char* const start = start_of(layout) + offset_in_patch<MayRepeat>(layout, i);
     unrolled<patches>([&](int patch) {
-      if (i < smaller(place.pixels, channels_from(patch))) detail::prefetch(start + patch * layout.step_stride);
+      if (i < smaller(place.pixels, channels_from(patch)))
+        detail::prefetch(address_of(start, patch * layout.step_stride));
     });
   }
 
@@ -196,7 +223,7 @@ private:
 
   /// From the first of this patch to the group's last.
   NORMSHIFT_DEVICE int channels_from(int patch) const {
-    return tiling_.channels - (role_.member + patch * tiling_.members) * side;
+    return (left_out_ >> patch & 1U) != 0 ? 0 : tiling_.channels - (role_.member + patch * tiling_.members) * side;
   }
 
   /// Calls `whole(patch, address)` or `singly(patch, address)` for each that exists.
@@ -216,17 +243,21 @@ private:
   }
 
   NORMSHIFT_DEVICE char* start_of(const patch_operand& layout) const {
-    char* const start = layout.base + static_cast<uint32_t>(first_channel()) * layout.channel_stride +
-                        static_cast<uint32_t>(place.in_line) * layout.strides[0];
+    const auto term = [&](uint32_t along, int axis) {
+      return (MayRepeat ? along >> layout.repeats[axis] : along) * layout.strides[axis];
+    };
+    char* const start =
+        layout.base + static_cast<uint32_t>(first_channel()) * layout.channel_stride + term(place.in_line, 0);
     const auto own_line = static_cast<uint32_t>(place.line);
-    if (tiling_.axes <= 2) return start + own_line * layout.strides[1];
+    if (tiling_.axes <= 2) return start + term(own_line, 1);
     const auto [plane, own_row] = divide(own_line, tiling_.sizes[1]);
     const auto [clip, frame] = divide(plane, tiling_.sizes[2]);
-    return start + own_row * layout.strides[1] + frame * layout.strides[2] + clip * layout.strides[3];
+    return start + term(own_row, 1) + term(frame, 2) + term(clip, 3);
   }
 
   const pixel_tiling& tiling_;
   const pixel_role& role_;
+  uint32_t left_out_ = 0; // A bit for each patch.
 };
 
 } // namespace detail

@@ -5,6 +5,7 @@
 // patch's pixels are their *members*. Each holds a few patches in registers, and together they hold all the channels.
 #pragma once
 
+#include "../../../core/line_layout.hpp"
 #include "../features.hpp"
 #include "../reduce/parameters.hpp"
 
@@ -53,9 +54,11 @@ struct patch_operand {
   int64_t step_stride = 0; ///< To a member's next patch.
   int64_t channel_stride = 0;
   int64_t strides[max_pixel_axes] = {}; ///< The first is from patch to patch.
+  axis_repeats repeats;                 ///< Likewise,
+  std::uint8_t line_repeat_log2 = 0;    ///< and within a patch: from line to line,
+  std::uint8_t element_repeat_log2 = 0; ///< and within a line.
   bool along_pixels = false;            ///< Otherwise a line is the channels of one pixel.
   bool has_vectors = false;             ///< A line is one aligned access, and no patch lacks a channel.
-  char unused[6] = {};
 };
 
 struct pixel_tiling {
@@ -94,7 +97,7 @@ struct pixel_parameters {
   saved_statistics saved;
   domain_constants constants;
   int share_subwarp_log2 = 0;
-  int unused = 0;
+  int join = 0;               ///< The first channel of x2 and dx2.
   uint64_t* pairs = nullptr;  ///< The blocks' shares of dgamma and dbeta.
   matrix_sources shared_rows; ///< Null with `feature::sample_matrices`.
   std::uint8_t* mask = nullptr;

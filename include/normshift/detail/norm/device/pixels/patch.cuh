@@ -7,6 +7,13 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
+/// Bytes from the start of a patch to one of its elements.
+template <bool MayRepeat>
+NORMSHIFT_DEVICE int64_t offset_in_patch(const patch_operand& layout, int line, int i = 0) {
+  if (MayRepeat) line >>= layout.line_repeat_log2, i >>= layout.element_repeat_log2;
+  return line * layout.line_stride + i * layout.spacing;
+}
+
 template <class T>
 class patch_lines {
 public:
@@ -40,24 +47,26 @@ public:
     });
   }
 
+  template <bool MayRepeat>
   NORMSHIFT_DEVICE void load(const patch_operand& layout, const char* source) {
-    unrolled<side>(
-        [&](int line) { lines_[line] = *reinterpret_cast<const vector*>(source + line * layout.line_stride); });
+    unrolled<side>([&](int line) {
+      lines_[line] = *reinterpret_cast<const vector*>(source + offset_in_patch<MayRepeat>(layout, line));
+    });
   }
 
   NORMSHIFT_DEVICE void store(const patch_operand& layout, char* target) const {
     unrolled<side>([&](int line) { *reinterpret_cast<vector*>(target + line * layout.line_stride) = lines_[line]; });
   }
 
-  /// Element by element, as far as the pixels and the channels go.
-  NORMSHIFT_DEVICE void gather(const patch_operand& operand_layout, const char* source, int pixels, int channels) {
+  /// Takes `load(offset)` for each element, as far as the pixels and the channels go.
+  template <bool MayRepeat, class Load>
+  NORMSHIFT_DEVICE void gather(const patch_operand& operand_layout, int pixels, int channels, Load load) {
     const patch_operand& layout = rarely_read(operand_layout);
     const int lines = layout.along_pixels ? channels : pixels;
     const int length = layout.along_pixels ? pixels : channels;
     unrolled<side>([&](int line) {
       unrolled<side>([&](int i) {
-        const char* const address = source + (line * layout.line_stride + i * layout.spacing);
-        const word bits = line < lines && i < length ? *reinterpret_cast<const element_bits<T>*>(address) : 0;
+        const word bits = line < lines && i < length ? load(offset_in_patch<MayRepeat>(layout, line, i)) : 0;
         word& target = lines_[line].words[has_pairs ? i / 2 : i];
         target = has_pairs && i % 2 == 1 ? target + (bits << 16) : bits;
       });

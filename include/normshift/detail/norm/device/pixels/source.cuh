@@ -1,6 +1,7 @@
 // A member's operands by number: the `Source` of a `stage_chain`.
 #pragma once
 
+#include "../line_reader.cuh"
 #include "../stage_chain.cuh"
 #include "block.cuh"
 
@@ -20,11 +21,28 @@ public:
 
   NORMSHIFT_DEVICE pixel_source(const typename Policy::arguments& arguments, const launch_features& features,
                                 const member_type& member)
-      : mask_(arguments.parameters.mask), records_{arguments.records, possible}, features_(features), member_(member) {}
+      : mask_(arguments.parameters.mask), join_(arguments.parameters.join), records_{arguments.records, possible},
+        features_(features), member_(member) {}
 
   NORMSHIFT_DEVICE const launch_features& features() const { return features_; }
 
-  NORMSHIFT_DEVICE packed start_loading(operand which) const { return member_.start_loading(records_[which]); }
+  NORMSHIFT_DEVICE packed start_loading(operand which) const {
+    if constexpr (Policy::backward && reader_type::may_widen) {
+      if (reader().is_narrow(which))
+        return member_.gather(records_[which], [&](const char* start, int64_t offset) {
+          return bit_cast<uint32_t>(reader().load_narrow(start, offset));
+        });
+    }
+    if constexpr (joins) {
+      if (is_joined(which)) {
+        const packed first = member_.on_side(join_, false).start_loading(records_[which]);
+        const packed second = member_.on_side(join_, true).start_loading(records_[x2_operand]);
+        return packed::made_by([&](int patch) { return member_.is_past(join_, patch) ? second[patch] : first[patch]; });
+      }
+    }
+    return member_.start_loading(records_[which]);
+  }
+
   NORMSHIFT_DEVICE packed by_pixel(operand which, const packed& lines) const {
     return member_.by_pixel(records_[which], lines);
   }
@@ -47,7 +65,11 @@ public:
   template <stage_set Operands>
   NORMSHIFT_DEVICE void prefetch() const {
     for_each_operand<Operands & possible>([&](operand which) {
-      if (features_.has(which)) member_.prefetch(records_[which]);
+      if (!features_.has(which)) return;
+      for_each_part(which, [&](const member_type& member, const patch_operand& layout) {
+        member.prefetch(layout,
+                        [&](const char* start, int64_t offset) { return reader().address(which, start, offset); });
+      });
     });
   }
 
@@ -55,7 +77,9 @@ public:
     return (early_operands >> which & 1U) != 0 ? member_.widened(early_[which]) : finish(which, start_loading(which));
   }
   NORMSHIFT_DEVICE static packed narrow(const values& results) { return member_type::narrow(results); }
-  NORMSHIFT_DEVICE void store(operand which, const packed& lines) const { member_.store(records_[which], lines); }
+  NORMSHIFT_DEVICE void store(operand which, const packed& lines) const {
+    for_each_part(which, [&](const member_type& member, const patch_operand& layout) { member.store(layout, lines); });
+  }
 
   template <class Body>
   NORMSHIFT_DEVICE void for_each_result_line(const values& y, Body body) const {
@@ -109,10 +133,32 @@ public:
   }
 
 private:
+  using reader_type = line_reader<element, possible>;
+  static constexpr bool joins = (possible & set_of<stages::join>) != 0;
+
+  NORMSHIFT_DEVICE reader_type reader() const { return {features_}; }
+
+  NORMSHIFT_DEVICE bool is_joined(operand which) const {
+    return which == x_operand ? features_.has(x2_operand) : which == result_operand && features_.has(dx2_operand);
+  }
+
+  /// Calls `body(member, layout)` for the operand's tensor, or for both of a join.
+  template <class Body>
+  NORMSHIFT_DEVICE void for_each_part(operand which, Body body) const {
+    if constexpr (joins) {
+      if (is_joined(which)) {
+        body(member_.on_side(join_, false), records_[which]);
+        return body(member_.on_side(join_, true), records_[which == x_operand ? x2_operand : dx2_operand]);
+      }
+    }
+    body(member_, records_[which]);
+  }
+
   static constexpr int tensors = record_count(possible);
   static constexpr stage_set early_operands = read_in_first_walk<Policy::backward> & possible;
 
   std::uint8_t* const& mask_;
+  const int& join_;
   operand_records<patch_operand> records_;
   const launch_features& features_;
   const member_type& member_;

@@ -1,8 +1,8 @@
 // Which line of which group a thread has, and in which samples.
 #pragma once
 
-#include "../../../device/lines.cuh"
 #include "../channel_values.cuh"
+#include "../line_reader.cuh"
 #include "../mask.cuh"
 #include "../stage_chain.cuh"
 #include "parameters.hpp"
@@ -23,16 +23,15 @@ public:
 
   class loaded {
   public:
-    NORMSHIFT_DEVICE loaded(const line_layout& layout, uint64_t offset, uint32_t valid) {
-      replace(layout, offset, valid);
-    }
+    NORMSHIFT_DEVICE loaded(const group_member& member, operand which, int ahead) { replace(member, which, ahead); }
 
     /// A pack that is not valid leaves the one before.
-    NORMSHIFT_DEVICE void replace(const line_layout& layout, uint64_t offset, uint32_t valid) {
+    NORMSHIFT_DEVICE void replace(const group_member& member, operand which, int ahead) {
+      const uint32_t valid = member.valid_at(ahead);
       if constexpr (Packs) {
-        load_pack_if<0>(valid, layout.base + offset, line_);
+        load_pack_if<0>(valid, member.pack_address(which, ahead), line_);
       } else {
-        line_ = {layout, offset, valid};
+        line_ = member.reader().start_loading(which, member.records_[which].lines, member.offset(which, ahead), valid);
       }
     }
 
@@ -89,10 +88,12 @@ public:
         length = smaller(length, members.line_axis_elements - at.remainder * elements);
       first_element_ += at.remainder * parameters.numbering.strides[axis];
       for_each_operand<Possible>([&](operand which) {
-        offsets_[which] += static_cast<uint32_t>(at.remainder) * records_[which].strides[axis];
+        const group_operand& layout = records_[which];
+        offsets_[which] += reader().stored(at.remainder, layout.repeats, axis) * layout.strides[axis];
       });
     }
     valid = (1U << length) - 1;
+    if constexpr (joins) is_past_join_ = channels()[0] >= parameters.join;
   }
 
   /// Worked out anew, which spares the steps the registers of what only their end needs.
@@ -137,23 +138,18 @@ public:
     return has_sample(ahead) ? (Packs ? all_valid : valid) : 0;
   }
 
-  NORMSHIFT_DEVICE loaded start_loading(operand which, int ahead) const {
-    return {records_[which].lines, offset(which, ahead), valid_at(ahead)};
-  }
+  NORMSHIFT_DEVICE loaded start_loading(operand which, int ahead) const { return {*this, which, ahead}; }
 
-  NORMSHIFT_DEVICE void load_next(operand which, loaded& line) const {
-    line.replace(records_[which].lines, offset(which, 1), valid_at(1));
-  }
+  NORMSHIFT_DEVICE void load_next(operand which, loaded& line) const { line.replace(*this, which, 1); }
 
   /// Those of `operands` that the launch reads.
   NORMSHIFT_DEVICE void prefetch(int ahead, stage_set operands = all_operands) const {
     for_each_operand<Possible & read_operands<Backward>>([&](operand which) {
-      const line_layout& layout = records_[which].lines;
       if (!features_.uses(operands & stage_set{1} << which)) return;
       if constexpr (Packs) {
-        if (has_sample(ahead)) detail::prefetch(layout.base + offset(which, ahead));
+        if (has_sample(ahead)) detail::prefetch(pack_address(which, ahead));
       } else {
-        prefetch_line<T>(layout, offset(which, ahead), valid_at(ahead));
+        reader().prefetch_line(which, records_[which].lines, offset(which, ahead), valid_at(ahead));
       }
     });
   }
@@ -164,11 +160,10 @@ public:
 
   /// The whole warp must call.
   NORMSHIFT_DEVICE void store(operand which, const pack_bits& line) const {
-    const line_layout& layout = records_[which].lines;
     if constexpr (Packs) {
-      if (has_sample()) *reinterpret_cast<pack_bits*>(layout.base + offset(which, 0)) = line;
+      if (has_sample()) *reinterpret_cast<pack_bits*>(pack_address(which, 0)) = line;
     } else {
-      store_line<T>(layout, offset(which, 0), valid_at(), line, staging_, make_cache_policy(false));
+      store_line<T>(records_[which].lines, offset(which, 0), valid_at(), line, staging_, make_cache_policy(false));
     }
   }
 
@@ -226,6 +221,19 @@ public:
   uint32_t valid; ///< The elements of the line. None for a thread that only fills up a warp.
 
 private:
+  static constexpr bool joins = Packs && (Possible & set_of<stages::join>) != 0;
+
+  NORMSHIFT_DEVICE line_reader<T, Possible> reader() const { return {features_}; }
+
+  NORMSHIFT_DEVICE char* pack_address(operand which, int ahead) const {
+    const auto in = [&](operand part) { return records_[part].lines.base + offset(part, ahead); };
+    if constexpr (joins) {
+      if (which == x_operand && is_past_join_ && features_.has(x2_operand)) return in(x2_operand);
+      if (which == result_operand && Backward && is_past_join_ && features_.has(dx2_operand)) return in(dx2_operand);
+    }
+    return in(which);
+  }
+
   NORMSHIFT_DEVICE uint64_t offset(operand which, int ahead) const {
     return static_cast<uint64_t>(offsets_[which] + ahead * records_[which].step_stride);
   }
@@ -240,6 +248,7 @@ private:
   int partials_;
   line_staging staging_;
   int first_element_ = 0;
+  bool is_past_join_ = false;
   int steps_left_;
   int64_t sample_, statistic_;
   registers<int64_t, operand_count> offsets_;

@@ -49,6 +49,8 @@ struct group_operand {
   int64_t sample_stride = 0;
   int64_t group_stride = 0;
   int64_t strides[max_group_axes] = {}; ///< From one member to the next.
+  axis_repeats repeats;
+  int unused = 0;
 };
 
 struct group_members {
@@ -106,7 +108,7 @@ struct small_group_parameters {
   int plane_terms = 0; ///< Where in shared memory they wait to be summed,
   int plane_pitch = 0; ///< and the values from one kind to the next. 0 if each line has whole planes.
   int plane_subwarp_log2 = 0;
-  int also_unused = 0;
+  int join = 0; ///< The first channel of x2 and dx2.
   conversion_parameters conversion;
 };
 

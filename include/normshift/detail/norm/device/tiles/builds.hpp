@@ -116,7 +116,9 @@ constexpr int resident_threads(walker_kind walker, bool backward, int element_by
   if (chosen.stashes()) return stashing_threads;
   if (element_bytes == 8) return 512;
   const bool heavy = walker == walker_kind::strided || (walker == walker_kind::columns && element_bytes == 2);
-  if (backward || chosen.fuses() || chosen.stages.has(set_of<own_stage::operands> | map_stages | set_of<stages::join>))
+  if (backward || chosen.fuses() ||
+      chosen.stages.has(set_of<own_stage::operands> | map_stages | set_of<stages::join> | set_of<stages::upsampling> |
+                        set_of<stages::plane_mean>))
     return heavy ? 512 : 768;
   return heavy ? 768 : 1024;
 }

@@ -47,6 +47,8 @@ struct operand_layout {
   int64_t sample_stride = 0;
   int64_t column_stride = 0;
   int64_t row_strides[max_row_axes] = {};
+  axis_repeats repeats = {};
+  int unused = 0;
 };
 
 /// The same in 32 bits, for the walkers that take packs.
@@ -124,12 +126,12 @@ struct packed_record {
   packed_layout layout;
   int ring = 0; ///< Its byte offset in shared memory.
   /// In packs, and they may wrap. They are the columns walker's `feature::row_gaps`, and the first is the planes
-  /// walker's `feature::sample_gaps`.
+  /// walker's `feature::sample_gaps`. A call that upsamples has the strides of its outer row axes here.
   uint32_t gaps[max_row_axes - 1] = {};
   /// For `feature::skewed_planes`: the pack that the tensor ends inside, if any, and how much of it may be read.
   const char* last_pack = nullptr;
   uint32_t last_bytes = 0;
-  int unused = 0;
+  axis_repeats repeats = {};
 };
 
 /// One operand of the strided walker.
@@ -211,7 +213,8 @@ struct norm_parameters {
   channel_map channels;
   std::uint8_t* mask = nullptr;
   final_sum_work final_sums;
-  divisor<uint32_t> gap_rows[max_row_axes - 1]; ///< After which each of `packed_record::gaps` comes.
+  divisor<uint32_t>
+      gap_rows[max_row_axes - 1]; ///< After which each of `packed_record::gaps` comes, or the axes' sizes.
   plane_skew skew;
   int stash = 0;
   int next_tile_steps = 0; ///< Those that a block of a grid prefetches while it waits for its team.

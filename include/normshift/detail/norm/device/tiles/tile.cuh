@@ -141,6 +141,10 @@ public:
         at.first_in_grid &= offset == 0 && sample == 0;
       }
     }
+    if (has(feature::channel_statistics)) {
+      at.statistic = at.channel;
+      at.first_in_grid &= sample == 0;
+    }
     return at;
   }
 

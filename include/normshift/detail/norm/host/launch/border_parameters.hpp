@@ -43,8 +43,7 @@ public:
     const int64_t threads = pieces_ * pixels * leader_.sizes[0];
     // A thread repeats its move in a batch of planes at least, and in more once there are threads to fill any device
     // twice.
-    const int64_t batch = piece_bytes_ > 4 ? 4 : 8; // As in `border_move`.
-    const int64_t run = round_up(ceil_div(planes, ceil_div(int64_t{1} << 19, threads)), batch);
+    const int64_t run = round_up(ceil_div(planes, ceil_div(int64_t{1} << 19, threads)), border_batch(piece_bytes_));
     const int64_t runs = ceil_div(planes, run);
     return {make_divisor<uint64_t>(pieces_),
             make_divisor<uint64_t>(pieces_ * pixels),

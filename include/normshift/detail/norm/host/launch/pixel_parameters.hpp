@@ -7,25 +7,31 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-/// `stride_of(axis)` and `channel_stride` count bytes.
-template <class PixelStride>
+/// `step_along(axis)` gives an `axis_step`.
+template <class PixelStep>
 patch_operand make_patch_operand(const norm_request& request, const pixel_tiling& tiling, char* base,
-                                 int64_t channel_stride, PixelStride stride_of) {
+                                 int64_t channel_stride, PixelStep step_along) {
   const int side = patch_side(request.element_bytes);
   patch_operand layout;
   layout.base = base;
   layout.channel_stride = channel_stride;
   layout.step_stride = layout.channel_stride * side * tiling.members;
-  const int64_t pixel_stride = stride_of(0);
+  const auto [pixel_stride, pixel_repeat_log2] = step_along(0);
   layout.along_pixels = pixel_stride == request.element_bytes;
   layout.line_stride = layout.along_pixels ? layout.channel_stride : pixel_stride;
   layout.spacing = layout.along_pixels ? pixel_stride : layout.channel_stride;
+  (layout.along_pixels ? layout.element_repeat_log2 : layout.line_repeat_log2) =
+      static_cast<std::uint8_t>(pixel_repeat_log2);
   int64_t bits = pack_lead(layout.base) | layout.line_stride;
   if (request.groups > 1) bits |= tiling.channels * layout.channel_stride;
   bits |= int64_t{tiling.channels} * request.element_bytes;
-  for (int axis = 0; axis < tiling.axes; ++axis)
-    bits |= layout.strides[axis] = stride_of(axis) * (axis == 0 ? side : 1);
-  layout.has_vectors = layout.spacing == request.element_bytes && bits % (int64_t{side} * request.element_bytes) == 0;
+  for (int axis = 0; axis < tiling.axes; ++axis) {
+    const axis_step step = step_along(axis).by_lines(axis == 0 ? side : 1);
+    bits |= layout.strides[axis] = step.stride;
+    layout.repeats.set(axis, step.repeat_log2);
+  }
+  layout.has_vectors = layout.element_repeat_log2 == 0 && layout.spacing == request.element_bytes &&
+                       bits % (int64_t{side} * request.element_bytes) == 0;
   return layout;
 }
 
@@ -33,8 +39,8 @@ inline void make_records(const norm_request& request, const sample_layout& pixel
                          stage_set possible, patch_operand* records) {
   const pixel_tiling& tiling = parameters.tiling;
   records = fill_records(request, possible, records, [&](int which) {
-    return make_patch_operand(request, tiling, base_of(request, which), stride_bytes(request, which, 1),
-                              [&](int axis) { return pixels.axes[axis].strides[which]; });
+    return make_patch_operand(request, tiling, origin_of(request, which), stride_bytes(request, which, 1),
+                              [&](int axis) { return pixels.axes[axis].steps[which]; });
   });
   if ((parameters.needs.features & feature::sample_matrices) == 0) return;
   const auto add = [&](const auto& matrix) {
@@ -42,7 +48,7 @@ inline void make_records(const norm_request& request, const sample_layout& pixel
     *records++ = make_patch_operand(request, tiling, base, request.element_bytes, [&](int axis) {
       int64_t stride = matrix.data == nullptr ? 0 : matrix.row_stride * request.element_bytes;
       while (axis > 0) stride *= pixels.axes[--axis].size;
-      return stride;
+      return axis_step{stride};
     });
   };
   for (const auto& matrix : request.channels.matrices) add(matrix);
@@ -57,6 +63,7 @@ inline void describe_small_arrays(const norm_request& request, const workspace& 
     parameters.shared_rows = static_cast<const matrix_sources&>(request.channels);
   parameters.mask = mask_of(request);
   parameters.conversion = request.conversion;
+  parameters.join = static_cast<int>(request.join);
   parameters.saved = {request.statistics.mean, request.statistics.rstd};
   parameters.constants = make_domain_constants(request, parameters.tiling.channels);
   if (request.gradients.of_parameters()) parameters.pairs = reinterpret_cast<uint64_t*>(aligned_start(scratch));

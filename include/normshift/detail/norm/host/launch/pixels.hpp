@@ -10,6 +10,7 @@ namespace detail {
 /// Empty, with nothing launched, unless the request suits one of the two builds.
 inline std::optional<status> run_on_pixels(const norm_request& request, const sample_layout& pixels,
                                            const workspace& scratch, const norm_kernels& kernels) {
+  if (!can_join_patches(request, pixels)) return {};
   for (const bool is_general : {false, true}) {
     if (!kernels.menu.has_pixels(is_general) || !suits_pixel_kernel(request, is_general)) continue;
     const build chosen = pixel_build(request.backward, is_general, kernels.menu.pixels.get(is_general));

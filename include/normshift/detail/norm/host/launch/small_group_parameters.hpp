@@ -54,6 +54,7 @@ inline void describe_stages(const norm_request& request, const small_group_plan&
   parameters.matrices = static_cast<const matrix_sources&>(request.channels);
   parameters.mask = mask_of(request);
   parameters.conversion = request.conversion;
+  parameters.join = static_cast<int>(request.join);
   std::copy_n(request.gradients.plane_sums, plane_sum_kinds, parameters.plane_sums);
   parameters.plane_terms = plan.plane_terms;
   parameters.plane_pitch = plan.plane_pitch;

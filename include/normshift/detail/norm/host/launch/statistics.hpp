@@ -64,7 +64,7 @@ inline status validate(const variance_conversion& job, int real_bytes) {
   check.require(job.variance != nullptr || job.count == 0, "variance is null, and this call needs it");
   check.aligned("rstd", job.rstd, real_bytes);
   check.aligned("variance", job.variance, real_bytes);
-  check_epsilon(check, job.epsilon);
+  check.epsilon(job.epsilon);
   if (check.ok() && job.variance != job.rstd) {
     footprints memory;
     memory.array("rstd", memory_use::read, job.rstd, job.count * real_bytes);

@@ -89,6 +89,12 @@ inline void describe_walk(const planned_call& call, stage_set possible, norm_par
                 ring_offset(problem, call.plan, which)};
     if (problem.has(feature::row_gaps | feature::sample_gaps | feature::skewed_planes))
       describe_view(geometry, which, record);
+    if (geometry.request->upsamples()) {
+      const operand_layout& layout = geometry.matrix.operands[which];
+      record.repeats = layout.repeats;
+      for (int axis = 1; axis < max_row_axes; ++axis)
+        record.gaps[axis - 1] = static_cast<uint32_t>(layout.row_strides[axis] / pack_bytes);
+    }
     return record;
   });
 }
@@ -108,6 +114,8 @@ inline void describe_packed_walk(const norm_geometry& geometry, const norm_plan&
   int64_t rows = 1;
   for (int axis = 0; problem.has(feature::row_gaps) && axis + 1 < matrix.row_axes; ++axis)
     parameters.gap_rows[axis] = make_divisor<uint32_t>(rows *= matrix.row_sizes[axis]);
+  for (int axis = 0; geometry.request->upsamples() && axis + 1 < max_row_axes; ++axis)
+    parameters.gap_rows[axis] = make_divisor<uint32_t>(matrix.row_sizes[axis]);
   if (const sample_gaps* gaps = geometry.request->gaps) parameters.gap_rows[0] = make_divisor<uint32_t>(gaps->samples);
   parameters.channels.channel_columns = make_divisor<uint32_t>(matrix.channel_columns);
   if (matrix.joined_pixels > 1)
@@ -151,13 +159,15 @@ NORMSHIFT_COLD inline void describe_walk(const planned_call& call, stage_set pos
     operand_layout operand = matrix.operands[which];
     if (operand.base == nullptr) return strided_record{};
     int64_t* const strides = operand.row_strides;
-    const int64_t spacing = strides[along];
-    strides[along] *= problem.step_elements;
+    const axis_step within = {strides[along], operand.repeats[along]};
+    const axis_step between = within.by_lines(problem.step_elements);
+    strides[along] = between.stride;
+    operand.repeats.set(along, between.repeat_log2);
     const int64_t steps =
         operand.sample_stride | operand.column_stride | strides[0] | strides[1] | strides[2] | strides[3];
     const line_layout lines_of_operand =
-        make_line_layout(operand.base, span_bytes(*geometry.request, which), spacing, problem.element_bytes,
-                         steps | matrix.row_sizes[along] * problem.element_bytes);
+        make_line_layout(operand.base, span_bytes(*geometry.request, which), within.stride, problem.element_bytes,
+                         steps | matrix.row_sizes[along] * problem.element_bytes, within.repeat_log2);
     return strided_record{operand, lines_of_operand, static_cast<uint32_t>(strides[longest]),
                           ring_offset(problem, plan, which)};
   });
@@ -175,13 +185,13 @@ inline void describe_small_arrays(const norm_geometry& geometry, norm_parameters
 }
 
 inline void describe_reductions(const norm_problem& problem, const norm_plan& plan, norm_parameters& parameters) {
+  if (problem.has(feature::sums_columns))
+    parameters.column_sums = {column_job(problem, plan).subwarp_log2, spare_threads(problem, plan)};
   if (!problem.has(feature::reduces)) return;
   const subwarp_job team = team_job(problem, plan);
   parameters.reduction = {static_cast<std::uint16_t>(partial_pitch(problem, plan)),
                           static_cast<std::uint8_t>(domain_job(problem, plan).subwarp_log2),
                           static_cast<std::uint8_t>(team.subwarp_log2), static_cast<int>(team.items)};
-  if (problem.has(feature::sums_columns))
-    parameters.column_sums = {column_job(problem, plan).subwarp_log2, spare_threads(problem, plan)};
 }
 
 inline final_sum_work make_final_sum_work(const tensor_desc& x, const final_sum_layout& layout, int first_block) {
@@ -210,7 +220,7 @@ inline void share_out_workspace(const planned_call& call, const workspace& scrat
 }
 
 inline input_head head_of(const norm_request& request, operand which) {
-  if (!request.touches(which) || request.join != 0) return {};
+  if (!request.touches(which) || request.join != 0 || request.bytes_of(which) != request.element_bytes) return {};
   return make_input_head(base_of(request, which), span_bytes(request, which),
                          request.elements() * request.element_bytes);
 }

@@ -70,7 +70,7 @@ inline launch_list list_launches(const planner_input& input, const norm_plan& pl
   if (plan.schedule == schedule::two_kernels) {
     // The sum of dx needs a column's sums and its domain's total in one block, so then the second launch sums the
     // columns, and has a first walk of its own for that.
-    const bool late = problem.has(sums_dx);
+    const bool late = problem.backward && problem.has(sums_dx);
     const feature_set first = last.needs & ~(finalizes | applies | only_if(late, sums_columns));
     list.tiles[list.tile_launches++] = {
         last.shape, first | only_if(overlaps, starts_next_launch) | only_if(problem.has(summed), keeps_sum),
@@ -78,7 +78,7 @@ inline launch_list list_launches(const planner_input& input, const norm_plan& pl
     const bool stores_sum = (problem.stages & bit_of(sum_operand)) != 0;
     last.needs &= ~only_if(stores_sum, adds);
     last.stages &= ~only_if(stores_sum, operands_with(operand_access::first_walk, problem.backward));
-    last.needs &= ~(block_reduces | only_if(!late, reduces | sums_columns));
+    last.needs &= ~(block_reduces | only_if(!late, reduces | only_if(problem.backward, sums_columns)));
     // It loads its first steps before it waits, so it cannot start early on a sum that the first has yet to store.
     last.shape.dependent = overlaps && !stores_sum;
   }
@@ -92,7 +92,7 @@ inline launch_list list_launches(const planner_input& input, const norm_plan& pl
       last.needs |= takes_final_sums;
     } else {
       list.launches_final_sums = true;
-      last.needs |= only_if(overlaps && plan.schedule != schedule::grid, starts_next_launch);
+      last.needs |= only_if(overlaps && problem.backward && plan.schedule != schedule::grid, starts_next_launch);
     }
   }
   if (list.workspace.messages > 0) {

@@ -36,6 +36,17 @@ inline bool suits_pixel_kernel(const norm_request& request, bool is_general) {
          (chosen.schedule == schedule::automatic || chosen.schedule == schedule::block);
 }
 
+/// No patch may reach over a join, and x and x2 must have their lines along the same axis.
+inline bool can_join_patches(const norm_request& request, const sample_layout& pixels) {
+  const auto has_lines_of_pixels = [&](int which) {
+    return pixels.axes[0].steps[which].stride == request.element_bytes;
+  };
+  const int64_t ends = request.join | (request.groups > 1 ? request.x().sizes[1] / request.groups : 0);
+  return request.join == 0 ||
+         (ends % patch_side(request.element_bytes) == 0 &&
+          (!request.touches(x2_operand) || has_lines_of_pixels(x_operand) == has_lines_of_pixels(x2_operand)));
+}
+
 /// Whether channels-last pixels are better taken as the rows of small groups, where those suit.
 inline bool prefers_small_groups(const norm_request& request) {
   const stage_set used = request.stages();

@@ -11,12 +11,15 @@ namespace detail {
 
 struct sample_axis {
   int64_t size = 1;
-  int64_t strides[operand_count] = {}; ///< In bytes.
+  axis_step steps[operand_count];
 };
 
 struct sample_layout {
   sample_axis axes[max_rank - 1]; ///< Innermost first.
   int count = 1;
+  stage_set upsampled = 0; ///< The operands that are, along these axes.
+
+  [[nodiscard]] bool is_upsampled() const { return upsampled != 0; }
 };
 
 inline sample_layout find_sample_axes(const norm_request& request) {
@@ -30,9 +33,10 @@ inline sample_layout find_sample_axes(const norm_request& request) {
     sample_axis& last = layout.axes[layout.count - 1];
     sample_axis next = {request.x().sizes[axis], {}};
     bool continues = true;
-    for (int which = 0; which < operand_count; ++which) {
-      next.strides[which] = stride_bytes(request, which, axis);
-      continues &= next.strides[which] == last.strides[which] * last.size;
+    for (const int which : request.touched()) {
+      next.steps[which] = step_of(request, which, axis);
+      continues &= next.steps[which].continues(last.steps[which], last.size);
+      layout.upsampled |= only_if(next.steps[which].repeat_log2 != 0, bit_of(which));
     }
     if (last.size == 1) {
       last = next;
@@ -51,7 +55,7 @@ inline norm_request along_one_axis(norm_request request, const sample_layout& la
   for (int which = 0; which < operand_count; ++which) {
     tensor_desc& desc = request.operands[which].desc;
     desc = fold_samples(desc, request.sample_axes);
-    desc.strides[0] = layout.axes[0].strides[which] / request.element_bytes;
+    desc.strides[0] = layout.axes[0].steps[which].stride / request.element_bytes;
   }
   request.sample_axes = 0;
   return request;
@@ -63,7 +67,7 @@ inline std::optional<sample_gaps> find_sample_gaps(const norm_request& request, 
   sample_gaps gaps = {layout.axes[0].size, {}};
   for (int which = 0; which < operand_count; ++which) {
     if (!request.touches(which)) continue;
-    gaps.bytes[which] = layout.axes[1].strides[which] - layout.axes[0].strides[which] * gaps.samples;
+    gaps.bytes[which] = layout.axes[1].steps[which].stride - layout.axes[0].steps[which].stride * gaps.samples;
     if (gaps.bytes[which] % pack_bytes != 0 ||
         !has_32_bit_pack_offsets(request.operands[which].desc, request.element_bytes))
       return {};
@@ -87,7 +91,7 @@ status for_each_run(const norm_request& whole, const sample_layout& layout, Run 
       part.operands[which].desc.sizes[0] = length;
       int64_t outer = first / length;
       for (int axis = 1; axis < layout.count; outer /= layout.axes[axis++].size)
-        advance(part.operands[which].data, outer % layout.axes[axis].size * layout.axes[axis].strides[which]);
+        advance(part.operands[which].data, outer % layout.axes[axis].size * layout.axes[axis].steps[which].stride);
     }
     result = run(part);
   }

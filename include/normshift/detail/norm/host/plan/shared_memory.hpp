@@ -62,6 +62,14 @@ NORMSHIFT_OUT_OF_LINE inline shared_layout lay_out_arrays(const norm_problem& pr
   const int64_t domains = plan.slice_domains;
   layout.coefficients = take(plan.threads_across * padded_columns * 4 * real);
   layout.results = take((domains + plan.slice_domains / problem.thread_columns) * 2 * real);
+  if (problem.has(feature::sums_columns)) {
+    layout.factors = take(columns * 4 * real);
+    layout.column_partials = take(plan.threads() * padded_columns * 2 * real);
+  }
+  if (problem.has(feature::sums_dx)) {
+    layout.centred_partials = take(plan.threads() * padded_columns * real);
+    layout.dx_terms = take(columns * 2 * real);
+  }
   if (!problem.has(feature::reduces)) return layout;
 
   const bool several_domains = problem.has(feature::own_domains | feature::straddling);
@@ -75,14 +83,6 @@ NORMSHIFT_OUT_OF_LINE inline shared_layout lay_out_arrays(const norm_problem& pr
   if (plan.schedule == schedule::cluster || sends_by_warp(problem, plan))
     layout.mbarrier =
         take(mbarrier_bytes + domains * messages_per_domain(problem, plan) * message_bytes(problem.element_bytes));
-  if (problem.has(feature::sums_columns)) {
-    layout.factors = take(columns * 4 * real);
-    layout.column_partials = take(plan.threads() * padded_columns * 2 * real);
-  }
-  if (problem.has(feature::sums_dx)) {
-    layout.centred_partials = take(plan.threads() * padded_columns * real);
-    layout.dx_terms = take(columns * 2 * real);
-  }
   // Last, as `sum_in_chunks` expects: three sums for each of a thread's columns, or two and a count.
   const int64_t thread_sums = problem.backward ? 3 * problem.thread_columns : 2 * problem.thread_columns + 1;
   if (plan.steps > chunk_steps && plan.build->has_chunks()) take(plan.threads() * thread_sums * real);

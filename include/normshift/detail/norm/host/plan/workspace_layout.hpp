@@ -40,7 +40,7 @@ NORMSHIFT_OUT_OF_LINE inline final_sum_layout lay_out_final_sums(const norm_prob
 
 /// Whether the launch of the tiles takes the final sums too.
 inline bool sums_in_grid(const norm_problem& problem, const norm_plan& plan, const final_sum_layout& sums) {
-  return plan.schedule == schedule::grid && sums.workers > 0 && !problem.has(feature::folds_sums);
+  return problem.backward && plan.schedule == schedule::grid && sums.workers > 0 && !problem.has(feature::folds_sums);
 }
 
 inline char* aligned_start(const workspace& scratch) {

@@ -82,13 +82,13 @@ NORMSHIFT_OUT_OF_LINE inline feature_set needs_of_planes(const norm_matrix& matr
 /// Each plane must start at the same place in a pack in every operand.
 inline bool suits_planes_walker(const norm_matrix& matrix, const norm_request& request) {
   const int element_bytes = request.element_bytes;
-  if (matrix.row_axes > 2 || matrix.row_sizes[0] * element_bytes < pack_bytes) return false;
+  if (matrix.row_axes > 2 || matrix.row_sizes[0] * element_bytes < pack_bytes || request.upsamples()) return false;
   if (matrix.row_sizes[0] > max_packed_count) return false;
   if (packs_per_plane(matrix, element_bytes) * matrix.row_sizes[1] > max_packed_count) return false;
   const operand_layout& x = matrix.operands[x_operand];
   if (request.join * x.column_stride % pack_bytes != 0) return false;
   if ((needs_of_planes(matrix, request) & feature::skewed_planes) != 0) {
-    if (request.join != 0) return false;
+    if (request.join != 0 || request.converts_dy()) return false;
     // Where a sample starts in a pack decides the order of its sums, and the mask counts packs from the start of x.
     const bool moves_mask = request.relu_mask != nullptr && !is_pack_aligned(x.base);
     // Half the packs of a plane of two sectors would be stored in pieces.
@@ -116,7 +116,7 @@ inline bool shape_for_columns_walker(norm_matrix& matrix, const norm_request& re
     if (suits) matrix = shaped;
     return suits;
   };
-  if (request.join != 0) return request.join * element_bytes % pack_bytes == 0 && adopt(matrix);
+  if (request.join != 0 || request.upsamples()) return request.join * element_bytes % pack_bytes == 0 && adopt(matrix);
   if (suits_columns_walker(matrix, element_bytes)) return true;
   if (const int64_t pixels = pixels_to_join(matrix, element_bytes); pixels > 1 && adopt(join_pixels(matrix, pixels)))
     return true;
@@ -158,7 +158,7 @@ inline walker_kind choose_walker(norm_matrix& matrix, const norm_request& reques
   const walker_kind walker = choose_packed_walker(matrix, request, compiled);
   const operand_layout& dy = matrix.operands[dy_operand];
   if (walker != walker_kind::strided || dy.base == nullptr || dy.row_strides[0] != 0 ||
-      span_bytes(request, dy_operand) > int32_limit || request.needs_fusing_build())
+      span_bytes(request, dy_operand) > int32_limit || request.needs_fusing_build() || request.format)
     return walker;
 
   // The gradient of a sum or of a mean over each plane. The columns walker needs one value for all of a sample.

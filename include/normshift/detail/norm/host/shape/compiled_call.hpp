@@ -41,7 +41,8 @@ struct compiled_call {
     const bool has_extras = tag == tag_kind::with_fusions;
     add(has_extras && !fusing ? tag_traits<any_layout>::stages | set_of<stages::padding> : named, {kind::general});
     if (tag == tag_kind::only) {
-      add(named, {kind::local, kind::grid, kind::stashing, kind::applying, kind::broadcasting}, batch_norm);
+      add(named, {kind::local, kind::grid, kind::stashing, kind::applying, kind::broadcasting},
+          batch_norm && (backward || (named & set_of<stages::plane_mean>) == 0));
     } else if (!fusing) {
       add(matrix_stages, {kind::local, kind::grid, kind::applying, kind::broadcasting});
       if (batch_norm || has_extras) add(matrix_stages, {kind::stashing});
@@ -67,11 +68,13 @@ struct compiled_call {
   }
 
 private:
+  static constexpr stage_set only_in_forward =
+      set_of<stages::padding> | set_of<stages::plane_mean> | (set_of<stages_of_y> & ~narrow_formats);
+
   /// A build that tests at run time which of these stages a call has.
   [[nodiscard]] constexpr stage_choice tested(stage_set stages) const {
-    stages &=
-        ~(set_of<own_stage> | only_if(backward, set_of<stages::padding> | set_of<stages_of_y>) |
-          only_if(!own.relu, set_of<stages::relu_mask>) | (backward ? set_of<stages::skip> : set_of<stages_of_dy>));
+    stages &= ~(set_of<own_stage> | only_if(backward, only_in_forward) | only_if(!own.relu, set_of<stages::relu_mask>) |
+                (backward ? set_of<stages::skip> : set_of<stages_of_dy>));
     stage_set tensors = own.tensors;
     for_each_stage(
         [&](stage_set stage, const stage_row& row) { tensors |= only_if((stages & stage) != 0, row.tensors); });
@@ -91,8 +94,8 @@ private:
     stage_set all = tested(stages & ~set_of<stages_of_shape>).possible;
     if (backward && (all & masking_stages) != 0) all &= ~(set_of<own_stage> | bit_of(residual_operand));
     if (backward && (all & rounded_stages<true>) != 0 && sum_is_dresidual(own, all)) all &= ~bit_of(dresidual_operand);
-    // Matrices cost a step nothing, and a skip may turn out to be one.
-    return {all & ~(set_of<stages_of_channels> | bit_of(skip_operand)), all};
+    // Matrices cost a step nothing, and a skip may turn out to be one. A tag that converts y also serves a plain dy.
+    return {all & ~(set_of<stages_of_channels> | bit_of(skip_operand) | only_if(backward, narrow_formats)), all};
   }
 
   [[nodiscard]] constexpr bool suits(const tile_build& next) const {
@@ -103,7 +106,8 @@ private:
     if (next.kind == build_kind::applying)
       return !backward && !next.fuses() && !next.stages.has(set_of<stages_of_statistics>);
     return next.kind != build_kind::broadcasting ||
-           (backward && !next.stages.has((all_operands & ~common_operands) | set_of<stages_of_statistics>));
+           (backward &&
+            !next.stages.has((all_operands & ~common_operands) | set_of<stages_of_statistics> | stages_by_name));
   }
 };
 

@@ -56,6 +56,32 @@ inline int64_t stride_bytes(const norm_request& request, int which, int axis) {
   return view == nullptr || view->desc.sizes[axis] <= 1 ? 0 : view->desc.strides[axis] * request.element_bytes;
 }
 
+/// Likewise.
+inline int repeat_log2_of(const norm_request& request, int which, int axis) {
+  const tensor_desc& desc = request.operands[which].desc;
+  return (request.upsampled & bit_of(which)) != 0 && axis >= 2 && desc.sizes[axis] > 1 ? desc.repeat_log2[axis - 2] : 0;
+}
+
+/// How an operand goes along an axis. Axes merge only where none of them repeats.
+struct axis_step {
+  int64_t stride = 0; ///< In bytes.
+  int repeat_log2 = 0;
+
+  [[nodiscard]] bool continues(const axis_step& inner, int64_t inner_size) const {
+    return stride == inner.stride * inner_size && (repeat_log2 | inner.repeat_log2) == 0;
+  }
+
+  /// From line to line, where each has `length` elements of this axis, which is a power of two.
+  [[nodiscard]] axis_step by_lines(int64_t length) const {
+    const int within = (std::min)(repeat_log2, floor_log2(length));
+    return {stride * (length >> within), repeat_log2 - within};
+  }
+};
+
+inline axis_step step_of(const norm_request& request, int which, int axis) {
+  return {stride_bytes(request, which, axis), repeat_log2_of(request, which, axis)};
+}
+
 /// Inputs and outputs share one type, so that a kernel can index them. Only outputs are written.
 inline char* base_of(const norm_request& request, int which) {
   const untyped_view* view = view_of(request, which);
@@ -63,8 +89,16 @@ inline char* base_of(const norm_request& request, int which) {
 }
 
 NORMSHIFT_OUT_OF_LINE inline int64_t span_bytes(const norm_request& request, int which) {
-  return element_span(request.join == 0 ? request.operands[which].desc : request.part_of(which).desc) *
-         request.element_bytes;
+  const bool is_whole = request.join == 0 && request.upsampled == 0;
+  return element_span(is_whole ? request.operands[which].desc : request.part_of(which).desc) * request.element_bytes;
+}
+
+/// Where its channel 0 would be. The kernels that keep their groups in registers count a join's channels as one run.
+inline char* origin_of(const norm_request& request, int which) {
+  const bool is_second = which == x2_operand || which == dx2_operand;
+  const auto start = reinterpret_cast<std::uintptr_t>(base_of(request, which));
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<char*>(start - (is_second ? request.join * stride_bytes(request, which, 1) : 0));
 }
 
 /// Adds an axis outside those so far, merged with the last one if every operand allows it.
@@ -73,12 +107,15 @@ inline void append_row_axis(norm_matrix& matrix, const norm_request& request, in
   bool continues = last >= 0;
   const operand_range touched = request.touched();
   for (const int which : touched) {
-    continues = continues &&
-                stride_bytes(request, which, axis) == matrix.operands[which].row_strides[last] * matrix.row_sizes[last];
+    const operand_layout& layout = matrix.operands[which];
+    continues = continues && step_of(request, which, axis)
+                                 .continues({layout.row_strides[last], layout.repeats[last]}, matrix.row_sizes[last]);
   }
   if (!continues) {
-    for (const int which : touched)
+    for (const int which : touched) {
       matrix.operands[which].row_strides[matrix.row_axes] = stride_bytes(request, which, axis);
+      matrix.operands[which].repeats.set(matrix.row_axes, repeat_log2_of(request, which, axis));
+    }
     ++matrix.row_axes;
   }
   matrix.row_sizes[matrix.row_axes - 1] *= request.x().sizes[axis];

@@ -55,7 +55,8 @@ NORMSHIFT_OUT_OF_LINE inline feature_set needs_of_request(const norm_request& re
   needs |=
       only_if(statistics.totals != nullptr || statistics.running_mean != nullptr || statistics.running_var != nullptr,
               writes_totals);
-  needs |= only_if(statistics.given_rstd != nullptr, given_rstd);
+  needs |= only_if(statistics.given_rstd != nullptr, given_rstd) |
+           only_if(request.has_channel_statistics, channel_statistics);
   needs |= only_if(statistics.epsilon >= 1e-20 && !bounds_length && statistics.totals == nullptr, shrinks_far);
   return needs | only_if(request.reduces(), reduces | block_reduces | finalizes) | only_if(request.applies(), applies);
 }

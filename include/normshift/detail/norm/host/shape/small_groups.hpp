@@ -11,7 +11,7 @@ namespace detail {
 
 struct group_axis {
   int64_t size = 1;
-  int64_t strides[operand_count] = {}; ///< In bytes.
+  axis_step steps[operand_count];
 };
 
 struct group_shape {
@@ -60,8 +60,8 @@ NORMSHIFT_OUT_OF_LINE inline group_shape find_group_axes(const norm_request& req
     bool continues = shape.axis_count > 0;
     group_axis& last = shape.axes[(std::max)(0, shape.axis_count - 1)];
     for (const int which : request.touched()) {
-      next.strides[which] = stride_bytes(request, which, axis);
-      continues &= next.strides[which] == last.strides[which] * last.size;
+      next.steps[which] = step_of(request, which, axis);
+      continues &= next.steps[which].continues(last.steps[which], last.size);
     }
     if (continues) {
       last.size *= size;
@@ -80,13 +80,13 @@ NORMSHIFT_OUT_OF_LINE inline bool join_halves(const norm_request& request, group
   group_axis* const axes = shape.axes;
   // What the pointers allow would change the order of the sums.
   if (shape.axis_count < 2 || axes[0].size * request.element_bytes != half_pack_bytes ||
-      request.options.batch_invariant)
+      request.options.batch_invariant || request.upsamples() || request.converts_dy())
     return false;
   for (const int which : request.touched()) {
     int64_t bits = pack_lead(base_of(request, which)) | stride_bytes(request, which, 0);
     if (request.groups > 1) bits |= shape.channels * stride_bytes(request, which, 1);
-    for (int axis = 1; axis < shape.axis_count; ++axis) bits |= axes[axis].strides[which];
-    if (bits % half_pack_bytes != 0 || axes[0].strides[which] != request.element_bytes) return false;
+    for (int axis = 1; axis < shape.axis_count; ++axis) bits |= axes[axis].steps[which].stride;
+    if (bits % half_pack_bytes != 0 || axes[0].steps[which].stride != request.element_bytes) return false;
   }
   axes[1].size *= axes[0].size;
   std::copy(axes + 1, axes + shape.axis_count--, axes);
@@ -98,16 +98,16 @@ NORMSHIFT_OUT_OF_LINE inline int64_t run_of_warp(const norm_request& request, co
   const int64_t line_elements = pack_bytes / request.element_bytes;
   const group_axis& along = cut.axes[cut.line_axis];
   int64_t run = cut.joins_halves ? half_pack_bytes : request.element_bytes;
-  if (!cut.joins_halves && along.strides[which] == run)
+  if (!cut.joins_halves && along.steps[which].stride == run)
     run *= (std::min)(along.size, line_elements * (cut.line_axis == 0 ? cut.lanes : 2));
   int64_t lanes = cut.lanes;
   for (int axis = 0; axis < cut.axis_count; ++axis) {
     const group_axis& each = cut.axes[axis];
     const int64_t taken = (std::min)(lanes, axis == cut.line_axis ? ceil_div(each.size, line_elements) : each.size);
-    if (axis != cut.line_axis && each.strides[which] == run) run *= taken;
+    if (axis != cut.line_axis && each.steps[which].stride == run) run *= taken;
     lanes /= taken;
   }
-  const bool meets_next_group = request.groups == 1 ? cut.joins_halves && along.strides[which] == run
+  const bool meets_next_group = request.groups == 1 ? cut.joins_halves && along.steps[which].stride == run
                                                     : cut.channels * stride_bytes(request, which, 1) == run;
   return meets_next_group ? run * cut.warp_groups() : run;
 }
@@ -118,7 +118,7 @@ inline double instructions_of(const norm_request& request, const group_shape& cu
   const int between_warps = cut.merging_levels() > 0 ? 70 : 20 + 10 * cut.warps;
   int64_t step = 150 + 8 * ceil_log2(cut.lanes) + (cut.warps > 1 ? between_warps : 0);
   for (const int which : request.touched()) {
-    const int64_t spacing = cut.axes[cut.line_axis].strides[which];
+    const int64_t spacing = cut.axes[cut.line_axis].steps[which].stride;
     if (spacing == 0) continue;
     step += !cut.joins_halves && spacing != request.element_bytes ? 40 : 0;
     step += (request.writes(which) ? 120 : 30) *
@@ -136,14 +136,16 @@ NORMSHIFT_OUT_OF_LINE inline group_operand make_group_operand(const norm_request
   layout.group_stride = request.groups * group.blocks > 1 ? group.channels * stride_bytes(request, which, 1) : 0;
   int64_t strides = layout.sample_stride | layout.group_stride;
   for (int axis = 0; axis < group.axis_count; ++axis) {
-    layout.strides[axis] = group.axes[axis].strides[which] * (axis == group.line_axis ? line_steps : 1);
-    strides |= layout.strides[axis];
+    const axis_step step = group.axes[axis].steps[which].by_lines(axis == group.line_axis ? line_steps : 1);
+    strides |= layout.strides[axis] = step.stride;
+    layout.repeats.set(axis, step.repeat_log2);
   }
   const group_axis& along = group.axes[group.line_axis];
-  layout.lines = make_line_layout(base_of(request, which), span_bytes(request, which), along.strides[which],
-                                  request.element_bytes, strides | along.size * request.element_bytes);
+  layout.lines = make_line_layout(origin_of(request, which), span_bytes(request, which), along.steps[which].stride,
+                                  request.element_bytes, strides | along.size * request.element_bytes,
+                                  along.steps[which].repeat_log2);
   if (group.joins_halves)
-    layout.lines = {layout.lines.base, request.element_bytes, 0, line_access::halves, 0, along.strides[which]};
+    layout.lines = {layout.lines.base, request.element_bytes, 0, line_access::halves, 0, along.steps[which].stride};
   return layout;
 }
 
@@ -177,12 +179,16 @@ inline std::optional<group_shape> shape_small_group(norm_request request, const 
   }
   if (!best) return {};
   for (const int which : request.touched())
-    best->takes_packs &= make_group_operand(request, *best, which).lines.access == line_access::packs;
+    best->takes_packs &=
+        make_group_operand(request, *best, which).lines.access == line_access::packs && !request.converts_dy();
   best->most_warps = most_group_threads(request.backward, element_bytes,
                                         best->takes_packs && !request.options.batch_invariant, stages) /
                      warp_size;
   if (best->warps > best->most_warps) return {};
-  return best;
+  // Each member keeps to one side of a join, so no line may reach over it.
+  const int64_t channel_stride = stride_bytes(request, x_operand, 1);
+  const int64_t ends = request.join * channel_stride | best->channels * channel_stride;
+  return request.join == 0 || (best->takes_packs && ends % pack_bytes == 0) ? best : std::nullopt;
 }
 
 /// In the smallest cluster that can hold the group in whole packs.

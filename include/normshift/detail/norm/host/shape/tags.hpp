@@ -15,7 +15,8 @@ enum class tag_kind { layout, with_fusions, only };
 
 inline constexpr stage_set matrix_stages = set_of<stages::bias> | set_of<stages::modulation>;
 /// Tests for these would cost the calls that lack them registers, so only the tag `only` compiles them.
-inline constexpr stage_set stages_by_name = map_stages | set_of<stages_of_y> | set_of<stages::join>;
+inline constexpr stage_set stages_by_name =
+    map_stages | set_of<stages_of_y> | set_of<type_list<stages::join, stages::upsampling, stages::plane_mean>>;
 inline constexpr stage_set fusion_stages = set_of<all_stages> & ~stages_by_name;
 
 template <class Tag>

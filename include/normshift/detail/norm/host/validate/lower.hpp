@@ -39,11 +39,12 @@ norm_request lower_forward(const Args& args) {
   norm_request request = lower_common(args);
   request.bind(result_operand, erase_type(args.y));
   if (const converted_output& converted = args.converted_y; converted.view.data != nullptr) {
-    request.has_two_results = args.y.data != nullptr;
+    request.is_given_twice = args.y.data != nullptr;
     request.bind(result_operand, erase_type(converted.view));
     request.format = converted.format;
     request.conversion = {converted.device_scale, converted.amax, {converted.scale}};
   }
+  request.gradients.plane_sums[of_addend] = {args.plane_mean.data, args.plane_mean.row_stride};
   request.statistics.epsilon = args.epsilon;
   request.statistics.mean = args.mean;
   request.statistics.rstd = args.rstd;
@@ -65,6 +66,11 @@ norm_request lower_backward(const Args& args) {
   request.backward = true;
   request.frozen = args.frozen_statistics;
   request.bind(dy_operand, erase_type(args.dy));
+  if (args.converted_dy.view.data != nullptr) {
+    request.is_given_twice = args.dy.data != nullptr;
+    request.bind(dy_operand, args.converted_dy.view);
+    request.format = args.converted_dy.format;
+  }
   request.bind(result_operand, erase_type(args.dx));
   request.bind(dresidual_operand, erase_type(args.dresidual));
   request.bind(dy2_operand, erase_type(args.dy2));
@@ -84,7 +90,7 @@ norm_request lower_backward(const Args& args) {
 
 template <class Args>
 void lower_group_fields(const Args& args, norm_request& request) {
-  request.groups = args.groups;
+  request.groups = groups_of(args);
   bind_described(request, x2_operand, erase_type(args.x2));
   request.sample_axes = args.sample_axes;
   request.subtracts_mean = args.subtract_mean;
@@ -106,6 +112,13 @@ inline void freeze(norm_request& request, const void* running_mean, const void* 
   request.statistics.running_var = nullptr;
 }
 
+/// Statistics that are frozen and null read as a mean of 0 and a spread of 1.
+inline void drop_statistics(norm_request& request) {
+  request.normalises = false;
+  request.frozen = request.subtracts_mean = true;
+  request.statistics = {};
+}
+
 template <class T, class Parameter>
 norm_request lower(const group_norm_forward_args<T, Parameter>& args) {
   norm_request request = lower_training(args);
@@ -119,6 +132,7 @@ norm_request lower(const group_norm_forward_args<T, Parameter>& args) {
   request.summed = request.keeps_sum || args.skip.data != nullptr;
   request.moving = args.running_mean != nullptr || args.running_var != nullptr;
   if (args.frozen_statistics) freeze(request, args.running_mean, args.running_var);
+  if (!args.normalise) drop_statistics(request);
   return request;
 }
 
@@ -134,6 +148,7 @@ norm_request lower(const group_norm_backward_args<T, Parameter>& args) {
   request.gradients.plane_sums[of_addend] = {args.dbias.data, args.dbias.row_stride};
   request.gradients.plane_sums[of_gain] = {args.dscale.data, args.dscale.row_stride};
   request.gradients.plane_sums[of_offset] = {args.dshift.data, args.dshift.row_stride};
+  if (!args.normalise) drop_statistics(request);
   return request;
 }
 

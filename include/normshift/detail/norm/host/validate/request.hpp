@@ -14,11 +14,11 @@ namespace detail {
 inline constexpr operand skip_operand = operand_of<stages::skip::tensor>;
 inline constexpr operand dsum_operand = operand_of<stages::sum::dsum>;
 inline constexpr operand residual_operand = operand_of<stages::residual::tensor>;
-inline constexpr operand dresidual_operand = operand_of<stages::residual::dresidual>;
+inline constexpr operand dresidual_operand = operand_of<stages::residual::dtensor>;
 inline constexpr operand scale_map_operand = operand_of<stages::scale_map::tensor>;
 inline constexpr operand dscale_map_operand = operand_of<stages::scale_map::dscale>;
 inline constexpr operand shift_map_operand = operand_of<stages::shift_map::tensor>;
-inline constexpr operand dshift_map_operand = operand_of<stages::shift_map::dshift>;
+inline constexpr operand dshift_map_operand = operand_of<stages::shift_map::dtensor>;
 inline constexpr operand dy2_operand = operand_of<stages::second_dy::dy2>;
 
 /// A set of operands to loop over. Most calls have two or three, so that is far quicker than to ask about each.
@@ -86,6 +86,7 @@ struct norm_request {
 
   untyped_view operands[operand_count]; ///< Only `bind` gives one data, or takes that away.
   stage_set with_data = 0;
+  stage_set upsampled = 0;
   NORMSHIFT_NAMESPACE::residual_mode residual_mode = residual_mode::none;
   const std::uint8_t* relu_mask = nullptr;
   own_summary own;
@@ -109,13 +110,16 @@ struct norm_request {
   int64_t join = 0;        ///< The first channel of x2 and dx2.
   stage_set described = 0; ///< x2 and the maps are there if they have sizes or a gradient, and then cannot be null.
   bool scale_map_plus_one = false;
-  bool has_two_results = false;        ///< Both y and `converted_y` were given.
-  std::optional<number_format> format; ///< Of a converted y.
+  bool is_given_twice = false;         ///< The converted operand, in both its fields.
+  std::optional<number_format> format; ///< Of that.
   conversion_parameters conversion;
+  bool normalises = true;
+  bool has_channel_statistics = false; ///< A group norm's given ones are [C], as a batch norm's are.
 
   void bind(int which, const untyped_view& view) {
     operands[which] = view;
     with_data = (with_data & ~bit_of(which)) | only_if(view.data != nullptr, bit_of(which));
+    upsampled = (upsampled & ~bit_of(which)) | only_if(is_upsampled(view.desc), bit_of(which));
   }
 
   [[nodiscard]] const tensor_desc& x() const { return operands[x_operand].desc; }
@@ -125,16 +129,23 @@ struct norm_request {
   }
 
   [[nodiscard]] int bytes_of(int which) const {
-    return which == result_operand && format ? bytes_of_format(*format) : element_bytes;
+    return format && which == convertible() ? bytes_of_format(*format) : element_bytes;
   }
+  [[nodiscard]] operand convertible() const { return backward ? dy_operand : result_operand; }
+  [[nodiscard]] bool converts_dy() const { return backward && format; }
+  [[nodiscard]] bool upsamples() const { return upsampled != 0 && (upsampled & touched().set) != 0; }
+
+  /// It is the plane sum of forward's result, as `dbias` is of backward's.
+  [[nodiscard]] bool has_plane_mean() const { return !backward && gradients.of_dx(); }
 
   [[nodiscard]] bool is_in_dx_parts(int which) const {
     return touches(dx2_operand) && (which == result_operand || (which == sum_operand && !keeps_sum));
   }
 
-  /// The operand with only the channels that it has in memory.
+  /// The operand with only the elements that it has in memory.
   [[nodiscard]] untyped_view part_of(int which) const {
     untyped_view view = operands[which];
+    if ((upsampled & bit_of(which)) != 0) view.desc = without_repeats(view.desc);
     if (join == 0) return view;
     if (which == x2_operand || which == dx2_operand) view.desc.sizes[1] -= join;
     if (which == x_operand ? touches(x2_operand) : is_in_dx_parts(which)) view.desc.sizes[1] = join;
@@ -191,7 +202,7 @@ struct norm_request {
   }
 
   [[nodiscard]] const char* name_of(int which) const {
-    if (which == result_operand && format) return "converted_y";
+    if (format && which == convertible()) return backward ? "converted_dy" : "converted_y";
     return (own.tensors & bit_of(which)) != 0 ? own.names[which] : use_of(which, backward).name;
   }
 
@@ -208,7 +219,8 @@ struct norm_request {
 
     const auto has = [&](auto matrix) { return channels.matrices[matrix_of<decltype(matrix)>].data != nullptr; };
     const bool modulates = has(stages::modulation::scale{}) || has(stages::modulation::shift{}) || gradients.of_dz();
-    return used | only_if(has(stages::bias::matrix{}) || gradients.of_dx(), set_of<stages::bias>) |
+    return used | only_if(has(stages::bias::matrix{}) || (backward && gradients.of_dx()), set_of<stages::bias>) |
+           only_if(has_plane_mean(), set_of<stages::plane_mean>) | only_if(upsamples(), set_of<stages::upsampling>) |
            only_if(summed && !backward, set_of<stages::sum>) | only_if(modulates, set_of<stages::modulation>) |
            only_if(relu_mask != nullptr, set_of<stages::relu_mask>) |
            only_if(!backward || relu_mask == nullptr, set_of<own_stage>) |
@@ -238,7 +250,7 @@ struct norm_request {
 
   [[nodiscard]] bool reduces() const {
     return needs_own_totals() || statistics.totals != nullptr || gradients.of_parameters() || gradients.of_dz() ||
-           gradients.of_dx();
+           (backward && gradients.of_dx());
   }
 };
 

@@ -12,7 +12,7 @@ namespace detail {
 
 /// The workspace that the caller has to provide for this request.
 NORMSHIFT_OUT_OF_LINE inline std::size_t workspace_bound(const norm_request& request) {
-  if (!request.backward && !request.reduces()) return 0;
+  if (!request.backward && !request.reduces() && !request.has_plane_mean()) return 0;
   if (request.batch_norm) return batch_norm_workspace_bound(request.x(), request.element_bytes);
   return group_norm_workspace_bound(request.x(), request.sample_axes, request.groups, request.element_bytes,
                                     request.backward);
@@ -75,16 +75,36 @@ inline void check_caches(argument_checker& check, const norm_request& request) {
   check.distinct_elements({"next_cache", &request.next_cache});
 }
 
+inline void check_converted_dy(argument_checker& check, const norm_request& request, number_format format) {
+  check.require(request.element_bytes == 4 && (format == number_format::f16 || format == number_format::bf16),
+                "converted_dy must be f16 or bf16, for an x of float");
+  check.require(!request.is_given_twice, "converted_dy takes the place of dy, which must be null");
+  check.require(!request.summed && !request.folds_border(),
+                "converted_dy cannot be combined with dy2, or with a border that repeats pixels");
+}
+
 /// Before anything that asks how wide y is.
 inline void check_conversion(argument_checker& check, const norm_request& request, number_format format) {
   check.require(format >= number_format::f16 && format <= number_format::e5m2,
                 "converted_y.format (%d) is not one of its named values", static_cast<int>(format));
-  check.require(!request.has_two_results, "converted_y takes the place of y, which must be null");
+  check.require(!request.is_given_twice, "converted_y takes the place of y, which must be null");
   check.require(request.element_bytes < 8, "converted_y cannot be combined with an x of double");
   check.require(!request.summed || request.keeps_sum, "converted_y cannot be combined with a skip without its sum");
   check.finite("converted_y.scale", request.conversion.scale.value);
   check.aligned("converted_y.device_scale", request.conversion.device_scale, sizeof(float));
   check.aligned("converted_y.amax", request.conversion.amax, sizeof(float));
+}
+
+inline void check_plane_mean(argument_checker& check, const norm_request& request) {
+  const tensor_desc x = fold_samples(request.x(), request.sample_axes);
+  check.require(x.rank > 2 && (request.elements() > 0 || x.sizes[0] * x.sizes[1] == 0),
+                "plane_mean needs planes that have elements, and cannot be combined with statistics by pixel");
+  check.require(request.phase == norm_phase::whole, "plane_mean cannot be combined with split phases");
+  check.require(request.touches(result_operand) || request.elements() == 0, "plane_mean is given but y is null");
+  // They go from one launch to the next.
+  const bool saves = request.statistics.mean != nullptr && request.statistics.rstd != nullptr;
+  check.require(!request.batch_norm || request.frozen || saves || request.elements() == 0,
+                "a batch norm's plane_mean needs mean and rstd");
 }
 
 inline void check_fusions(argument_checker& check, const norm_request& request) {
@@ -99,6 +119,11 @@ inline void check_fusions(argument_checker& check, const norm_request& request) 
   check.require(request.relu_mask == nullptr || (request.sample_axes == 0 && (request.backward || !request.summed)),
                 "relu_mask cannot be combined with skip, sum or sample_axes");
   check.require(!request.touches(dsum_operand) || request.touches(result_operand), "dsum is given but dx is null");
+  check.require(request.normalises || (request.phase == norm_phase::whole && !request.moving),
+                "normalise = false cannot be combined with split phases or moving statistics");
+  check.require(request.relu_mask == nullptr || !is_upsampled(request.x()),
+                "relu_mask cannot be combined with an upsampled x");
+  if (request.has_plane_mean()) check_plane_mean(check, request);
   // The folded dy waits in dx.
   check.require(!request.folds_border() || request.elements() == 0 ||
                     (request.touches(result_operand) && !request.touches(dx2_operand)),
@@ -108,18 +133,22 @@ inline void check_fusions(argument_checker& check, const norm_request& request) 
 inline void check_norm_tensors(argument_checker& check, const norm_request& request) {
   const auto named = [&](int which) { return named_view{request.name_of(which), &request.operands[which]}; };
   const int bytes = request.element_bytes;
-  check.tensor(named(x_operand), named(x_operand), 2, bytes);
+  const auto may_repeat = [&](int which) {
+    const bool is_joined = which == x2_operand || (which == x_operand && request.touches(x2_operand));
+    return !request.writes(which) && !is_joined && which != dy_operand && which != dy2_operand;
+  };
+  check.tensor(named(x_operand), named(x_operand), 2, bytes, may_repeat(x_operand));
   const untyped_view padded = check_padding(check, request);
   const auto check_shape = [&](int which) {
     check.tensor(named(which), request.is_padded(which) ? named_view{"(x padded)", &padded} : named(x_operand), 2,
-                 request.bytes_of(which));
+                 request.bytes_of(which), may_repeat(which));
   };
   // An output may hold a sum between the walks, so it can then take the place only of what the sum is made of.
   const auto may_replace = [&](int output, int input) {
     const bool makes_sum = use_of(input, request.backward).access == operand_access::first_walk ||
                            input == (request.backward ? dy_operand : x_operand);
     return !request.writes(input) && request.is_padded(output) == request.is_padded(input) &&
-           (!request.summed || makes_sum) && !request.folds_border();
+           (!request.summed || makes_sum) && !request.folds_border() && !is_upsampled(request.operands[input].desc);
   };
   const operand_range touched = request.touched();
   for (const int input : touched) {
@@ -127,6 +156,7 @@ inline void check_norm_tensors(argument_checker& check, const norm_request& requ
   }
   for (const int output : request.outputs()) {
     check_shape(output);
+    if (!check.ok()) return;
     const untyped_view written = request.part_of(output);
     check.distinct_elements({request.name_of(output), &written});
     for (const int other : touched) {
@@ -158,6 +188,10 @@ inline void check_residual(argument_checker& check, const norm_request& request)
   check.distinct_elements({"x, whose offsets index relu_mask,", &request.operands[x_operand]});
 }
 
+inline const char* name_of_plane_sum(const norm_request& request, int kind) {
+  return request.backward ? plane_sum_names[kind] : "plane_mean";
+}
+
 inline void check_channel_arrays(argument_checker& check, const norm_request& request) {
   const channel_inputs& inputs = request.channels;
   const channel_gradients& gradients = request.gradients;
@@ -179,17 +213,12 @@ inline void check_channel_arrays(argument_checker& check, const norm_request& re
   };
   const int64_t row = samples > 1 ? request.x().sizes[1] : 0;
   for (int i = 0; i < stage_matrices::size; ++i) matrix(names_of<stage_matrices>[i], inputs.matrices[i], 0);
-  for (int i = 0; i < plane_sum_kinds; ++i) matrix(plane_sum_names[i], gradients.plane_sums[i], row);
-}
-
-inline void check_epsilon(argument_checker& check, double epsilon) {
-  check.require(epsilon >= 0 && epsilon <= (std::numeric_limits<double>::max)(),
-                "epsilon (%g) must be finite and not negative", epsilon);
+  for (int i = 0; i < plane_sum_kinds; ++i) matrix(name_of_plane_sum(request, i), gradients.plane_sums[i], row);
 }
 
 /// What `merge_moments` has in common with the norms.
 inline void check_statistics(argument_checker& check, const domain_statistics& statistics, int bytes) {
-  check_epsilon(check, statistics.epsilon);
+  check.epsilon(statistics.epsilon);
   check.finite("momentum", statistics.momentum);
   for (const variance_kind kind : {statistics.variance, statistics.running_variance}) {
     check.require(kind == variance_kind::population || kind == variance_kind::unbiased,
@@ -215,7 +244,7 @@ inline void check_required_statistics(argument_checker& check, const norm_reques
   if (request.moving) {
     required("running_mean", request.frozen ? statistics.given_mean : statistics.running_mean, has_domains);
     required("running_var", request.frozen ? statistics.given_variance : statistics.running_var, has_domains);
-  } else if (request.backward || request.phase == norm_phase::apply_only) {
+  } else if ((request.backward || request.phase == norm_phase::apply_only) && request.normalises) {
     required("mean", statistics.given_mean, has_elements && request.subtracts_mean);
     required("rstd", statistics.given_rstd, has_elements);
   }
@@ -293,14 +322,14 @@ inline void check_footprints(argument_checker& check, const norm_request& reques
   for (int i = 0; i < stage_matrices::size; ++i)
     matrix(names_of<stage_matrices>[i], memory_use::read, request.channels.matrices[i]);
   for (int i = 0; i < plane_sum_kinds; ++i)
-    matrix(plane_sum_names[i], memory_use::write, request.gradients.plane_sums[i]);
+    matrix(name_of_plane_sum(request, i), memory_use::write, request.gradients.plane_sums[i]);
   add_statistics(memory, request);
   memory.require_apart(check);
 }
 
 inline status validate(const norm_request& request, const workspace& scratch) {
   argument_checker check;
-  if (request.format) check_conversion(check, request, *request.format);
+  if (request.format) (request.backward ? check_converted_dy : check_conversion)(check, request, *request.format);
   check_norm_tensors(check, request);
   if (!request.batch_norm) {
     const int64_t channels = request.x().sizes[1];

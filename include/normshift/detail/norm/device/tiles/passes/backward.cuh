@@ -66,12 +66,13 @@ public:
     const auto add = [&](accumulator& sums, const auto& step) {
       const terms term = recompute(step, chain(step, false), coefficients, tile_.has(feature::adds));
       unrolled<columns>([&](int column) {
-        sums[column].gradient.plain += sum_of_column(column, [&](int i) { return term.dz[i]; });
+        sums[column].gradient.plain += sum_of_column<Walker>(column, [&](int i) { return term.dz[i]; });
         add_products(column, term, sums[column].gradient.centred);
       });
       if (!tile_.has(feature::sums_dx)) return;
-      unrolled<columns>(
-          [&](int column) { sums[column].centred += sum_of_column(column, [&](int i) { return term.centred[i]; }); });
+      unrolled<columns>([&](int column) {
+        sums[column].centred += sum_of_column<Walker>(column, [&](int i) { return term.centred[i]; });
+      });
     };
     return sum_in_chunks<accumulator>(tile_.shared, storage, add,
                                       [](const accumulator& a, const accumulator& b) { return merge(a, b); });
@@ -121,7 +122,8 @@ public:
     registers<real_pair<real>, columns> corrections;
     unrolled<columns>([&](int i) { corrections[i] = memory_.results()[coefficients[i].result]; });
     constexpr bool changes_dx = (Storage::possible & set_of<stages_of_x>) != 0;
-    [[maybe_unused]] registers<long_sum<real>, columns> sums; // NOLINT(misc-const-correctness): some builds add to it.
+    [[maybe_unused]]
+    typename column_gradients<Walker>::result_sums sums; // NOLINT(misc-const-correctness): some builds add to it.
     storage.second_walk([&](const auto& step) {
       const auto stages = chain(step, true);
       const terms term =
@@ -134,18 +136,14 @@ public:
       });
       if constexpr (changes_dx) {
         dx = stages.gradient_of_x(dx);
-        if (sums_changed_dx()) {
-          unrolled<columns>([&](int column) {
-            sums[column].add(sum_of_column(column, [&](int i) { return step.is_valid(i) ? dx[i] : 0; }));
-          });
-        }
+        if (sums_changed_dx()) columns_.add(step, dx, sums);
       }
       // An output may take the place of any input. dx depends on them all, so no store can come before a load.
       if (tile_.features.has(result_operand)) step.store(result_operand, step.narrow(dx));
       stages.write_gradients();
     });
     if constexpr (changes_dx) {
-      if (sums_changed_dx()) columns_.write_sums_of_dx(sums);
+      if (sums_changed_dx()) columns_.write_result_sums(sums, /*as_means=*/false);
     }
   }
 
@@ -170,15 +168,7 @@ private:
     target(gradients.dbeta).write(total.plain);
   }
 
-  /// A step's own sum comes first, so that the running one is rounded once a step.
-  template <class Term>
-  NORMSHIFT_DEVICE static real sum_of_column(int column, Term term_of) {
-    real sum = term_of(column); // NOLINT(misc-const-correctness): it grows in some builds.
-    if constexpr (elements > columns) unrolled<elements - 1>([&](int i) { sum += term_of(i + 1); });
-    return sum;
-  }
-
-  /// The same for dz * (x - mean).
+  /// As `sum_of_column`, for dz * (x - mean).
   NORMSHIFT_DEVICE static void add_products(int column, const terms& term, real& sum) {
     if constexpr (elements == columns) {
       add_product(sum, term.dz[column], term.centred[column]);

@@ -27,6 +27,15 @@ NORMSHIFT_DEVICE column_sums<Real> shuffle_down(const column_sums<Real>& own, in
   return {shuffle_down(own.gradient, distance), shuffle_down(own.centred, distance)};
 }
 
+/// A step's own sum comes first, so that the running one is rounded once a step.
+template <class Walker, class Term>
+NORMSHIFT_DEVICE auto sum_of_column(int column, Term term_of) {
+  auto sum = term_of(column); // NOLINT(misc-const-correctness): it grows in some builds.
+  if constexpr (Walker::elements > Walker::columns)
+    unrolled<Walker::elements - 1>([&](int i) { sum += term_of(i + 1); });
+  return sum;
+}
+
 template <class Walker>
 class column_gradients {
 public:
@@ -64,8 +73,18 @@ public:
     tile_.for_each(tile_.distinct_columns(), [&](int column) { write<dx_gradients>(column, {sum_of_dx(column), 0}); });
   }
 
-  /// The same after the second walk, with what each thread has summed of dx itself. The whole block must call.
-  NORMSHIFT_DEVICE void write_sums_of_dx(const registers<long_sum<real>, Walker::columns>& sums) const {
+  // In the second walk a thread can also sum its results themselves: dx, or in forward y.
+  using result_sums = registers<long_sum<real>, Walker::columns>;
+
+  template <class Step>
+  NORMSHIFT_DEVICE static void add(const Step& step, const typename Step::values& results, result_sums& sums) {
+    unrolled<Walker::columns>([&](int column) {
+      sums[column].add(sum_of_column<Walker>(column, [&](int i) { return step.is_valid(i) ? results[i] : 0; }));
+    });
+  }
+
+  /// The whole block must call.
+  NORMSHIFT_DEVICE void write_result_sums(const result_sums& sums, bool as_means) const {
     registers<column_sums<real>, Walker::columns> own = {};
     unrolled<Walker::columns>([&](int i) { own[i].gradient.plain = sums[i].get(); });
     store(own);
@@ -73,7 +92,11 @@ public:
     reduce_by_subwarps(
         tile_.from_end(), reduction_.subwarp_log2, tile_.distinct_columns(),
         [&](int column, strided_range threads) { return gather(column, threads); },
-        [&](int column, const column_sums<real>& total) { write<dx_gradients>(column, {total.gradient.plain, 0}); });
+        [&](int column, const column_sums<real>& total) {
+          const real sum = total.gradient.plain;
+          write<dx_gradients>(column,
+                              {as_means ? multiply(sum, reciprocal(value_of<real>(partials_.plane_size))) : sum, 0});
+        });
   }
 
 private:

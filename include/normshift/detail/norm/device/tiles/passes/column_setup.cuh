@@ -52,7 +52,7 @@ private:
     // Running statistics are read only by the thread that will write them.
     if (Pass::backward || !tile_.has(feature::own_totals) || place.first_in_grid)
       inputs.given = {read_or_zero<real>(sources_.mean, place.statistic),
-                      read_or_zero<real>(sources_.spread, place.statistic)};
+                      sources_.spread == nullptr ? 1 : static_cast<const real*>(sources_.spread)[place.statistic]};
     inputs.channel.load(sources_, matrices_, tile_.features, place.sample, place.channel);
     return inputs;
   }

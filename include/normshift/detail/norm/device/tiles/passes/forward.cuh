@@ -6,6 +6,7 @@
 #include "../../statistics.cuh"
 #include "../tile_memory.cuh"
 #include "chunks.cuh"
+#include "column_gradients.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -25,7 +26,8 @@ public:
 
   NORMSHIFT_DEVICE forward_pass(const norm_parameters& parameters, const block_tile<Walker>& tile, const Own& own)
       : tile_(tile), sources_(parameters.sources), constants_(parameters.constants), saved_(parameters.saved),
-        statistics_(parameters.statistics), conversion_(parameters.conversion), memory_{tile.shared}, own_(own) {}
+        statistics_(parameters.statistics), conversion_(parameters.conversion), columns_(parameters, tile),
+        memory_{tile.shared}, own_(own) {}
 
   NORMSHIFT_DEVICE void prepare_column(int column, const column_inputs<Walker>& inputs) const {
     const int result = memory_.padded(inputs.place.domain);
@@ -70,7 +72,7 @@ public:
     return own;
   }
 
-  // Forward has no use for sums over columns.
+  // Forward sums its columns only in the second walk.
   NORMSHIFT_DEVICE void keep_column_sums(const accumulator& /*gathered*/) const {}
   NORMSHIFT_DEVICE void reduce_column_sums() const {}
 
@@ -102,6 +104,9 @@ public:
       coefficients[i].scale *= rstd;
     });
     result_writer<element, Storage::possible> result(conversion_, tile_.features);
+    constexpr bool sums_y = (Storage::possible & set_of<stages::plane_mean>) != 0;
+    [[maybe_unused]]
+    typename column_gradients<Walker>::result_sums sums; // NOLINT(misc-const-correctness): some builds add to it.
     storage.second_walk([&](const auto& step) {
       auto values = step.load(x_operand);
       if constexpr (Storage::sums) {
@@ -114,8 +119,14 @@ public:
       });
       values = chain(step).after_statistics(values);
       if (tile_.features.has(result_operand)) result.write(step, values);
+      if constexpr (sums_y) {
+        if (tile_.has(feature::sums_dx)) columns_.add(step, values, sums);
+      }
     });
     result.finish();
+    if constexpr (sums_y) {
+      if (tile_.has(feature::sums_dx)) columns_.write_result_sums(sums, /*as_means=*/true);
+    }
   }
 
 private:
@@ -147,6 +158,7 @@ private:
   const saved_statistics& saved_;
   const domain_statistics& statistics_;
   const conversion_parameters& conversion_;
+  column_gradients<Walker> columns_;
   tile_memory<Walker, partial> memory_;
   const Own& own_;
 };

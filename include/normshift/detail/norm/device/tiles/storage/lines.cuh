@@ -5,7 +5,7 @@
 // of a block take the same number of steps, some with empty lines, because a warp stores its lines together.
 #pragma once
 
-#include "../../../../device/lines.cuh"
+#include "../../line_reader.cuh"
 #include "row_ends.cuh"
 #include "step.cuh"
 
@@ -76,8 +76,9 @@ public:
     template <stage_set Operands>
     NORMSHIFT_DEVICE void prefetch() const {
       const auto one = [&](operand which) {
-        for_each_part(which,
-                      [&](operand part, uint32_t valid) { prefetch_line<element>(lines(part), offset(part), valid); });
+        for_each_part(which, [&](operand part, uint32_t valid) {
+          reader().prefetch_line(part, lines(part), offset(part), valid);
+        });
       };
       for_each_present<Operands>([&](operand which) {
         if (which != augend || !reads_sum_) one(which);
@@ -113,6 +114,7 @@ public:
     /// Those that are in flight together. More would not fit the registers.
     static constexpr stage_set early_operands = kept_operands & common_operands;
 
+    NORMSHIFT_DEVICE line_reader<element, Possible> reader() const { return {walk_.features}; }
     NORMSHIFT_DEVICE const line_layout& lines(operand which) const { return walk_.records[which].lines; }
     NORMSHIFT_DEVICE uint64_t offset(operand which) const { return walk_.walker.offset(which, place_); }
     NORMSHIFT_DEVICE loaded_line<element> start_loading(operand which) const {
@@ -126,11 +128,11 @@ public:
       if constexpr (joins) {
         loaded_line<element> own;
         for_each_part(which, [&](operand part, uint32_t valid) {
-          if (valid != 0) own = {lines(part), offset(part), valid};
+          if (valid != 0) own = reader().start_loading(part, lines(part), offset(part), valid);
         });
         return own;
       } else {
-        return {lines(which), offset(which), valid_};
+        return reader().start_loading(which, lines(which), offset(which), valid_);
       }
     }
 

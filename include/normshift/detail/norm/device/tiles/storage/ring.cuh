@@ -32,6 +32,12 @@ public:
           slot_(slot) {}
 
     NORMSHIFT_DEVICE pack_values<element> load(operand which) const {
+      if constexpr (may_widen) {
+        if (this->reader().is_narrow(which)) {
+          const auto words = bit_cast<registers<uint32_t, 2>>(load_shared<uint64_t>(pack_slot(which)));
+          return pack_values<element>::made_by([&](int i) { return this->reader().widened(words[i / 2], i % 2 == 1); });
+        }
+      }
       if (!is_broadcast(which)) return widen_pack<element>(load_shared_pack(pack_slot(which)));
       pack_values<element> same;
       const statistic_t<element> value = widen(*this->broadcast_element(which));
@@ -76,6 +82,8 @@ public:
     }
 
   private:
+    static constexpr bool may_widen = Backward && line_reader<element, ring_storage::possible>::may_widen;
+
     /// Such an operand is no more than a few values, which L1 keeps.
     NORMSHIFT_DEVICE bool is_broadcast(operand which) const {
       return which == dy_operand && storage_.has(feature::broadcast_dy);
@@ -89,6 +97,10 @@ public:
     }
 
     NORMSHIFT_DEVICE void copy(operand which, uint32_t slot, cache_policy policy, bool wanted) const {
+      if constexpr (may_widen) {
+        if (this->reader().is_narrow(which))
+          return copy_word_async(slot, reinterpret_cast<const uint64_t*>(this->address(which)), wanted);
+      }
       if constexpr ((supported & feature::skewed_planes) != 0) {
         if (storage_.has(feature::skewed_planes)) {
           const packed_record& record = rarely_read(storage_.walk_.records[which]);

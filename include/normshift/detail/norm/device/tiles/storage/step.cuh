@@ -1,6 +1,7 @@
 // The elements that a thread has in hand, and how it writes their results.
 #pragma once
 
+#include "../../line_reader.cuh"
 #include "../../mask.cuh"
 #include "../../stage_chain.cuh"
 #include "../walkers/walker.cuh"
@@ -85,11 +86,14 @@ public:
 
   NORMSHIFT_DEVICE const launch_features& features() const { return walk_.features; }
 
+  NORMSHIFT_DEVICE line_reader<element, Possible> reader() const { return {walk_.features}; }
   NORMSHIFT_DEVICE uint32_t valid() const { return valid_; }
   NORMSHIFT_DEVICE bool is_valid(int index) const { return (valid_ >> index & 1U) != 0; }
   NORMSHIFT_DEVICE bool is_whole() const { return valid_ == all_valid; }
   NORMSHIFT_DEVICE char* address(operand which) const {
-    const auto in = [&](operand part) { return walk_.walker.base(part) + walk_.walker.offset(part, place_); };
+    const auto in = [&](operand part) {
+      return reader().address(part, walk_.walker.base(part), walk_.walker.offset(part, place_));
+    };
     char* found = in(which);
     if constexpr ((Possible & set_of<stages::join>) != 0)
       walk_.with_second_part(which, [&](operand second) { found = walk_.is_past_join ? in(second) : found; });

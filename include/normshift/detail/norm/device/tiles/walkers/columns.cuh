@@ -31,9 +31,10 @@ public:
 
   NORMSHIFT_DEVICE uint64_t offset(operand which, place step) const {
     const packed_layout& layout = operands_[which];
-    const uint32_t first = static_cast<uint32_t>(column_.quotient) * (layout.sample_stride / elements) +
-                           static_cast<uint32_t>(column_in(which, column_, join_).remainder) / elements +
-                           first_row_ * layout.row_stride;
+    const uint32_t top = static_cast<uint32_t>(column_.quotient) * (layout.sample_stride / elements) +
+                         static_cast<uint32_t>(column_in(which, column_, join_).remainder) / elements;
+    if (features_.uses(set_of<stages::upsampling>)) return uint64_t{top + axis_by_axis(which, step)} * pack_bytes;
+    const uint32_t first = top + first_row_ * layout.row_stride;
     return uint64_t{first + step * layout.step_stride + gaps_before(which, step)} * pack_bytes;
   }
 
@@ -42,6 +43,20 @@ public:
   }
 
 private:
+  /// The packs from the top of the column, for operands that may repeat along any axis.
+  NORMSHIFT_DEVICE uint32_t axis_by_axis(operand which, place step) const {
+    const packed_record& own = operands_.records[which];
+    uint32_t rest = first_row_ + step * static_cast<uint32_t>(row_step_);
+    uint32_t packs = 0;
+    unrolled<max_row_axes>([&](int axis) {
+      const division<uint32_t> at =
+          axis + 1 < max_row_axes ? divide(rest, gap_rows_[axis]) : division<uint32_t>{0, rest};
+      packs += (at.remainder >> own.repeats[axis]) * (axis == 0 ? operands_[which].row_stride : own.gaps[axis - 1]);
+      rest = at.quotient;
+    });
+    return packs;
+  }
+
   /// In packs.
   NORMSHIFT_DEVICE uint32_t gaps_before(operand which, place step) const {
     if (!features_.has(feature::row_gaps)) return 0;

@@ -50,7 +50,9 @@ public:
 
   NORMSHIFT_DEVICE uint64_t offset(operand which, const place& at) const {
     const auto term = [&](int axis) {
-      return at.along[axis] * static_cast<uint64_t>(records_[which].layout.row_strides[axis]);
+      const operand_layout& layout = records_[which].layout;
+      const int repeat_log2 = features_.uses(set_of<stages::upsampling>) ? layout.repeats[axis] : 0;
+      return (at.along[axis] >> repeat_log2) * static_cast<uint64_t>(layout.row_strides[axis]);
     };
     const uint64_t bytes =
         static_cast<uint64_t>(which < first_rare_operand ? tops_[which] : top_of(which)) + term(0) + term(1);
