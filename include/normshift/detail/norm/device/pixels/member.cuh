@@ -90,20 +90,19 @@ public:
     for_each_patch(
         layout, [&](int patch, const char* source) { loaded[patch].template load<MayRepeat>(layout, source); },
         [&](int patch, const char* source) {
-          loaded[patch].template gather<MayRepeat>(layout, place.pixels, channels_from(patch), [&](int64_t offset) {
-            return *reinterpret_cast<const element_bits<T>*>(source + offset);
-          });
+          loaded[patch].template gather<MayRepeat>(
+              layout, source, place.pixels, channels_from(patch),
+              [](const char* address) { return *reinterpret_cast<const element_bits<T>*>(address); });
         });
     return loaded;
   }
 
-  /// The same element by element, with `load(start_of_patch, offset)` for the bits of each.
+  /// The same element by element, with `load(address)` for the bits of each.
   template <class Load>
   NORMSHIFT_DEVICE lines gather(const patch_operand& layout, Load load) const {
     lines loaded;
     const auto singly = [&](int patch, const char* source) {
-      loaded[patch].template gather<false>(layout, place.pixels, channels_from(patch),
-                                           [&](int64_t offset) { return load(source, offset); });
+      loaded[patch].template gather<false>(layout, source, place.pixels, channels_from(patch), load);
     };
     for_each_patch(layout, singly, singly);
     return loaded;
@@ -169,7 +168,7 @@ public:
     const char* const start = start_of(layout) + offset_in_patch<MayRepeat>(layout, i);
     unrolled<patches>([&](int patch) {
       if (i < smaller(place.pixels, channels_from(patch)))
-        detail::prefetch(address_of(start, patch * layout.step_stride));
+        detail::prefetch(address_of(start + patch * layout.step_stride));
     });
   }
 

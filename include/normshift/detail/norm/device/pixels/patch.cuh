@@ -58,15 +58,17 @@ public:
     unrolled<side>([&](int line) { *reinterpret_cast<vector*>(target + line * layout.line_stride) = lines_[line]; });
   }
 
-  /// Takes `load(offset)` for each element, as far as the pixels and the channels go.
+  /// Takes `load(address)` for each element, as far as the pixels and the channels go.
   template <bool MayRepeat, class Load>
-  NORMSHIFT_DEVICE void gather(const patch_operand& operand_layout, int pixels, int channels, Load load) {
+  NORMSHIFT_DEVICE void gather(const patch_operand& operand_layout, const char* source, int pixels, int channels,
+                               Load load) {
     const patch_operand& layout = rarely_read(operand_layout);
     const int lines = layout.along_pixels ? channels : pixels;
     const int length = layout.along_pixels ? pixels : channels;
     unrolled<side>([&](int line) {
       unrolled<side>([&](int i) {
-        const word bits = line < lines && i < length ? load(offset_in_patch<MayRepeat>(layout, line, i)) : 0;
+        const char* const address = source + offset_in_patch<MayRepeat>(layout, line, i);
+        const word bits = line < lines && i < length ? load(address) : 0;
         word& target = lines_[line].words[has_pairs ? i / 2 : i];
         target = has_pairs && i % 2 == 1 ? target + (bits << 16) : bits;
       });

@@ -29,9 +29,8 @@ public:
   NORMSHIFT_DEVICE packed start_loading(operand which) const {
     if constexpr (Policy::backward && reader_type::may_widen) {
       if (reader().is_narrow(which))
-        return member_.gather(records_[which], [&](const char* start, int64_t offset) {
-          return bit_cast<uint32_t>(reader().load_narrow(start, offset));
-        });
+        return member_.gather(
+            records_[which], [&](const char* address) { return bit_cast<uint32_t>(reader().load_narrow(address, 0)); });
     }
     if constexpr (joins) {
       if (is_joined(which)) {
@@ -67,8 +66,7 @@ public:
     for_each_operand<Operands & possible>([&](operand which) {
       if (!features_.has(which)) return;
       for_each_part(which, [&](const member_type& member, const patch_operand& layout) {
-        member.prefetch(layout,
-                        [&](const char* start, int64_t offset) { return reader().address(which, start, offset); });
+        member.prefetch(layout, [&](const char* address) { return reader().address(which, address, 0); });
       });
     });
   }
