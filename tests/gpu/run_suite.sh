@@ -45,7 +45,7 @@ start first_call_compiled "$programs/gpu_tests" "[capture]"
 start prepared "$programs/gpu_tests" "[fresh]"
 start tuning "$programs/gpu_tests" "[tuning]"
 shards bits 3 "$programs/gpu_tests" "[bits]"
-start random_exact env NORMSHIFT_RANDOM_CASES=96 "$programs/gpu_tests" "[random]"
+start random_exact env NORMSHIFT_RANDOM_CASES=96 "$programs/gpu_tests" "[random]~[chains]"
 start repeats "$programs/gpu_tests" "[repeats]"
 shards large 2 "$programs/gpu_tests" "[large]"
 start huge "$programs/gpu_tests" "[huge]"
@@ -54,12 +54,13 @@ general=(env NORMSHIFT_KERNELS=mixed "$programs/gpu_tests")
 start first_call_captured "${general[@]}" "[capture]"
 shards cases 3 "${general[@]}" "~[random]~[large]~[huge]~[repeats]~[held]~[bits]~[.]"
 start held "${general[@]}" "[held]"
-start random "${general[@]}" "[random]"
+start random "${general[@]}" "[random]~[chains]"
+start random_chains "$programs/gpu_tests" "[random][chains]"
 for tool in memcheck racecheck initcheck synccheck; do
   start $tool compute-sanitizer --tool $tool --error-exitcode 1 "$programs/gpu_tests" "[schedules]"
 done
 for ptx in 75 80; do
-  start compute_$ptx env NORMSHIFT_RANDOM_CASES=200 "$programs/gpu_tests_compute_$ptx" "[schedules],[capture],[random]"
+  start compute_$ptx env NORMSHIFT_RANDOM_CASES=200 "$programs/gpu_tests_compute_$ptx" "[schedules],[capture],[random]~[chains]"
 done
 finish
 exit $((failures > 0))

@@ -16,7 +16,7 @@ TEST_CASE("random norms match the reference", "[random]") {
 }
 
 // On a GPU most of these compile kernels of their own.
-TEST_CASE("random chains of stages match the reference", "[random]") {
+TEST_CASE("random chains of stages match the reference", "[random][chains]") {
   NEEDS_DEVICE();
   schedule_tally tally;
   check_random_cases(random_case_count(200, 200), [&](std::uint64_t seed, cudaStream_t stream) {

@@ -138,6 +138,17 @@ def test_caches(device, frames, mode):
     assert rewritten(chunk, x, cache)[0].fused == ("silu", "padding", "cache", "next cache")
 
 
+@pytest.mark.parametrize("is_first", [False, True])
+def test_a_next_cache_that_is_cut_from_the_convolutions_input(device, is_first):
+    def chunk(x, cache):
+        y = F.group_norm(x, 4)
+        both = torch.cat([y[:, :, :1], y[:, :, :1], y] if is_first else [cache, y], 2)
+        return both, both[:, :, -2:].clone()
+
+    x, cache = (sample(device, torch.channels_last_3d, shape=(2, 16, count, 4, 6)) for count in (1, 2))
+    assert rewritten(chunk, x, cache)[0].fused[-1] == "next cache"
+
+
 def spade(m, x, small):
     z = F.interpolate(small, size=x.shape[2:])
     return m.group(x) * F.conv2d(z, m.conv.weight[..., :1, :1]) + F.conv2d(z, m.conv.weight[..., 1:2, 1:2], m.conv.bias)

@@ -1,5 +1,6 @@
 """The norms from torch's own operators: for what has no kernel, and for derivatives beyond the first."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -249,3 +250,12 @@ def backward_operator(*arguments: Any) -> list[Tensor | None]:
 # vmap's keys too, which would otherwise loop over an operator that they do not know.
 for key in ("CompositeImplicitAutograd", "Batched", "FuncTorchBatched"):
     LIBRARY.impl("unfused_norm_backward", backward_operator, key)
+
+
+def merged_channels_last(tensor: Tensor, counts: list[int]) -> Tensor:
+    """A channels-last copy, each of whose axes is so many neighbouring ones of this."""
+    sizes = iter(tensor.shape)
+    shape = [math.prod(itertools.islice(sizes, count)) for count in counts]
+    result = tensor.new_empty(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
+    result.view(tensor.shape).copy_(tensor)
+    return result

@@ -10,6 +10,7 @@ from ..report import COMPILED, NormReport
 from .chunks import merge_chunks
 from .copies import copies_left
 from .counters import count_together
+from .depth_to_space import shuffle_to_channels_last
 from .effects import last_writes, obstacle_in
 from .forking import fork_outputs
 from .gradient_layouts import restore_gradients
@@ -42,6 +43,8 @@ def rewrite_unless(module: GraphModule, obstacle: str | None, is_eager: bool) ->
     remove_no_ops(graph, layouts, is_eager)
     writes = last_writes(graph)
     convolve_before_upsampling(graph, writes, layouts)
+    if is_eager:
+        shuffle_to_channels_last(graph, writes, layouts)
 
     def put_in(fusion: Fusion) -> Node:
         results = replace(fusion)

@@ -17,6 +17,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from ..operators import NormCall, fused_norm, fused_norm_update, ops, synchronised_norm, tensors_of
 from ..plane_means import plane_mean
+from ..unfused import merged_channels_last
 from .nodes import CONVOLUTIONS, IN_PLACE_OPERATORS, argument, name_of, value_of, writes_first_argument
 
 
@@ -83,7 +84,8 @@ def first_input(node: Node) -> Any:
 def kind_of(node: Node) -> Kind:
     if node.op in ("placeholder", "get_attr") or node.target in WITHOUT_EFFECT:
         return Kind.FRESH
-    if node.target is plane_mean or (node.target is ops.shift.default and is_plain(value_of(node))):
+    is_our_shift = node.target is ops.shift.default and is_plain(value_of(node))
+    if is_our_shift or node.target in (plane_mean, merged_channels_last):
         return Kind.FRESH
     if node.target is ops.fork.default:
         return Kind.VIEW if "from_normshift" in node.meta else Kind.UNKNOWN

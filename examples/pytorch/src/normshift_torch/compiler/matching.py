@@ -239,7 +239,7 @@ class Fusion:
         for fields, nodes, y, next_cache in read_borders(self.y):
             results = {y, next_cache or y}
             is_closed = all(nodes.issuperset(node.users) for node in {self.y, *nodes} - results)
-            is_in_time = all(user > max(nodes) for result in results for user in result.users)
+            is_in_time = all(user in nodes or user > max(nodes) for result in results for user in result.users)
             if is_closed and is_in_time and ("cache" not in fields or self.has_type_of_x(value_of(fields["cache"]))):
                 parts = ["padding"] + ["cache"] * ("cache" in fields) + ["next cache"] * (next_cache is not None)
                 if self.take(parts[0], sorted(nodes), y, **fields):

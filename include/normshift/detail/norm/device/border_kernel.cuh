@@ -75,6 +75,7 @@ struct border_kernel {
       const border_run run(parameters.tiling, parameters.tiling.threads - 1 - thread);
       const border_move move = find_move(parameters, run);
       const int bytes = parameters.tiling.piece_bytes;
+      wait_for_previous_kernel();
       if (bytes == pack_bytes) move.copy<pack_bits>(run.planes);
       if (bytes == 8) move.copy<uint64_t>(run.planes);
       if (bytes == 4) move.copy<uint32_t>(run.planes);

@@ -68,7 +68,8 @@ NORMSHIFT_DEVICE std::uint16_t narrow_fp8_pair(float low, float high) {
   return pair;
 }
 
-/// Within one unit in the last place.
+/// Within one unit in the last place. Not for a number that a shape fixes: ptxas works out that of a constant exactly,
+/// so constant shapes would change a bit.
 NORMSHIFT_DEVICE float reciprocal(float value) {
   float result;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));

@@ -11,12 +11,6 @@ NORMSHIFT_DEVICE bool is_index(int index, int size) {
   return static_cast<uint32_t>(index) < static_cast<uint32_t>(size);
 }
 
-/// z = (x - centre) * scale + shift
-template <class Real>
-struct channel_norm {
-  Real centre, scale, shift;
-};
-
 template <class T, class Pattern, class Activation, shift_work Work>
 struct shift_operation {
   using element = T;
@@ -29,6 +23,9 @@ struct shift_operation {
   shift_geometry geometry;
   Pattern pattern;
   Activation activation;
+
+  /// The pass that found a norm's statistics has left the end of x in L2.
+  NORMSHIFT_DEVICE static int block_number() { return normalises ? grid_blocks() - 1 - block_index() : block_index(); }
 
   /// By depth, height and width, in this call's direction, and no larger than each axis.
   NORMSHIFT_DEVICE registers<int64_t, max_spatial_axes> offsets(int64_t channel) const {

@@ -95,6 +95,12 @@ struct shift_box_plan {
   int repeat_axis = sample_axis;
 };
 
+/// z = (x - centre) * scale + shift
+template <class Real>
+struct channel_norm {
+  Real centre, scale, shift;
+};
+
 /// What a block works out once for each plane that it touches.
 struct plane_move {
   int64_t source; ///< The element that lands on the plane's first. It may lie outside the tensor.
@@ -103,7 +109,6 @@ struct plane_move {
   int first_kept, end_kept;     ///< The elements of the rows that are not all border.
   int first_column, end_column; ///< The columns that are not border.
   uint32_t from_row_start;      ///< For a pack's worth of elements from the start of a row, whether each is in those.
-  int sample, channel;
 };
 
 struct shift_plane_plan {
@@ -113,6 +118,7 @@ struct shift_plane_plan {
   int64_t elements = 0; ///< Of the first part.
   int64_t last_part_elements = 0;
   int parts = 1;
+  int norms_offset = 0; ///< In shared memory, after the moves: one for each plane and part.
   int64_t part_samples = 0;
   int64_t source_part_bytes = 0;
   uint64_t target_part_bytes = 0, x_part_bytes = 0;

@@ -28,8 +28,17 @@ NORMSHIFT_DEVICE pack_bits spread_bits(uint32_t bits) {
   return mask;
 }
 
+/// Those of a move in shared memory, one for each part.
 template <class Operation>
-NORMSHIFT_DEVICE plane_move make_plane_move(const Operation& operation, const shift_plane_plan& plan, int plane) {
+NORMSHIFT_DEVICE auto* norms_of(const shift_plane_plan& plan, const plane_move& move) {
+  const auto number = static_cast<int>(&move - reinterpret_cast<const plane_move*>(shared_memory()));
+  return reinterpret_cast<channel_norm<typename Operation::real>*>(shared_memory() + plan.norms_offset) +
+         number * plan.parts;
+}
+
+template <class Operation>
+NORMSHIFT_DEVICE void set_plane_move(const Operation& operation, const shift_plane_plan& plan, int plane,
+                                     plane_move& target) {
   using element = typename Operation::element;
   const shift_geometry& geometry = operation.geometry;
   const division<int> inner = divide(plane, plan.outer_sizes[0]);
@@ -54,8 +63,6 @@ NORMSHIFT_DEVICE plane_move make_plane_move(const Operation& operation, const sh
   move.source = start_in(geometry.source, depth) + offset[0] * geometry.source.strides[depth_axis] + (rows + columns);
   move.target = start_in(geometry.target, depth);
   move.x = Operation::only_moves ? 0 : start_in(geometry.x, depth);
-  move.sample = along(sample_axis);
-  move.channel = along(channel_axis);
   move.first_kept = larger(0, -rows);
   move.end_kept = source_depth >= 0 && source_depth < geometry.sizes[depth_axis] ? smaller(size, size - rows) : 0;
   move.first_column = larger(0, -columns);
@@ -64,7 +71,14 @@ NORMSHIFT_DEVICE plane_move make_plane_move(const Operation& operation, const sh
   NORMSHIFT_NO_UNROLL
   for (int filled = width; filled < pack_elements<element>; filled *= 2)
     move.from_row_start |= move.from_row_start << filled;
-  return move;
+  target = move;
+  if constexpr (Operation::normalises) {
+    unrolled<shift_plane_plan::max_parts>([&](int part) {
+      const int64_t sample = along(sample_axis) + part * plan.part_samples;
+      if (part < plan.parts && sample < geometry.sizes[sample_axis])
+        norms_of<Operation>(plan, target)[part] = operation.norm_of(sample, along(channel_axis));
+    });
+  }
 }
 
 /// One pack of the target, in each part of the batch that has it.
@@ -95,14 +109,13 @@ NORMSHIFT_DEVICE void gather_plane(const Operation& operation, const shift_plane
     load_pack_if<pack_bytes>(bits >> pack_elements<T>, source, high[part]);
     source += plan.source_part_bytes;
   });
-  const auto norms = registers<channel_norm<statistic_t<T>>, MaxParts>::made_by([&](int part) {
-    return operation.norm_of(move.sample + (part < moved.parts ? part : 0) * plan.part_samples, move.channel);
-  });
   unrolled<MaxParts>([&](int part) {
-    const pack_bits cut = cut_pack<T>(low[part], high[part], lead * static_cast<uint32_t>(sizeof(T)));
+    pack_bits pack = cut_pack<T>(low[part], high[part], lead * static_cast<uint32_t>(sizeof(T)));
     // A pack may hold two planes, which differ in their norm.
-    const pack_bits pack =
-        Operation::normalises ? operation.finish(cut, mask, 0, [&](int) { return norms[part]; }) : cut;
+    if (Operation::normalises && part < moved.parts) {
+      const auto norm = norms_of<Operation>(plan, move)[part];
+      pack = operation.finish(pack, mask, 0, [&](int) { return norm; });
+    }
     unrolled<4>([&](int word) { moved.values[part].words[word] |= pack.words[word] & mask.words[word]; });
   });
 }
@@ -142,7 +155,7 @@ NORMSHIFT_DEVICE void shift_planes(const shift_kernel_arguments<Operation, shift
   using element = typename Operation::element;
   constexpr int step_elements = shift_plane_plan::threads * pack_elements<element>;
   const shift_plane_plan& plan = arguments.plan;
-  const int64_t start = int64_t{block_index()} * (plan.steps * step_elements);
+  const int64_t start = int64_t{Operation::block_number()} * (plan.steps * step_elements);
   const auto length = static_cast<int>(smaller<int64_t>(plan.steps * step_elements, plan.elements - start));
   const int own = thread_index() * pack_elements<element>;
   const auto parts_at = [&](int index) { return plan.parts - (start + index < plan.last_part_elements ? 0 : 1); };
@@ -164,7 +177,7 @@ NORMSHIFT_DEVICE void shift_planes(const shift_kernel_arguments<Operation, shift
   NORMSHIFT_NO_UNROLL
   for (int plane = thread_index(); plane <= quotient(skipped + length - 1, plan.plane);
        plane += shift_plane_plan::threads) {
-    moves[plane] = make_plane_move(arguments.operation, plan, static_cast<int>(first.quotient) + plane);
+    set_plane_move(arguments.operation, plan, static_cast<int>(first.quotient) + plane, moves[plane]);
   }
   sync_block();
 

@@ -77,7 +77,10 @@ inline shift_plane_plan plan_plane_shift(const shift_request& request, const shi
   const int64_t plane_a_thread = plane * shift_plane_plan::threads / step_elements;
   if (plan.parts == 1) plan.steps = static_cast<int>(std::min<int64_t>({3, packs, plane_a_thread}));
   plan.blocks = ceil_div(plan.elements, plan.steps * step_elements);
-  plan.shared_bytes = static_cast<int>((plan.steps * step_elements / plane + 2) * int64_t{sizeof(plane_move)});
+  const auto moves = static_cast<int>(plan.steps * step_elements / plane + 2);
+  const int norms = geometry.norm.mean == nullptr ? 0 : moves * plan.parts;
+  plan.norms_offset = moves * static_cast<int>(sizeof(plane_move));
+  plan.shared_bytes = plan.norms_offset + norms * static_cast<int>(sizeof(channel_norm<double>));
   return plan;
 }
 

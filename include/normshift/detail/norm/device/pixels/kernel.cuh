@@ -14,7 +14,6 @@ NORMSHIFT_DEVICE void backward_in_turns(const typename Policy::arguments& argume
   const pixel_tiling& tiling = arguments.parameters.tiling;
   const int stride = tiling.splits * tiling.patches;
   pixel_backward<Policy> pass(arguments, features, role);
-  let_next_kernel_start();
   pass.block.stage_channels();
   sync_block();
   NORMSHIFT_NO_UNROLL
@@ -46,6 +45,7 @@ struct pixel_kernel {
   NORMSHIFT_DEVICE static void run(const arguments& given) {
     const launch_features features = features_of<pixel_kernel>(given.parameters.needs);
     const pixel_role role(given.parameters.tiling);
+    let_next_kernel_start(); // The final sums, or the border.
     if constexpr (Backward) {
       backward_in_turns<pixel_kernel>(given, features, role);
     } else {

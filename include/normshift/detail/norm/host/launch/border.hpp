@@ -14,7 +14,9 @@ runtime_result launch_on_border(kernel_kind kind, const Parameters& parameters, 
   launch_limits limits;
   const runtime_result usable = kernels.query({kind}, limits);
   const int64_t blocks = (std::min)(ceil_div(parameters.tiling.threads, border_threads), int32_limit);
-  return usable.error != nullptr || blocks == 0 ? usable : kernels.launch(kind, {blocks, border_threads}, parameters);
+  launch_shape shape = {blocks, border_threads};
+  shape.dependent = kind == kernel_kind::border && limits.kernel.dependent_launch != 0;
+  return usable.error != nullptr || blocks == 0 ? usable : kernels.launch(kind, shape, parameters);
 }
 
 /// The request must be a valid forward.

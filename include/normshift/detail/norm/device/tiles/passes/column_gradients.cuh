@@ -94,8 +94,7 @@ public:
         [&](int column, strided_range threads) { return gather(column, threads); },
         [&](int column, const column_sums<real>& total) {
           const real sum = total.gradient.plain;
-          write<dx_gradients>(column,
-                              {as_means ? multiply(sum, reciprocal(value_of<real>(partials_.plane_size))) : sum, 0});
+          write<dx_gradients>(column, {as_means ? sum / value_of<real>(partials_.plane_size) : sum, 0});
         });
   }
 
