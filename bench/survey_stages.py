@@ -2,6 +2,8 @@
 
 import argparse
 import math
+import multiprocessing
+import os
 import random
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -154,6 +156,12 @@ def rows_for(problem: Problem) -> Iterator[str]:
         yield f"{problem},{direction},{floor:.2f},{own:.2f},{own / floor:.2f},{error:.1e}"
 
 
+def compile_kernels(problems: list[Problem]) -> None:
+    """Into the cache. NVRTC's locks keep the threads of one process from using many cores."""
+    torch.autograd.set_multithreading_enabled(False)
+    _operators.compile_side_by_side(lambda: [len(passes_of(each, each.keywords())[-1]()) for each in problems])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", type=int)
@@ -162,9 +170,11 @@ def main() -> None:
     draw = random.Random(options.seed)
     problems = [draw_problem(draw) for _ in range(options.problems)]
 
+    workers = min(len(os.sched_getaffinity(0)), 16)
+    with multiprocessing.get_context("spawn").Pool(workers) as pool:
+        pool.map(compile_kernels, [problems[first::workers] for first in range(workers)])
     torch.autograd.set_multithreading_enabled(False)
     torch.cuda.set_stream(torch.cuda.Stream())
-    _operators.compile_side_by_side(lambda: [len(passes_of(each, each.keywords())[-1]()) for each in problems])
     print("norm,layout,dtype,shape,stages,pass,floor_us,normshift_us,floors,error", flush=True)
     for problem in problems:
         print(*rows_for(problem), sep="\n", flush=True)

@@ -1,6 +1,7 @@
 // The autograd of fused_norm and fused_norm_update. It is a node like those that PyTorch generates for its own
 // operators, since a torch::autograd::Function would cost the host more than the norm that this replaces.
 #include "norm_arguments.hpp"
+#include "shared_rows.hpp"
 
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/zeros_like.h>
@@ -75,6 +76,7 @@ variable_list norm_gradients(const variable_list& outputs, Stack saved) {
     if (!reads_narrow_dy && given->defined() && given->scalar_type() != type) *given = given->to(type);
   }
 
+  const bool sums_dx = torch::jit::pop(saved).toBool();
   const bool passes_dx = torch::jit::pop(saved).toBool();
   const bool passes_dy = torch::jit::pop(saved).toBool();
   if (passes_dy && dy2.defined()) dy = dy.add(std::exchange(dy2, {}));
@@ -82,6 +84,11 @@ variable_list norm_gradients(const variable_list& outputs, Stack saved) {
   // A hook that offloads saved tensors may bring x back in another layout than the mask was made for.
   if (const c10::IValue format = torch::jit::pop(saved); !format.isNone())
     saved[x_input] = saved[x_input].toTensor().contiguous(format.toMemoryFormat());
+  std::optional<folded_modulation> folded;
+  if (folded_modulation::suits(call, saved.back().toBoolList())) {
+    saved.back() = saved.back().toBoolList().copy();
+    folded.emplace(call, saved.data(), saved.back().toBoolList());
+  }
   saved[norm_call::arguments] = dy;
   torch::jit::push(saved, norm_call::value_of(dy2), norm_call::value_of(dsum));
   if (needs_torch_operators(dy) || needs_torch_operators(dy2) || needs_torch_operators(dsum)) {
@@ -91,6 +98,8 @@ variable_list norm_gradients(const variable_list& outputs, Stack saved) {
     call_below_autograd(fused, saved);
   }
   std::transform(saved.begin(), saved.end(), gradients.begin(), norm_call::tensor_of);
+  if (folded) folded->unfold(gradients);
+  if (sums_dx) gradients[input_bias_input] = gradient_of_shared_bias(gradients[x_input], gradients[x2_input]);
   if (passes_dy) gradients[residual_input] = passed;
   if (passes_dx) gradients[skip_edge] = gradients[x_input];
   if (has_only_dsum) {
@@ -117,6 +126,7 @@ public:
     if (is_summed_ && call.x2.defined()) join_ = call.x.sym_size(1).guard_int(__FILE__, __LINE__);
     if (is_summed_) inputs[x_input] = inputs[x2_input] = inputs[input_bias_input] = Tensor();
     folds_border_ = call.folds_border();
+    shares_bias_ = is_shared_by_pixels(call.input_bias, call);
     // Backward needs the residual only to recompute the activation's input.
     residual_takes_dy_ = !folds_border_ && (call.residual_after_activation || call.has_activation("identity"));
     if (residual_takes_dy_ || mask.defined()) inputs[residual_input] = Tensor();
@@ -141,6 +151,7 @@ public:
     for (const c10::IValue& setting : settings_) key.collect(setting, /*nested=*/true);
     key.collect(masked_format_);
     key.collect(join_);
+    key.collect(shares_bias_);
   }
 
   variable_list apply_with_saved(const variable_list& outputs, compiled::SwapSavedVariables& swap) override {
@@ -169,7 +180,7 @@ private:
   enum : std::size_t { saved_statistics = input_count, saved_mask, saved_count };
 
   /// The arguments of fused_norm_backward up to `wanted`, with None for dy. Then `masked_format_`, whether dy is wanted
-  /// as the residual's gradient, and whether dx is as the skip's.
+  /// as the residual's gradient, whether dx is as the skip's, and whether its sum is as the bias's.
   Stack unpack() {
     Stack stack;
     stack.reserve(norm_call::arguments + backward_inputs::arguments + 1);
@@ -187,13 +198,15 @@ private:
       stack[x_input] = sum.slice(1, 0, join_);
       x2 = sum.slice(1, join_);
     }
+    const bool sums_dx = shares_bias_ && wanted.get(input_bias_input);
+    if (sums_dx) wanted.set(input_bias_input, false);
     // dx comes in both parts or in neither, and a folded dy waits in it.
-    if (folds_border_ || wanted.get(x2_input)) wanted.set(x_input, true);
+    if (folds_border_ || sums_dx || wanted.get(x2_input)) wanted.set(x_input, true);
     wanted.set(x2_input, !x2.isNone() && wanted.get(x_input));
     torch::jit::push(stack, c10::IValue(), saved_[saved_statistics].unpack(),
                      norm_call::value_of(saved_[saved_mask].unpack()), std::move(wanted), masked_format_,
                      residual_takes_dy_ && task_should_compute_output(residual_input),
-                     task_should_compute_output(skip_edge));
+                     task_should_compute_output(skip_edge), sums_dx);
     return stack;
   }
 
@@ -202,6 +215,7 @@ private:
   std::optional<at::MemoryFormat> masked_format_; // That of x, if there is a mask.
   bool residual_takes_dy_ = false;
   bool folds_border_ = false;
+  bool shares_bias_ = false;
   bool is_summed_ = false; // Then the sum is saved in place of x,
   int64_t join_ = 0;       // and has x2 from this channel on.
 };

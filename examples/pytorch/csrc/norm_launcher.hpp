@@ -117,6 +117,9 @@ private:
     inputs.dy = laid_out_as_x("dy", inputs.dy, call_, !call_.pad.empty(),
                               is_converted ? std::optional(inputs.dy.scalar_type()) : std::nullopt);
     inputs.dy2 = laid_out_as_x("dy2", inputs.dy2, call_, !call_.pad.empty());
+    // All SMs would queue for the same few sectors of L2, which is slower than a copy.
+    if (inputs.dy2.defined() && inputs.dy2.storage().nbytes() < 1024)
+      inputs.dy2 = inputs.dy2.contiguous(call_.x.suggest_memory_format());
     inputs.dsum = laid_out_as_x("dsum", inputs.dsum, call_);
     return inputs;
   }

@@ -86,3 +86,28 @@ def test_an_input_of_the_wrong_size_is_not_upsampled_in_silence(device):
         functional.group_norm(x, 4, residual=x[:, :, ::2], upsample=(2, 2), upsampled=("residual",))
     with pytest.raises(ValueError, match="upsampled"):
         functional.group_norm(x, 4, upsample=(2, 2), upsampled=("weight",))
+
+
+@pytest.mark.parametrize("memory_format", FORMATS)
+@pytest.mark.parametrize(
+    "names", ["input_bias", "scale", "shift weight", "input_bias scale shift weight bias x2", "input_bias skip"]
+)
+def test_rows_that_all_pixels_share(device, memory_format, names):
+    x, names = sample(device, memory_format), names.split()
+    channels = 32 if "x2" in names else 16
+    shapes = {"x2": x.shape, "skip": x.shape, "weight": [channels], "bias": [channels]}
+    more = [torch.randn(*shapes.get(name, [1, channels]), device=device, requires_grad=True) for name in names]
+
+    def ours(x, *more):
+        return functional.group_norm(x, 1, sample_axes=2, activation="silu", **dict(zip(names, more, strict=True)))
+
+    def stock(x, *more):
+        given = {name: each.movedim(1, -1) if each.dim() == 4 else each for name, each in zip(names, more, strict=True)}
+        u = torch.cat([x.movedim(1, -1), *[given.get("x2")] * ("x2" in given)], -1)
+        u = u + given.get("skip", 0) + given.get("input_bias", 0)
+        z = F.layer_norm(u, [channels], given.get("weight"), given.get("bias"))
+        return F.silu(z * (1 + given.get("scale", 0)) + given.get("shift", 0)).movedim(-1, 1)
+
+    assert_same(ours, stock, x, *more, is_one_call=False)
+    assert_same(torch.compile(ours, backend="aot_eager"), stock, x, *more, is_one_call=False)
+    assert_same(lambda *each: ours(x.detach(), *each), lambda *each: stock(x.detach(), *each), *more, is_one_call=False)

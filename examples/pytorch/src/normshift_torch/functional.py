@@ -212,9 +212,13 @@ def outputs_of(call: NormCall) -> Outputs:
     return Outputs(y, total, next_cache, mean) if finishes else with_tail(Outputs(unfused.finish(y, call), total), call)
 
 
+def mean_over_planes(y: Tensor) -> Any:
+    return plane_mean(ops.fork(y), None) if has_kernel(y) else y.mean(list(range(2, y.dim())), keepdim=True)
+
+
 def with_tail(outputs: Outputs, call: NormCall) -> Outputs:
     """For a y that has been through the activation and the residual."""
-    mean = outputs.y.mean(list(range(2, outputs.y.dim())), keepdim=True) if call.return_mean else None
+    mean = mean_over_planes(outputs.y) if call.return_mean else None
     y, next_cache = unfused.tail(outputs.y, call)
     if call.channels_last:
         y = y.contiguous(memory_format=torch.channels_last if y.dim() == 4 else torch.channels_last_3d)

@@ -157,7 +157,9 @@ def fuses_shift(call: NormCall, x: Tensor) -> bool:
 
 
 def fuses_plane_mean(call: NormCall, x: Tensor) -> bool:
-    return bool(not has_tail(call) and call.place_in_group is None and x.dim() > 2 + call.sample_axes and x.numel() > 0)
+    """A batch norm in training would take a launch more for it, which costs more than reading y again."""
+    has_planes = x.dim() > 2 + call.sample_axes and x.numel() > 0
+    return bool(has_planes and (call.groups or call.frozen) and not has_tail(call) and call.place_in_group is None)
 
 
 def fuses_upsampling(call: NormCall, x: Tensor) -> bool:

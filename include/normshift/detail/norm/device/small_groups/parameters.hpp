@@ -30,7 +30,11 @@ constexpr build small_group_build(bool backward, const stage_choice& stages) {
 /// The threads that fit an SM without spills. Backward keeps six values for each element, and forward three. A build
 /// that takes only whole `packs` needs fewer registers.
 constexpr int most_group_threads(bool backward, int element_bytes, bool packs, const stage_choice& stages) {
-  if (stages.has_operands()) return backward && element_bytes == 2 && !packs ? 384 : 512;
+  const stage_set more = stages.possible & all_operands & ~common_operands;
+  const bool is_light = (more & (more - 1)) == 0 && // One tensor, such as a residual.
+                        !stages.has(masking_stages | stages_with<matrix_operand> | set_of<own_stage::operands>);
+  if (stages.has_operands() && !(is_light && packs && !backward))
+    return backward && element_bytes == 2 && !packs ? 384 : 512;
   if (element_bytes == 8) return 512;
   if (element_bytes == 4) return backward && !packs ? 768 : 1024;
   return backward ? 640 : (packs ? 1024 : 768);
