@@ -49,12 +49,12 @@ class Problem(NamedTuple):
         )
         join = channels // 32 * 16 if has("join") else channels
         rows = [samples if self.norm in ("group", "none") else 1, channels]
-        shapes = {"input": [samples, join, *plane], "weight": [channels], "bias": [channels]}
+        shapes: dict[str, Any] = {"input": [samples, join, *plane], "weight": [channels], "bias": [channels]}
         shapes |= {"x2": [samples, channels - join, *plane]} if has("join") else {}
         shapes |= {name: small for name in ("skip", "scale_map", "shift_map", "residual") if has(name)}
         shapes |= {name: rows for name in ("input_bias", "scale", "shift") if has(name)}
         shapes |= {"cache": [samples, channels, 2, *plane[1:]]} if has("cache") else {}
-        settings = {
+        settings: dict[str, dict[str, Any]] = {
             "sum": {"return_sum": True},
             "rms": {"subtract_mean": False},
             "silu": {"activation": "silu"},
@@ -74,7 +74,7 @@ class Problem(NamedTuple):
             name: self.tensor(shape if len(shape) > 1 else [1, *shape]) for name, shape in shapes.items()
         }
         for stage in self.stages:
-            chosen |= settings.get(stage, {})  # type: ignore[arg-type]
+            chosen |= settings.get(stage, {})
         return chosen | {
             name: chosen[name][0].detach().requires_grad_(self.is_trained()) for name in ("weight", "bias")
         }

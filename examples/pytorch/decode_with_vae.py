@@ -20,7 +20,7 @@ def encoded_picture(vae: Any, size: list[int]) -> Tensor:
     patches = torch.rand(1, 3, *(1 + side // 32 for side in size), device=vae.device) * 2 - 1
     picture = F.interpolate(patches, size, mode="bilinear" if len(size) == 2 else "trilinear")
     encoded = vae.encode(picture.to(vae.dtype))[0]
-    return encoded if isinstance(encoded, Tensor) else encoded.mode()  # type: ignore[no-any-return]
+    return encoded if isinstance(encoded, Tensor) else encoded.mode()
 
 
 def timed_decode(vae: Any, latent: Tensor) -> tuple[Tensor, float]:

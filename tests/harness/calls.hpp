@@ -97,7 +97,7 @@ struct shift_call {
   std::variant<ns::shift_forward_args<void>, ns::shift_backward_args<void>> args;
   cudaStream_t stream = nullptr;
   harness::compiling compiling = default_compiling();
-  std::optional<ns::known_norm<void>> norm = {}; ///< For forward. Its parameters have the element type.
+  std::optional<ns::known_norm<void>> norm = std::nullopt; ///< For forward. Its parameters have the element type.
 };
 
 /// These throw if no instance that serves the call was linked.

@@ -19,8 +19,9 @@ using values = std::vector<double>;
 int64_t product(const shape& sizes);
 
 struct placement {
-  shape strides;          ///< Empty for packed channels-first.
-  int64_t offset = 0;     ///< Elements past an aligned address.
+  shape strides;      ///< Empty for packed channels-first.
+  int64_t offset = 0; ///< Elements past an aligned address.
+  // NOLINTNEXTLINE(readability-redundant-member-init): so that an initialiser list may leave it out.
   shape repeat_log2 = {}; ///< By axis, for an input that is upsampled.
 };
 

@@ -17,7 +17,7 @@ struct shift_case {
   harness::activation activation = harness::activation::identity;
   placement x, y; ///< Also those of dx and dy.
   std::uint64_t seed = 1;
-  std::optional<int64_t> norm_groups = {}; ///< Forward applies a norm first. That needs an activation.
+  std::optional<int64_t> norm_groups = std::nullopt; ///< Forward applies a norm first. That needs an activation.
 };
 
 shift_case random_shift_case(std::uint64_t seed, int64_t max_elements);

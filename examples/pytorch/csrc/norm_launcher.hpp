@@ -43,8 +43,7 @@ public:
     // These have statistics that go from one launch to the next.
     if (!outputs.statistics.defined() && !call_.frozen && (call_.return_mean || !call_.then_shift.empty()))
       outputs.statistics = new_statistics(call_, 2);
-    if (!call_.then_shift.empty()) return normalise_and_shift(std::move(outputs));
-    normalise(outputs);
+    call_.then_shift.empty() ? normalise(outputs) : normalise_and_shift(std::move(outputs));
   }
 
   void backward(const backward_inputs& inputs, const per_input& gradients) const {

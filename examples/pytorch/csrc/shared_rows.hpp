@@ -28,7 +28,7 @@ public:
   }
 
   /// Changes the operator's `arguments`, and the gradients that it is asked for.
-  folded_modulation(const norm_call& call, c10::IValue* arguments, c10::List<bool> wanted)
+  folded_modulation(const norm_call& call, c10::IValue* arguments, const c10::List<bool>& wanted)
       : inputs_(call.inputs()), wanted_(wanted.vec()), gamma_(widened(call, call.weight, 1)),
         beta_(widened(call, call.bias, 0)), gain_(widened(call, call.scale, 0).add(1)) {
     arguments[weight_input] = gamma_.mul(gain_);

@@ -50,7 +50,7 @@ class NotFollowed(Exception):
     pass
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator, no-untyped-call]
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def is_capturing() -> bool:
     return STATE.is_capturing
 
@@ -176,7 +176,7 @@ def is_recording(tensors: list[Tensor]) -> bool:
 
 def can_capture(block: nn.Module, tensors: list[Tensor]) -> bool:
     """`DataParallel` makes its replicas anew for each step, and a mode expects to see the model's own operators."""
-    modes = torch.overrides._get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+    modes = torch.overrides._get_current_function_mode_stack()
     return (
         options.fuses_blocks
         and not STATE.is_capturing

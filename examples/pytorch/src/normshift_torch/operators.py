@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from . import _operators  # type: ignore[attr-defined]
 
 run_eagerly = _operators.run_eagerly
-LIBRARY = torch.library.Library("normshift", "FRAGMENT")  # For those that Python implements.
+LIBRARY: torch.library.Library = torch.library.Library("normshift", "FRAGMENT")  # For those that Python implements.
 ops: Any = torch.ops.normshift
 fused_norm, fused_norm_update = ops.fused_norm.default, ops.fused_norm_update.default
 synchronised_norm = ops.synchronised_norm.default

@@ -99,7 +99,7 @@ def prepared_at_first_call(module: GraphModule) -> Callable[..., Any]:
         nonlocal is_ready
         if not is_ready and has_started_cuda() and not torch.is_grad_enabled():
             with suppress(RuntimeError):  # As in `prepare`.
-                FakeTensorProp(module, FakeTensorMode(allow_non_fake_inputs=True)).propagate(*inputs)  # type: ignore[no-untyped-call]
+                FakeTensorProp(module, FakeTensorMode(allow_non_fake_inputs=True)).propagate(*inputs)
                 _operators.compile_side_by_side(lambda: prepare(describe_calls(module)))
         is_ready = True
         return module.forward(*inputs)

@@ -8,7 +8,7 @@ namespace detail {
 
 /// `Named` derives from this, and has the names of the tensor and of its gradient.
 template <class Named>
-struct adding_stage : linear_stage {
+struct adding_stage : linear_stage { // NOLINT(bugprone-crtp-constructor-accessibility): a stage is an aggregate.
   struct tensor : input {
     static constexpr auto name = Named::name;
   };

@@ -17,7 +17,7 @@ struct shift_request {
   bool backward = false;
   bool reads_x = false;
   bool prepare_only = false;
-  std::optional<known_norm<void>> norm = {};
+  std::optional<known_norm<void>> norm = std::nullopt;
   bool float_parameters = false;
 
   [[nodiscard]] shift_work work() const {

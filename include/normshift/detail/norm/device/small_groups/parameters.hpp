@@ -33,7 +33,7 @@ constexpr int most_group_threads(bool backward, int element_bytes, bool packs, c
   const stage_set more = stages.possible & all_operands & ~common_operands;
   const bool is_light = (more & (more - 1)) == 0 && // One tensor, such as a residual.
                         !stages.has(masking_stages | stages_with<matrix_operand> | set_of<own_stage::operands>);
-  if (stages.has_operands() && !(is_light && packs && !backward))
+  if (stages.has_operands() && (backward || !packs || !is_light))
     return backward && element_bytes == 2 && !packs ? 384 : 512;
   if (element_bytes == 8) return 512;
   if (element_bytes == 4) return backward && !packs ? 768 : 1024;

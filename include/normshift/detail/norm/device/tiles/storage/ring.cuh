@@ -98,8 +98,9 @@ public:
 
     NORMSHIFT_DEVICE void copy(operand which, uint32_t slot, cache_policy policy, bool wanted) const {
       if constexpr (may_widen) {
-        if (this->reader().is_narrow(which))
+        if (this->reader().is_narrow(which)) {
           return copy_word_async(slot, reinterpret_cast<const uint64_t*>(this->address(which)), wanted);
+        }
       }
       if constexpr ((supported & feature::skewed_planes) != 0) {
         if (storage_.has(feature::skewed_planes)) {
