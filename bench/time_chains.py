@@ -27,7 +27,9 @@ def passes_of(function: Callable[..., Outputs], inputs: list[Tensor]) -> list[Ca
 
 
 def largest_error(found: Sequence[Tensor], exact: Sequence[Tensor]) -> float:
-    return max(float(torch.dist(a.float(), b.float()) / b.float().norm()) for a, b in zip(found, exact, strict=True))
+    return max(
+        float((torch.dist(a.float(), b.float()) / b.float().norm()).detach()) for a, b in zip(found, exact, strict=True)
+    )
 
 
 def rows_for(chain: Chain, forms: Sequence[Callable[..., Outputs]]) -> Iterator[str]:

@@ -41,8 +41,8 @@ def test_outputs_and_gradients_are_as_accurate_as_stock(gpu, name, form):
     print(f"{name} {form}: errors of output, gradients and buffers {found}, and of stock {usual}")
     # In a deep ReLU network a rounding error flips gates, so stock's own gradients are off by percents.
     assert all(error < max(3 * own, 1e-4) for error, own in zip(found, usual, strict=True))
-    assert not any(norm.left for norm in fusion_report())
-    assert form == "converted" or fusion_report()
+    # A transformer's layer norms are over the last axis, which torch does well.
+    assert fusion_report() and not any(norm.left and norm.kind != "layer_norm" for norm in fusion_report())
 
 
 def losses(model, device):
