@@ -155,6 +155,8 @@ def check(seed, device, backend):
     draw, wanted = random.Random(seed), {"error": ""}
     while "error" in wanted:
         program = draw_program(draw)
+        if backend == "convert":  # A block has stock's strides, where a converted norm on its own keeps its input's.
+            program = program._replace(is_converted=False)
         wanted = attempt(program, device)
     tolerance = 0.08 if program.has_autocast else 1e-3 if device == "cuda" else 1e-8
 
