@@ -99,7 +99,8 @@ public:
     NORMSHIFT_DEVICE void copy(operand which, uint32_t slot, cache_policy policy, bool wanted) const {
       if constexpr (may_widen) {
         if (this->reader().is_narrow(which)) {
-          return copy_word_async(slot, reinterpret_cast<const uint64_t*>(this->address(which)), wanted);
+          copy_word_async(slot, reinterpret_cast<const uint64_t*>(this->address(which)), wanted);
+          return;
         }
       }
       if constexpr ((supported & feature::skewed_planes) != 0) {
