@@ -26,6 +26,8 @@ from .operators import (
     fuses_upsampling,
     has_kernel,
     has_tail,
+    is_upsampled,
+    needs_gradient,
     operator_for,
     ops,
     options,
@@ -153,10 +155,6 @@ def fits(call: NormCall, name: str, may_broadcast: bool = True) -> bool:
     return is_like(tensor, call.x) and (list(torch.broadcast_shapes(shape, own)) if may_broadcast else own) == shape
 
 
-def is_upsampled(call: NormCall, name: str) -> bool:
-    return call.upsample is not None and call.upsampled >> UPSAMPLED.index(name) & 1 == 1
-
-
 def shape_of(call: NormCall, name: str) -> list[int]:
     shape = list(getattr(call, name).shape)
     for axis, factor in enumerate(call.upsample[: len(shape) - 2] if is_upsampled(call, name) else ()):
@@ -172,10 +170,6 @@ def fuses_head(call: NormCall) -> bool:
 
 def fuses_finish(call: NormCall) -> bool:
     return fits(call, "residual", may_broadcast=False) and fits(call, "scale_map") and fits(call, "shift_map")
-
-
-def needs_gradient(call: NormCall) -> bool:
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors_of(call))
 
 
 class Outputs(NamedTuple):

@@ -125,7 +125,15 @@ def without_tail(call: NormCall) -> NormCall:
     )
 
 
-def fuses_tail(call: NormCall, x: Tensor, needs_gradient: bool) -> bool:
+def is_upsampled(call: NormCall, name: str) -> bool:
+    return call.upsample is not None and call.upsampled >> UPSAMPLED.index(name) & 1 == 1
+
+
+def needs_gradient(call: NormCall) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors_of(call))
+
+
+def fuses_tail(call: NormCall, x: Tensor, is_trained: bool) -> bool:
     pad = call.pad or ()
     if len(pad) % 2 or len(pad) > 2 * (x.dim() - 2) or not all(type(each) is int and each >= 0 for each in pad):
         return False
@@ -136,7 +144,7 @@ def fuses_tail(call: NormCall, x: Tensor, needs_gradient: bool) -> bool:
         return False
     is_quantised = call.out_dtype in FP8_LIMITS or call.out_scale != 1 or call.device_scale is not None
     folds_a_join = call.x2 is not None and call.pad is not None and call.padding_mode != "zeros"
-    return not (needs_gradient and (has_caches or is_quantised or folds_a_join))
+    return not (is_trained and (has_caches or is_quantised or folds_a_join))
 
 
 def fuses_shift(call: NormCall, x: Tensor) -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from . import unfused
-from .operators import INPUTS, LIBRARY, TENSORS, NormCall, has_tail, ops, suits_kernels, tensors_of, without_tail
+from .operators import INPUTS, LIBRARY, TENSORS, NormCall, has_tail, needs_gradient, ops, suits_kernels, without_tail
 
 FROM_FIRST_PHASE = ("weight", "bias", "scale", "shift")  # Their gradients need nothing of the other processes.
 
@@ -107,9 +107,7 @@ def synchronised_norm(*arguments: Any) -> tuple[Tensor | None, ...]:
     if call.least_length:
         raise ValueError("a process group cannot be combined with least_length")
     has_phases = suits_kernels(call.x) and call.x.is_cuda and call.subtract_mean
-    if has_phases and not (
-        torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors_of(call))
-    ):
+    if has_phases and not needs_gradient(call):
         y, _, _, total, next_cache, _ = forward_phases(call)
         return y, None, None, total, next_cache, None
 

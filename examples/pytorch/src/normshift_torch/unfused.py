@@ -9,7 +9,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .operators import FP8_LIMITS, INPUTS, LIBRARY, UPSAMPLED, NormCall, has_plain_statistics, ops, with_inputs
+from .operators import (
+    FP8_LIMITS,
+    INPUTS,
+    LIBRARY,
+    UPSAMPLED,
+    NormCall,
+    has_plain_statistics,
+    is_upsampled,
+    ops,
+    with_inputs,
+)
 
 FUNCTIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "identity": lambda z, slope: z,
@@ -35,9 +45,9 @@ def over_planes(values: Tensor, x: Tensor, sample_axes: int = 0) -> Tensor:
 def with_whole_inputs(call: NormCall) -> NormCall:
     """Upsamples those that the call says."""
     whole = {}
-    for bit, name in enumerate(UPSAMPLED):
+    for name in UPSAMPLED:
         tensor = getattr(call, name)
-        if call.upsample is not None and call.upsampled >> bit & 1 and tensor is not None:
+        if is_upsampled(call, name) and tensor is not None:
             if len(call.upsample) != tensor.dim() - 2 or min(call.upsample, default=1) < 1:
                 raise ValueError(f"upsample ({call.upsample}) must have a positive factor for each spatial axis")
             for axis, factor in enumerate(call.upsample):
