@@ -26,6 +26,18 @@ std::pair<norm_case, std::string> on_kernel(int kernel, bool last, dtype element
   return {by_pixel, "pixels"};
 }
 
+/// Splits x and dx at this channel, and checks the word that both plans have.
+void run_joined(norm_case test, int64_t join, bool last, const std::string& word) {
+  const auto place = [&](int64_t channels) {
+    return last ? channels_last(test.sizes_with(1, channels)) : channels_first(test.sizes_with(1, channels));
+  };
+  test.join = join;
+  test.x_parts = test.dx_parts = {place(join), place(test.channels() - join)};
+  const norm_trial trial = run(test);
+  CHECK_THAT(trial.forward_plan.text, Catch::Matchers::ContainsSubstring(word));
+  CHECK_THAT(trial.backward_plan.text, Catch::Matchers::ContainsSubstring(word));
+}
+
 void require_refusal(const norm_trial& trial, const harness::norm_call& call, const std::string& words) {
   const ns::status result = invoke(call);
   harness::synchronize(nullptr);
@@ -88,30 +100,15 @@ TEST_CASE("a group may straddle a join", "[schedules]") {
   const auto [last, join, walker] =
       GENERATE(table<bool, int64_t, std::string>({{true, 16, "columns"}, {false, 5, "planes"}, {true, 5, "strided"}}));
   norm_case test = chained_case({2, 24, 8, 16}, 2, last);
-  const auto place = [&, last = last](int64_t channels) {
-    return last ? channels_last(test.sizes_with(1, channels)) : channels_first(test.sizes_with(1, channels));
-  };
-  test.join = join;
-  test.x_parts = test.dx_parts = {place(join), place(24 - join)};
   if (GENERATE(false, true)) test.sum = test.dsum = test.dy2 = test.x;
-  const norm_trial trial = run(test);
-  CHECK_THAT(trial.forward_plan.text, Catch::Matchers::ContainsSubstring(walker));
-  CHECK_THAT(trial.backward_plan.text, Catch::Matchers::ContainsSubstring(walker));
+  run_joined(test, join, last, walker);
 }
 
 TEST_CASE("a join runs on the kernels that keep their groups in registers", "[schedules]") {
   NEEDS_DEVICE();
   const bool last = GENERATE(false, true);
-  auto [test, kernel] = on_kernel(GENERATE(1, 2), last);
-  const bool is_last = last && kernel != "pixels";
-  const auto place = [&, &test = test](int64_t channels) {
-    return is_last ? channels_last(test.sizes_with(1, channels)) : channels_first(test.sizes_with(1, channels));
-  };
-  test.join = 8;
-  test.x_parts = test.dx_parts = {place(8), place(test.channels() - 8)};
-  const norm_trial trial = run(test);
-  CHECK_THAT(trial.forward_plan.text, Catch::Matchers::ContainsSubstring(kernel));
-  CHECK_THAT(trial.backward_plan.text, Catch::Matchers::ContainsSubstring(kernel));
+  const auto [test, kernel] = on_kernel(GENERATE(1, 2), last);
+  run_joined(test, 8, last && kernel != "pixels", kernel);
 }
 
 TEST_CASE("inputs are upsampled on every kernel", "[schedules]") {
@@ -129,8 +126,16 @@ TEST_CASE("dy has 16 bits on every kernel", "[schedules]") {
   const bool last = GENERATE(false, true);
   auto [test, kernel] = on_kernel(GENERATE(0, 1, 2), last, dtype::f32);
   test.dy_type = last ? dtype::bf16 : dtype::f16;
-  const norm_trial trial = run(test);
-  if (kernel != "small_groups") CHECK_THAT(trial.backward_plan.text, Catch::Matchers::ContainsSubstring(kernel));
+  CHECK_THAT(run(test).backward_plan.text, Catch::Matchers::ContainsSubstring(kernel));
+}
+
+TEST_CASE("wide pixels of float stay in registers with a map and a dy of 16 bits", "[schedules]") {
+  NEEDS_DEVICE();
+  norm_case test = chained_case({2, 1280, 2, GENERATE(3, 4)}, 1, false, dtype::f32);
+  test.sample_axes = 2;
+  test.shift_map = test.x;
+  test.dy_type = dtype::bf16;
+  CHECK_THAT(run(test).backward_plan.text, Catch::Matchers::ContainsSubstring("pixels"));
 }
 
 TEST_CASE("both norms give the mean of y over each plane", "[schedules]") {

@@ -36,6 +36,15 @@ struct line_reader {
     return widened(*reinterpret_cast<const std::uint16_t*>(address(dy_operand, base, offset)));
   }
 
+  /// What would be a pack of float is half as long, and aligned to that.
+  NORMSHIFT_DEVICE uint64_t load_narrow_pack(const char* nominal) const {
+    return *reinterpret_cast<const uint64_t*>(address(dy_operand, nominal, 0));
+  }
+  NORMSHIFT_DEVICE registers<float, 4> widened_pack(uint64_t bits) const {
+    return registers<float, 4>::made_by(
+        [&](int i) { return widened(static_cast<uint32_t>(bits >> (i / 2 * 32)), i % 2 == 1); });
+  }
+
   NORMSHIFT_DEVICE loaded_line<T> start_loading(operand which, const line_layout& layout, uint64_t offset,
                                                 uint32_t valid) const {
     if constexpr (may_widen) {

@@ -97,14 +97,25 @@ public:
     return loaded;
   }
 
-  /// The same element by element, with `load(address)` for the bits of each.
-  template <class Load>
-  NORMSHIFT_DEVICE lines gather(const patch_operand& layout, Load load) const {
+  /// A dy of 16 bits, as float.
+  template <class Reader>
+  NORMSHIFT_DEVICE lines load_narrow(const patch_operand& layout, const Reader& reader) const {
+    registers<registers<uint64_t, side>, patches> vectors = {};
     lines loaded;
-    const auto singly = [&](int patch, const char* source) {
-      loaded[patch].template gather<false>(layout, source, place.pixels, channels_from(patch), load);
-    };
-    for_each_patch(layout, singly, singly);
+    for_each_patch(
+        layout,
+        [&](int patch, const char* source) {
+          unrolled<side>([&](int i) { vectors[patch][i] = reader.load_narrow_pack(source + i * layout.line_stride); });
+        },
+        [&](int patch, const char* source) {
+          loaded[patch].template gather<false>(layout, source, place.pixels, channels_from(patch), [&](const char* at) {
+            return bit_cast<uint32_t>(reader.load_narrow(at, 0));
+          });
+        });
+    if (!moves_vectors(layout)) return loaded;
+    unrolled<patches>([&](int patch) {
+      loaded[patch].assign([&](int line, int i) { return reader.widened_pack(vectors[patch][line])[i]; });
+    });
     return loaded;
   }
 
@@ -196,7 +207,7 @@ private:
     constexpr int line_bytes = side * sizeof(T);
     const int lane = thread_index() % warp_size;
     char* const staging = shared_memory() + tiling_.staging + (thread_index() - lane) * side * line_bytes;
-    const int own_pixels = layout.has_vectors && place.pixels == side ? 0 : place.pixels;
+    const int own_pixels = moves_vectors(layout) ? 0 : place.pixels;
     const auto own_start = reinterpret_cast<std::uintptr_t>(start_of(layout));
     const int i = lane % side;
     unrolled<patches>([&](int patch) {
@@ -218,6 +229,10 @@ private:
     });
   }
 
+  NORMSHIFT_DEVICE bool moves_vectors(const patch_operand& layout) const {
+    return layout.has_vectors && place.pixels == side;
+  }
+
   NORMSHIFT_DEVICE int first_channel() const { return role_.group * tiling_.channels + role_.member * side; }
 
   /// From the first of this patch to the group's last.
@@ -234,7 +249,7 @@ private:
         if (channels_from(patch) > 0) body(patch, start + patch * layout.step_stride);
       });
     };
-    if (layout.has_vectors && place.pixels == side) {
+    if (moves_vectors(layout)) {
       visit(whole);
     } else if (place.pixels > 0) {
       visit(singly);

@@ -30,8 +30,7 @@ constexpr build pixel_build(bool backward, bool is_general, const stage_choice& 
 
 /// The patches of a member. More share out the cost of the reduction better, but do not fit its registers.
 constexpr int held_patches(bool backward, bool is_general, int element_bytes) {
-  if (is_general) return backward && element_bytes == 4 ? 1 : 2;
-  return backward || element_bytes > 2 ? 2 : 3;
+  return is_general || backward || element_bytes > 2 ? 2 : 3;
 }
 
 /// The threads that fit an SM without spills.

@@ -28,9 +28,7 @@ public:
 
   NORMSHIFT_DEVICE packed start_loading(operand which) const {
     if constexpr (Policy::backward && reader_type::may_widen) {
-      if (reader().is_narrow(which))
-        return member_.gather(
-            records_[which], [&](const char* address) { return bit_cast<uint32_t>(reader().load_narrow(address, 0)); });
+      if (reader().is_narrow(which)) return member_.load_narrow(records_[which], reader());
     }
     if constexpr (joins) {
       if (is_joined(which)) {

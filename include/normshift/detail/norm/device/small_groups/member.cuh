@@ -23,19 +23,27 @@ public:
 
   class loaded {
   public:
-    NORMSHIFT_DEVICE loaded(const group_member& member, operand which, int ahead) { replace(member, which, ahead); }
+    NORMSHIFT_DEVICE loaded(const group_member& member, operand which, int ahead)
+        : features_(&member.features_), is_narrow_(Packs && Backward && member.reader().is_narrow(which)) {
+      replace(member, which, ahead);
+    }
 
     /// A pack that is not valid leaves the one before.
     NORMSHIFT_DEVICE void replace(const group_member& member, operand which, int ahead) {
       const uint32_t valid = member.valid_at(ahead);
-      if constexpr (Packs) {
-        load_pack_if<0>(valid, member.pack_address(which, ahead), line_);
-      } else {
+      if constexpr (!Packs) {
         line_ = member.reader().start_loading(which, member.records_[which].lines, member.offset(which, ahead), valid);
+      } else if (!is_narrow_) {
+        load_pack_if<0>(valid, member.pack_address(which, ahead), line_);
+      } else if (valid != 0) {
+        narrow_ = member.reader().load_narrow_pack(member.pack_address(which, ahead));
       }
     }
 
     NORMSHIFT_DEVICE pack_values<T> get() const {
+      if constexpr (line_reader<T, Possible>::may_widen) {
+        if (is_narrow_) return line_reader<T, Possible>{*features_}.widened_pack(narrow_);
+      }
       if constexpr (Packs) {
         return widen_pack<T>(line_);
       } else {
@@ -44,7 +52,10 @@ public:
     }
 
   private:
+    const launch_features* features_;
+    bool is_narrow_;
     std::conditional_t<Packs, pack_bits, loaded_line<T>> line_ = {};
+    uint64_t narrow_ = 0; // In its place, for a dy of 16 bits.
   };
 
   NORMSHIFT_DEVICE group_member(const small_group_parameters& parameters, const group_operand* records,
@@ -147,7 +158,7 @@ public:
     for_each_operand<Possible & read_operands<Backward>>([&](operand which) {
       if (!features_.uses(operands & stage_set{1} << which)) return;
       if constexpr (Packs) {
-        if (has_sample(ahead)) detail::prefetch(pack_address(which, ahead));
+        if (has_sample(ahead)) detail::prefetch(reader().address(which, pack_address(which, ahead), 0));
       } else {
         reader().prefetch_line(which, records_[which].lines, offset(which, ahead), valid_at(ahead));
       }

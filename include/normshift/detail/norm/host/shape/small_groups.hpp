@@ -179,8 +179,7 @@ inline std::optional<group_shape> shape_small_group(norm_request request, const 
   }
   if (!best) return {};
   for (const int which : request.touched())
-    best->takes_packs &=
-        make_group_operand(request, *best, which).lines.access == line_access::packs && !request.converts_dy();
+    best->takes_packs &= make_group_operand(request, *best, which).lines.access == line_access::packs;
   best->most_warps = most_group_threads(request.backward, element_bytes,
                                         best->takes_packs && !request.options.batch_invariant, stages) /
                      warp_size;

@@ -56,12 +56,16 @@ public:
     const double stalls = (tuned_.tile_ns + block_stalls(plan) + exchange(plan, spread)) *
                           (1 + later_waves / (1 + overlap * (blocks_per_sm - 1)));
     const int spare_blocks = final_sum_blocks(input_, plan, final_sums);
-    return std::cbrt(cubes) * (1 + crowding(plan, final_sums, spare_blocks)) + stalls + last_steps(plan, step) +
-           tuned_.warp_launch_ns * std::ceil(blocks_per_sm) * warps + (is_grid ? tuned_.grid_launch_ns : 0) +
-           further_work(plan, final_sums, spare_blocks);
+    const double work = std::cbrt(cubes) * (1 + crowding(plan, final_sums, spare_blocks)) + stalls +
+                        last_steps(plan, step) + tuned_.warp_launch_ns * std::ceil(blocks_per_sm) * warps +
+                        (is_grid ? tuned_.grid_launch_ns : 0) + further_work(plan, final_sums, spare_blocks);
+    return (std::max)(work, plan.schedule == schedule::cluster ? cluster_start_ns * spread.tiles : 0);
   }
 
 private:
+  /// For each block. An H100 starts them hardly faster, however little they do, which is a third of its usual rate.
+  static constexpr double cluster_start_ns = 2.5;
+
   struct memory_run {
     double weight;     ///< What turns a cost for each run into one for each byte.
     double split_ends; ///< 1 if it shares a sector with another tile's, and a half if it shares a line.
