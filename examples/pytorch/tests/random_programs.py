@@ -84,6 +84,7 @@ BEFORE = (
     "{x} + {e}[:1] + {r}",
     "{x} + F.interpolate({r}[:, :, :2], {x}.shape[2:])",
     "F.interpolate(m.conv({x}[:, :, :2]), {x}.shape[2:])",
+    "F.pixel_shuffle({x}.repeat_interleave(4, 1), 2)[:, :, ::2, 1::2]",
 )
 NORMS = (
     *["m.group({x})"] * 4,

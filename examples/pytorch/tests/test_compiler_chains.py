@@ -155,6 +155,11 @@ def spade(m, x, small):
     return m.group(x) * F.conv2d(z, m.conv.weight[..., :1, :1]) + F.conv2d(z, m.conv.weight[..., 1:2, 1:2], m.conv.bias)
 
 
+def shuffled(x, order=(0, 1, 4, 2, 5, 3)):
+    pixels = x.view(x.size(0), 16, 2, 2, x.size(2), x.size(3)).permute(*order).contiguous()
+    return pixels.view(x.size(0), 16, 2 * x.size(2), -1)
+
+
 @pytest.mark.parametrize(
     ("body", "fused"),
     [
@@ -168,6 +173,11 @@ def spade(m, x, small):
             ["padding upsampling convolution bias"],
         ),
         (spade, ["scale map shift map upsampling upsampling"]),
+        (lambda m, x, small: m.group(x + F.pixel_shuffle(small.repeat_interleave(4, 1), 2)), ["skip upsampling"]),
+        (lambda m, x, small: m.group(x + shuffled(small.repeat_interleave(4, dim=1))), ["skip upsampling"]),
+        (lambda m, x, small: m.batch(x) + shuffled(small.repeat(1, 4, 1, 1)), ["residual"]),
+        (lambda m, x, small: m.batch(x) + shuffled(small.repeat_interleave(4, 1), (0, 1, 2, 4, 5, 3)), ["residual"]),
+        (lambda m, x, small: m.batch(x) + shuffled(small[:, :8].repeat_interleave(8, 1)), ["residual"]),
     ],
 )
 @pytest.mark.parametrize("memory_format", FORMATS)

@@ -21,6 +21,7 @@ from .nodes import module_path
 from .norms import missed_norm, read_norm, reason_to_leave
 from .pointwise import pointwise_fusions
 from .preparing import compile_with_kernels, prepared_at_first_call
+from .repeated_channels import upsample_repeated_channels
 from .replacing import replace
 from .upsampling import convolve_before_upsampling
 
@@ -41,6 +42,7 @@ def rewrite_unless(module: GraphModule, obstacle: str | None, is_eager: bool) ->
 
     merge_chunks(graph)
     remove_no_ops(graph, layouts, is_eager)
+    upsample_repeated_channels(graph, layouts)
     writes = last_writes(graph)
     convolve_before_upsampling(graph, writes, layouts)
     if is_eager:
