@@ -11,6 +11,7 @@ from .depth_to_space import MERGES, asks_size, merges_after
 from .effects import NUMBERS, Kind, first_input, kind_of
 from .layouts import LayoutKeeper
 from .nodes import are_equal, argument, insert_before, name_of, value_of
+from .spelled_out import is_reordering
 from .upsampling import FACTORS
 
 
@@ -27,12 +28,11 @@ def shuffle_after(repeated: Node) -> tuple[list[Any], list[Node]]:
     if name_of(user) == "pixel_shuffle" and axes == 2:
         return [argument(user, 1, "upscale_factor")] * 2, [user]
     permuted = only_reader(user) if name_of(user) in MERGES else None
-    if permuted is None or name_of(permuted) != "permute":
-        return [], []
-    split, order = value_of(user).shape, argument(permuted, 1, "dims")
-    order = order if isinstance(order, list | tuple) else permuted.args[1:]
     in_pairs = [axis for factor in range(2, 2 + axes) for axis in (factor + axes, factor)]
-    is_shuffle = are_equal(split[:2] + split[2 + axes :], small) and list(order) == [0, 1, *in_pairs]
+    if permuted is None or not is_reordering(permuted, [0, 1, *in_pairs]):
+        return [], []
+    split = value_of(user).shape
+    is_shuffle = are_equal(split[:2] + split[2 + axes :], small)
     return (list(split[2 : 2 + axes]), [user, permuted, *merges_after(permuted)]) if is_shuffle else ([], [])
 
 

@@ -33,10 +33,8 @@ public:
 
     NORMSHIFT_DEVICE pack_values<element> load(operand which) const {
       if constexpr (may_widen) {
-        if (this->reader().is_narrow(which)) {
-          const auto words = bit_cast<registers<uint32_t, 2>>(load_shared<uint64_t>(pack_slot(which)));
-          return pack_values<element>::made_by([&](int i) { return this->reader().widened(words[i / 2], i % 2 == 1); });
-        }
+        if (this->reader().is_narrow(which))
+          return this->reader().widened_pack(load_shared<uint64_t>(pack_slot(which)));
       }
       if (!is_broadcast(which)) return widen_pack<element>(load_shared_pack(pack_slot(which)));
       pack_values<element> same;
