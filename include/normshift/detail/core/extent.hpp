@@ -29,14 +29,23 @@ NORMSHIFT_OUT_OF_LINE constexpr int64_t element_count(const tensor_desc& desc) {
   return empty ? 0 : count;
 }
 
-/// Elements from the first to one past the last, or -1 if the descriptor is malformed or that overflows.
+/// Elements from the first to one past the last. The descriptor must be well formed, as `checked_span` finds out.
 NORMSHIFT_OUT_OF_LINE constexpr int64_t element_span(const tensor_desc& desc) {
+  uint64_t span = 1; // The strides of an empty tensor may be anything.
+  for (int axis = 0; axis < desc.rank; ++axis) {
+    if (desc.sizes[axis] == 0) return 0;
+    span += static_cast<uint64_t>(desc.sizes[axis] - 1) * static_cast<uint64_t>(desc.strides[axis]);
+  }
+  return static_cast<int64_t>(span);
+}
+
+/// The same, or -1 if the descriptor is malformed or that overflows.
+NORMSHIFT_OUT_OF_LINE constexpr int64_t checked_span(const tensor_desc& desc) {
   if (const int64_t count = element_count(desc); count <= 0) return count;
-  int64_t span = 1;
   for (int axis = 0; axis < desc.rank; ++axis) {
     if (desc.strides[axis] < 0 || !product_fits(desc.sizes[axis] - 1, desc.strides[axis])) return -1;
-    span += (desc.sizes[axis] - 1) * desc.strides[axis];
   }
+  const int64_t span = element_span(desc);
   return span > max_elements ? -1 : span;
 }
 

@@ -71,7 +71,7 @@ constexpr std::size_t group_norm_workspace_bound(const tensor_desc& given, int s
 
 /// A byte for each pack that x spans, in whole words because the mask is read and merged a word at a time.
 constexpr std::size_t mask_bytes(const tensor_desc& x, int element_bytes) {
-  const int64_t span = element_span(x);
+  const int64_t span = checked_span(x);
   return span <= 0 ? 0 : static_cast<std::size_t>(round_up(ceil_div(span * element_bytes, pack_bytes), 4));
 }
 

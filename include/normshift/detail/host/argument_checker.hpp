@@ -104,7 +104,7 @@ public:
       require(desc.strides[axis] >= 0, "%s.strides[%d] (%lld) must not be negative", name, axis,
               printable(desc.strides[axis]));
     }
-    require(element_span(desc) >= 0, "%s.strides (%lld, %lld, ...) overflow: they may reach 2^56 elements", name,
+    require(checked_span(desc) >= 0, "%s.strides (%lld, %lld, ...) overflow: they may reach 2^56 elements", name,
             printable(desc.strides[0]), printable(desc.strides[1]));
     require(checked.view->data != nullptr || count == 0, "%s is null but has %lld elements", name, printable(count));
     aligned(name, checked.view->data, element_bytes);

@@ -23,15 +23,15 @@ public:
     if (view.data != nullptr) add(name, use, view, element_bytes, false);
   }
 
-  NORMSHIFT_OUT_OF_LINE void matrix(const char* name, memory_use use, const void* data, int64_t rows,
-                                    int64_t row_stride, int64_t columns, int element_bytes) {
+  void matrix(const char* name, memory_use use, const void* data, int64_t rows, int64_t row_stride, int64_t columns,
+              int element_bytes) {
     if (data == nullptr || rows == 0 || columns == 0) return;
     const int64_t span = (rows - 1) * row_stride + columns;
     all_[count_++] = {name, use, data, span * element_bytes, {rows, columns}, {row_stride, 1}, element_bytes, false};
   }
 
   void array(const char* name, memory_use use, const void* data, int64_t bytes) {
-    if (data != nullptr) matrix(name, use, data, 1, 0, bytes, 1);
+    matrix(name, use, data, 1, 0, bytes, 1);
   }
 
   void require_apart(argument_checker& check) const {

@@ -41,12 +41,11 @@ inline bool sums_planes_across_lines(const norm_request& request, const group_sh
 // must not depend on its batch, or on where that lies.
 
 /// A member's start costs about as much as half a step, and the device takes some 2 MB in each.
-inline double floors_in_registers(const norm_request& request, const group_shape& group) {
+inline double floors_in_registers(const norm_request& request, double instructions, bool takes_packs) {
   const bool invariant = request.wants_batch_invariance();
   const auto bytes = static_cast<double>(request.elements() * request.element_bytes);
   const double steps = invariant ? 4 : (std::max)(1.0, bytes / (2 << 20));
-  return (request.backward ? 1.0 : 0.85) + group.instructions / (group.takes_packs || invariant ? 700 : 300) +
-         0.6 / steps;
+  return (request.backward ? 1.0 : 0.85) + instructions / (takes_packs || invariant ? 700 : 300) + 0.6 / steps;
 }
 
 /// A build with operands has fewer threads, and reads and sums its matrices element by element.
@@ -57,7 +56,7 @@ inline double floors_of_stages(const norm_request& request, const group_shape& g
 }
 
 /// A tile pays for each column, so it is slow where those have few rows, and for each sample's share of dgamma.
-inline double floors_on_tiles(const norm_request& request, const group_shape& group, const norm_problem& tiles) {
+inline double floors_on_tiles(const norm_request& request, const norm_problem& tiles) {
   const auto rows = static_cast<double>(tiles.rows);
   const double sums =
       tiles.has(feature::sums_affine) ? (std::min)(1.0, static_cast<double>(request.x().sizes[0]) / 2000) : 0;
@@ -66,8 +65,8 @@ inline double floors_on_tiles(const norm_request& request, const group_shape& gr
     const double ends = (tiles.has(feature::ragged) ? 0.55 : 0) + (tiles.has(feature::skewed_planes) ? 0.35 : 0);
     return 1 + ends + (request.backward ? 3.5 : 2.5) / rows + sums;
   }
-  const double filled =
-      static_cast<double>(group.elements) / static_cast<double>(group.channels) / (rows * tiles.step_elements);
+  const int64_t plane = request.elements() / (request.x().sizes[0] * request.x().sizes[1]);
+  const double filled = static_cast<double>(plane) / (rows * tiles.step_elements);
   return ((request.backward ? 2.2 : 1.8) + (tiles.has(feature::row_major) ? 2 : 6) / rows) / filled + sums;
 }
 
@@ -80,16 +79,22 @@ inline std::optional<group_shape> find_small_group(const norm_request& request, 
       (chosen.schedule != schedule::automatic && chosen.schedule != schedule::block) ||
       !small_group_build(request.backward, stages).serves(needs_in_registers(request)))
     return {};
-  std::optional<group_shape> group = shape_small_group(request, stages, 1);
   // Beyond planes of 16 elements tiles are as fast. Whether there are packs depends on where the batch lies.
-  const bool has_tiny_planes = request.elements() / 16 <= request.x().sizes[0] * request.x().sizes[1];
-  if (!group && has_tiny_planes && chosen.schedule == schedule::automatic && !chosen.batch_invariant)
-    group = shape_for_cluster(request, stages);
+  const bool may_take_cluster = request.elements() / 16 <= request.x().sizes[0] * request.x().sizes[1] &&
+                                chosen.schedule == schedule::automatic && !chosen.batch_invariant;
+  if (!may_take_cluster && !may_fit_blocks(request, stages, 1)) return {};
+  const auto judge = [&](const norm_request& judged) {
+    return floors_on_tiles(judged, make_geometry(judged, compiled).problem);
+  };
+  const double on_tiles = chosen.batch_invariant ? judge(one_aligned_sample(request)) : judge(request);
+  // The search for a cut is a fifth of a call's time on the host.
+  if (floors_in_registers(request, fewest_step_instructions, true) >= on_tiles) return {};
+
+  std::optional<group_shape> group = shape_small_group(request, stages, 1);
+  if (!group && may_take_cluster) group = shape_for_cluster(request, stages);
   if (!group) return {};
-  const norm_request judged = chosen.batch_invariant ? one_aligned_sample(request) : request;
-  const double on_tiles = floors_on_tiles(judged, *group, make_geometry(judged, compiled).problem);
-  return floors_in_registers(request, *group) + floors_of_stages(request, *group, stages) < on_tiles ? group
-                                                                                                     : std::nullopt;
+  const double in_registers = floors_in_registers(request, group->instructions, group->takes_packs);
+  return in_registers + floors_of_stages(request, *group, stages) < on_tiles ? group : std::nullopt;
 }
 
 inline void lay_out_small_group_memory(const norm_request& request, small_group_plan& plan) {

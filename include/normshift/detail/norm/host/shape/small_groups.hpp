@@ -112,11 +112,13 @@ NORMSHIFT_OUT_OF_LINE inline int64_t run_of_warp(const norm_request& request, co
   return meets_next_group ? run * cut.warp_groups() : run;
 }
 
+inline constexpr int fewest_step_instructions = 150;
+
 /// The instructions of a step, roughly as counted in the SASS, over the lanes that have work. A run that is shorter
 /// than a sector counts as the instructions that would take as long.
 inline double instructions_of(const norm_request& request, const group_shape& cut) {
   const int between_warps = cut.merging_levels() > 0 ? 70 : 20 + 10 * cut.warps;
-  int64_t step = 150 + 8 * ceil_log2(cut.lanes) + (cut.warps > 1 ? between_warps : 0);
+  int64_t step = fewest_step_instructions + 8 * ceil_log2(cut.lanes) + (cut.warps > 1 ? between_warps : 0);
   for (const int which : request.touched()) {
     const int64_t spacing = cut.axes[cut.line_axis].steps[which].stride;
     if (spacing == 0) continue;
@@ -149,13 +151,18 @@ NORMSHIFT_OUT_OF_LINE inline group_operand make_group_operand(const norm_request
   return layout;
 }
 
+inline bool may_fit_blocks(const norm_request& request, const stage_choice& stages, int blocks) {
+  const int64_t threads = most_group_threads(request.backward, request.element_bytes, true, stages);
+  return request.elements() / (request.x().sizes[0] * request.groups * blocks) <=
+         threads * pack_bytes / request.element_bytes;
+}
+
 /// Tries each axis for the lines, and each way to deal the members to warps. Empty if no block can hold the group.
 inline std::optional<group_shape> shape_small_group(norm_request request, const stage_choice& stages, int blocks) {
+  if (!may_fit_blocks(request, stages, blocks)) return {};
   request.groups *= blocks;
   const int element_bytes = request.element_bytes;
   const int most_warps = most_group_threads(request.backward, element_bytes, true, stages) / warp_size;
-  const int64_t elements = request.elements() / (request.x().sizes[0] * request.groups);
-  if (elements > int64_t{most_warps} * warp_size * pack_bytes / element_bytes) return {};
   group_shape cut = find_group_axes(request);
   cut.blocks = blocks;
   const int line_axes = join_halves(request, cut) ? 1 : cut.axis_count;

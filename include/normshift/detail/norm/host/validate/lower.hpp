@@ -8,7 +8,8 @@
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
-inline void bind_described(norm_request& request, operand which, const untyped_view& view) {
+template <class T>
+void bind_described(norm_request& request, operand which, const tensor_view<T>& view) {
   request.bind(which, view);
   request.described |= only_if(view.desc.rank != 0, bit_of(which));
 }
@@ -19,8 +20,8 @@ norm_request lower_common(const Args<T, Parameter>& args) {
                 "parameters must have the element type or float");
   norm_request request;
   request.element_bytes = bytes_of<T>;
-  request.bind(x_operand, erase_type(args.x));
-  request.bind(residual_operand, erase_type(args.residual));
+  request.bind(x_operand, args.x);
+  request.bind(residual_operand, args.residual);
   request.residual_mode = args.residual_mode;
   request.relu_mask = args.relu_mask;
   request.channels.gamma = args.gamma;
@@ -28,8 +29,8 @@ norm_request lower_common(const Args<T, Parameter>& args) {
   request.channels.float_parameters = std::is_same_v<Parameter, float>;
   request.options = args.options;
   request.padding = args.padding;
-  bind_described(request, scale_map_operand, erase_type(args.scale_map));
-  bind_described(request, shift_map_operand, erase_type(args.shift_map));
+  bind_described(request, scale_map_operand, args.scale_map);
+  bind_described(request, shift_map_operand, args.shift_map);
   request.scale_map_plus_one = args.scale_map_plus_one;
   return request;
 }
@@ -37,10 +38,10 @@ norm_request lower_common(const Args<T, Parameter>& args) {
 template <class Args>
 norm_request lower_forward(const Args& args) {
   norm_request request = lower_common(args);
-  request.bind(result_operand, erase_type(args.y));
+  request.bind(result_operand, args.y);
   if (const converted_output& converted = args.converted_y; converted.view.data != nullptr) {
     request.is_given_twice = args.y.data != nullptr;
-    request.bind(result_operand, erase_type(converted.view));
+    request.bind(result_operand, converted.view);
     request.format = converted.format;
     request.conversion = {converted.device_scale, converted.amax, {converted.scale}};
   }
@@ -65,17 +66,17 @@ norm_request lower_backward(const Args& args) {
   norm_request request = lower_common(args);
   request.backward = true;
   request.frozen = args.frozen_statistics;
-  request.bind(dy_operand, erase_type(args.dy));
+  request.bind(dy_operand, args.dy);
   if (args.converted_dy.view.data != nullptr) {
     request.is_given_twice = args.dy.data != nullptr;
     request.bind(dy_operand, args.converted_dy.view);
     request.format = args.converted_dy.format;
   }
-  request.bind(result_operand, erase_type(args.dx));
-  request.bind(dresidual_operand, erase_type(args.dresidual));
-  request.bind(dy2_operand, erase_type(args.dy2));
-  request.bind(dscale_map_operand, erase_type(args.dscale_map));
-  request.bind(dshift_map_operand, erase_type(args.dshift_map));
+  request.bind(result_operand, args.dx);
+  request.bind(dresidual_operand, args.dresidual);
+  request.bind(dy2_operand, args.dy2);
+  request.bind(dscale_map_operand, args.dscale_map);
+  request.bind(dshift_map_operand, args.dshift_map);
   request.described |= only_if(args.dscale_map.data != nullptr, bit_of(scale_map_operand)) |
                        only_if(args.dshift_map.data != nullptr, bit_of(shift_map_operand));
   request.summed = args.dy2.data != nullptr;
@@ -91,7 +92,7 @@ norm_request lower_backward(const Args& args) {
 template <class Args>
 void lower_group_fields(const Args& args, norm_request& request) {
   request.groups = groups_of(args);
-  bind_described(request, x2_operand, erase_type(args.x2));
+  bind_described(request, x2_operand, args.x2);
   request.sample_axes = args.sample_axes;
   request.subtracts_mean = args.subtract_mean;
   request.statistics.epsilon_mode = args.epsilon_mode;
@@ -123,8 +124,8 @@ template <class T, class Parameter>
 norm_request lower(const group_norm_forward_args<T, Parameter>& args) {
   norm_request request = lower_training(args);
   lower_group_fields(args, request);
-  request.bind(skip_operand, erase_type(args.skip));
-  request.bind(sum_operand, erase_type(args.sum));
+  request.bind(skip_operand, args.skip);
+  request.bind(sum_operand, args.sum);
   request.cache = erase_type(args.cache);
   request.next_cache = erase_type(args.next_cache);
   request.cached_frames = frames_of(args.cache);
@@ -140,8 +141,8 @@ template <class T, class Parameter>
 norm_request lower(const group_norm_backward_args<T, Parameter>& args) {
   norm_request request = lower_backward(args);
   lower_group_fields(args, request);
-  request.bind(dsum_operand, erase_type(args.dsum));
-  request.bind(dx2_operand, erase_type(args.dx2));
+  request.bind(dsum_operand, args.dsum);
+  request.bind(dx2_operand, args.dx2);
   request.cached_frames = args.cached_frames;
   if (!args.subtract_mean) request.statistics.given_mean = nullptr;
   if (args.epsilon_mode == epsilon_mode::least_length) request.statistics.epsilon = args.epsilon;

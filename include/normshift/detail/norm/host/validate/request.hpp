@@ -116,8 +116,10 @@ struct norm_request {
   bool normalises = true;
   bool has_channel_statistics = false; ///< A group norm's given ones are [C], as a batch norm's are.
 
-  void bind(int which, const untyped_view& view) {
-    operands[which] = view;
+  template <class T = const void>
+  void bind(int which, const tensor_view<T>& view) {
+    operands[which].data = view.data;
+    operands[which].desc = view.desc;
     with_data = (with_data & ~bit_of(which)) | only_if(view.data != nullptr, bit_of(which));
     upsampled = (upsampled & ~bit_of(which)) | only_if(is_upsampled(view.desc), bit_of(which));
   }
@@ -157,7 +159,9 @@ struct norm_request {
     return std::accumulate(x().sizes, x().sizes + x().rank, int64_t{1}, [](int64_t a, int64_t b) { return a * b; });
   }
 
-  [[nodiscard]] int64_t samples() const { return fold_samples(x(), sample_axes).sizes[0]; }
+  [[nodiscard]] int64_t samples() const {
+    return sample_axes == 0 ? x().sizes[0] : fold_samples(x(), sample_axes).sizes[0];
+  }
 
   [[nodiscard]] bool has_padding() const {
     int64_t widths = 0;

@@ -22,12 +22,14 @@ public:
     if (Early) storage.start();
   }
 
-  NORMSHIFT_DEVICE void before_first_walk() const {
+  NORMSHIFT_DEVICE void before_first_walk() {
     if (Walker::kind == walker_kind::columns && tile_.has(feature::wide_tiles)) {
       NORMSHIFT_NO_UNROLL
       for (int column = tile_.role.from_end + tile_.tiling.threads; column < tile_.columns;
            column += tile_.tiling.threads)
         pass_.prepare_column(column, load(column));
+      // Kept through the loop, the place would take a build that only applies past 64 registers, and cost it a block.
+      if (Early && !Pass::backward) find_place_again();
     }
     if (!Early && tile_.has(feature::reduces)) return;
     prepare_own();
@@ -36,7 +38,7 @@ public:
 
   NORMSHIFT_DEVICE void after_first_walk() {
     if (Early) return;
-    if (ShortOfRegisters) own_.place = tile_.place(hidden_from_optimiser(tile_.role.from_end));
+    if (ShortOfRegisters) find_place_again();
     prepare_own();
     if (tile_.has(feature::matrices)) sync_block(); // The partials need the addend.
   }
@@ -56,6 +58,8 @@ private:
     inputs.channel.load(sources_, matrices_, tile_.features, place.sample, place.channel);
     return inputs;
   }
+
+  NORMSHIFT_DEVICE void find_place_again() { own_.place = tile_.place(hidden_from_optimiser(tile_.role.from_end)); }
 
   NORMSHIFT_DEVICE void prepare_own() const {
     if (tile_.role.from_end < tile_.columns) pass_.prepare_column(tile_.role.from_end, own_);

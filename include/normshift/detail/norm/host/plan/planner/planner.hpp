@@ -84,8 +84,8 @@ private:
     uint64_t words[sizeof input / sizeof(uint64_t)];
     std::memcpy(words, &input, sizeof words);
     uint64_t mixed = 0;
-    for (const uint64_t word : words) mixed = ((mixed ^ (mixed >> 32)) + word) * 0x9e3779b97f4a7c15U;
-    return mixed >> 40;
+    for (const uint64_t word : words) mixed = (mixed << 11 | mixed >> 53) + word;
+    return (mixed ^ (mixed >> 32)) * 0x9e3779b97f4a7c15U >> 40;
   }
 
   // A network has a few dozen distinct layers, each with a forward and a backward.
