@@ -4,12 +4,14 @@ from unittest import mock
 
 import pytest
 import torch
+from normshift_torch import convert
 from normshift_torch.compiler import preparing
 from rewriting import Layers, inputs_for
 from stand_in_kernels import cpu_kernels
 from torch._higher_order_ops.auto_functionalize import auto_functionalized_v2, auto_functionalized_v2_dense
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
+from torch.utils.checkpoint import checkpoint
 
 
 class Recorder(TorchDispatchMode):
@@ -61,3 +63,31 @@ def test_each_call_of_a_training_step_is_prepared(dynamic):
         torch.compile(model, backend="normshift", dynamic=dynamic)(*inputs).square().sum().backward()
     assert len(made) == 4
     assert prepared == made
+
+
+@pytest.mark.parametrize("in_checkpoint", [False, True])
+def test_each_call_of_a_converted_training_step_is_prepared(in_checkpoint):
+    prepared, made = set(), set()
+
+    def side_by_side(make_calls):
+        with Recorder(prepared):
+            make_calls()
+
+    def block(m, x, r, e):
+        h = m.group(x + e).relu()
+        return (m.batch(h * r) + h).relu()
+
+    model = convert(Layers(block))
+    with (
+        cpu_kernels(),
+        mock.patch.object(preparing._operators, "compile_side_by_side", side_by_side),
+        mock.patch.object(preparing, "has_started_cuda", lambda: True),
+    ):
+        inputs = inputs_for("cpu", torch.channels_last)
+        y = checkpoint(model, *inputs, use_reentrant=False) if in_checkpoint else model(*inputs)
+        assert all(parameter.grad is None for parameter in model.parameters())
+        loss = (y * y).sum()
+        with Recorder(made), mock.patch.object(torch._C, "_len_torch_dispatch_stack", lambda: 0):
+            loss.backward()
+    assert sum("backward" in call for call in made) == 2
+    assert made <= prepared
