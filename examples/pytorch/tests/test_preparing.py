@@ -87,6 +87,7 @@ def test_each_call_of_a_converted_training_step_is_prepared(in_checkpoint):
         y = checkpoint(model, *inputs, use_reentrant=False) if in_checkpoint else model(*inputs)
         assert all(parameter.grad is None for parameter in model.parameters())
         loss = (y * y).sum()
+        # Under a mode that it could see, the block would be recomputed without its graph.
         with Recorder(made), mock.patch.object(torch._C, "_len_torch_dispatch_stack", lambda: 0):
             loss.backward()
     assert sum("backward" in call for call in made) == 2

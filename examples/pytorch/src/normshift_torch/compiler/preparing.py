@@ -124,7 +124,8 @@ def prepared_at_first_call(module: GraphModule) -> Callable[..., Any]:
         if not is_ready and has_started_cuda():
             # A checkpoint around the block counts the tensors that are saved, so it must not see these.
             with suppress(RuntimeError), saved_tensors_hooks(torch.Tensor.detach, torch.Tensor.detach):
-                FakeRun(module, FakeTensorMode(allow_non_fake_inputs=True)).propagate(*inputs)
+                fake_run: Any = FakeRun(module, FakeTensorMode(allow_non_fake_inputs=True))
+                fake_run.propagate(*inputs)
                 _operators.compile_side_by_side(lambda: prepare(describe_calls(module)))
         is_ready = True
         return module.forward(*inputs)
