@@ -31,13 +31,23 @@ class Recorder(TorchDispatchMode):
         return operator(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_each_call_of_a_training_step_is_prepared(dynamic):
-    prepared, made = set(), set()
+@pytest.fixture
+def prepared(monkeypatch):
+    """The calls that are made ahead, as they would be on a GPU."""
+    calls = set()
 
     def side_by_side(make_calls):
-        with Recorder(prepared):
+        with Recorder(calls):
             make_calls()
+
+    monkeypatch.setattr(preparing._operators, "compile_side_by_side", side_by_side)
+    monkeypatch.setattr(preparing, "has_started_cuda", lambda: True)
+    return calls
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_each_call_of_a_training_step_is_prepared(prepared, dynamic):
+    made = set()
 
     def recorded(*args, **kwargs):
         graph = compile_fx_inner(*args, **kwargs)
@@ -55,9 +65,7 @@ def test_each_call_of_a_training_step_is_prepared(dynamic):
     with (
         cpu_kernels(),
         torch._functorch.config.patch(enable_autograd_cache=False),
-        mock.patch.object(preparing._operators, "compile_side_by_side", side_by_side),
         mock.patch.object(preparing, "compile_fx_inner", recorded),
-        mock.patch.object(preparing, "has_started_cuda", lambda: True),
     ):
         inputs = inputs_for("cpu", torch.channels_last)
         torch.compile(model, backend="normshift", dynamic=dynamic)(*inputs).square().sum().backward()
@@ -66,23 +74,15 @@ def test_each_call_of_a_training_step_is_prepared(dynamic):
 
 
 @pytest.mark.parametrize("in_checkpoint", [False, True])
-def test_each_call_of_a_converted_training_step_is_prepared(in_checkpoint):
-    prepared, made = set(), set()
-
-    def side_by_side(make_calls):
-        with Recorder(prepared):
-            make_calls()
+def test_each_call_of_a_converted_training_step_is_prepared(prepared, in_checkpoint):
+    made = set()
 
     def block(m, x, r, e):
         h = m.group(x + e).relu()
         return (m.batch(h * r) + h).relu()
 
     model = convert(Layers(block))
-    with (
-        cpu_kernels(),
-        mock.patch.object(preparing._operators, "compile_side_by_side", side_by_side),
-        mock.patch.object(preparing, "has_started_cuda", lambda: True),
-    ):
+    with cpu_kernels():
         inputs = inputs_for("cpu", torch.channels_last)
         y = checkpoint(model, *inputs, use_reentrant=False) if in_checkpoint else model(*inputs)
         assert all(parameter.grad is None for parameter in model.parameters())
