@@ -218,6 +218,18 @@ def test_every_block_of_a_video_decoder_takes_its_padding(device, name):
     assert in_blocks and not list(map(str, missed))
 
 
+def test_only_our_back_end_follows_a_comparison_of_a_tensor_with_text(device):
+    def step(x, cache):
+        return x if cache == "Rep" else x + cache
+
+    x = sample(device)
+    for cache, wanted in (("Rep", x), (x, 2 * x)):
+        assert_close(torch.compile(step, backend="normshift", fullgraph=True)(x, cache), wanted)
+    torch._dynamo.reset()
+    with pytest.raises(torch._dynamo.exc.Unsupported):
+        torch.compile(step, backend="eager", fullgraph=True)(x, x)
+
+
 def test_copies_that_are_left_are_reported(device):
     model = Layers(lambda m, x, r, e: (F.interpolate(m.group(x), scale_factor=2.0), F.pad(r, (1, 1)))).to(device)
     torch.compile(model, backend="normshift")(*inputs_for(device))

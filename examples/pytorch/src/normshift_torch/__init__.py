@@ -10,6 +10,9 @@ from .kernels import KernelActivity, kernel_activity, tuning
 from .modules import BatchNorm, GroupNorm, InstanceNorm, Shift, SyncBatchNorm
 from .operators import options
 from .report import fusion_report
+from .text_comparison import teach_dynamo
+
+teach_dynamo()
 
 __all__ = [
     "KernelActivity",

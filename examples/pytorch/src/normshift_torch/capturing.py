@@ -13,7 +13,6 @@ from contextlib import contextmanager
 from functools import wraps
 from types import FunctionType
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -98,12 +97,6 @@ def with_any_sizes(tensors: list[Tensor], direct: list[Any]) -> Iterator[None]:
             vars(tensor).pop(STATIC, None)
 
 
-def equals_text(tensor: Any, translator: Any, other: Any) -> Any:
-    """No tensor equals a string, but Dynamo gives up on the question. Wan marks a cache that it has yet to fill so."""
-    is_text = other.is_python_constant() and isinstance(other.as_python_constant(), str)
-    return torch._dynamo.variables.ConstantVariable.create(False) if is_text else None
-
-
 class Capture:
     """What is known about one block."""
 
@@ -151,11 +144,7 @@ class Capture:
         """`NotFollowed`, with nothing done, unless the block has a graph for these arguments."""
         STATE.is_capturing, STATE.has_started = True, False
         try:
-            with (
-                torch._dynamo.config.patch(DYNAMO_SETTINGS),
-                patch.object(torch._dynamo.variables.TensorVariable, "method___eq__", equals_text, create=True),
-                with_any_sizes(tensors, [*args, *kwargs.values()]),
-            ):
+            with torch._dynamo.config.patch(DYNAMO_SETTINGS), with_any_sizes(tensors, [*args, *kwargs.values()]):
                 return self.compiled(block, args, kwargs)
         except Exception as error:
             if STATE.has_started:
