@@ -4,6 +4,17 @@
 
 namespace harness {
 
+namespace {
+
+// A thread that ends with a free still queued on its per-thread stream can hang in driver 580's clean-up of that
+// stream, and then holds a lock that other threads need.
+void free_to_pool(char* memory) {
+  cudaFreeAsync(memory, copy_stream());
+  cudaStreamSynchronize(copy_stream());
+}
+
+} // namespace
+
 bool device_present() {
   int count = 0;
   return cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
@@ -45,7 +56,7 @@ device_memory allocate(std::size_t bytes) {
   }();
   check_cuda(cudaMallocAsync(&memory, bytes, copy_stream()));
   synchronize(copy_stream());
-  return {static_cast<char*>(memory), [](char* freed) { cudaFreeAsync(freed, copy_stream()); }};
+  return {static_cast<char*>(memory), free_to_pool};
 }
 
 void copy_to_device(void* device, const void* host, std::size_t bytes) {
