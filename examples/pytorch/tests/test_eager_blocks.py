@@ -79,8 +79,9 @@ def test_work_with_no_norm_near_it_is_one_pass(device):
     assert not {"aten::add", "aten::pad"}.intersection(work) and fusion_report().passes
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
 @pytest.mark.parametrize("is_returned", [False, True])
-def test_a_pixel_shuffle_that_is_spelled_out(device, is_returned):
+def test_a_pixel_shuffle_that_is_spelled_out(device, is_returned, is_compiled):
     def body(m, x):
         split = m.inner(x).repeat(1, 4, 1, 1).view(x.shape[0], 16, 2, 2, *x.shape[2:])
         pixels = split.permute(0, 1, 4, 2, 5, 3).contiguous()
@@ -88,6 +89,8 @@ def test_a_pixel_shuffle_that_is_spelled_out(device, is_returned):
         return y if is_returned else m.conv(y)
 
     (ours, stock), x = pair(device, body), sample(device)
+    if is_compiled:
+        ours = torch.compile(stock, backend="normshift")
     with torch.no_grad():
         assert_close(ours(x), stock(x), atol=2e-3, rtol=2e-3, check_stride=True)
     assert [copy.kind for copy in fusion_report().copies] == ["repeat"] + ["contiguous"] * is_returned

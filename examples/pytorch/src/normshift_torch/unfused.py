@@ -266,6 +266,6 @@ def merged_channels_last(tensor: Tensor, counts: list[int]) -> Tensor:
     """A channels-last copy, each of whose axes is so many neighbouring ones of this."""
     sizes = iter(tensor.shape)
     shape = [math.prod(itertools.islice(sizes, count)) for count in counts]
-    result = tensor.new_empty(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
-    result.view(tensor.shape).copy_(tensor)
-    return result
+    channels = tuple(range(counts[0], counts[0] + counts[1]))
+    copy = tensor.movedim(channels, tuple(range(-counts[1], 0))).clone(memory_format=torch.contiguous_format)
+    return copy.view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)

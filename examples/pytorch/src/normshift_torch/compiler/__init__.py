@@ -45,8 +45,7 @@ def rewrite_unless(module: GraphModule, obstacle: str | None, is_eager: bool) ->
     upsample_repeated_channels(graph, layouts)
     writes = last_writes(graph)
     convolve_before_upsampling(graph, writes, layouts)
-    if is_eager:
-        shuffle_to_channels_last(graph, writes, layouts)
+    shuffle_to_channels_last(graph, writes, layouts)
 
     def put_in(fusion: Fusion) -> Node:
         results = replace(fusion)

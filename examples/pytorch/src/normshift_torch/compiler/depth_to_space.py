@@ -1,6 +1,6 @@
 """Has a pixel shuffle that is spelled out, as a permutation and a reshape, write channels-last.
 
-As written it gives channels-first, and the next convolution would make a second copy. Inductor fuses the two itself.
+As written it gives channels-first, and the next convolution or skip would need a second copy.
 """
 
 import math
