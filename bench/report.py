@@ -67,21 +67,24 @@ def print_tables(families: dict[str, list[Comparison]]) -> None:
                 print(f"| {name} | {shape} | {one.ours:.2f} | {one.peer:.2f}, {one.peer_name.replace('_', ' ')} |")
 
 
+def report(results: Path, peer_files: list[Path], chart: Path | None, card: str) -> None:
+    families = compare(results, peer_files)
+    print_tables(families)
+    if chart:
+        title = f"{card}: time in floors, where 1 is a plain copy"
+        rows = {name: means(family) for name, family in families.items()}
+        chart.write_text(paired_bars(title, ("normshift", "the best peer on each workload"), rows), "utf-8")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
     recorded = Path(__file__).parent / "results/peers_h100.csv"
-    parser.add_argument("--peers", type=Path, nargs="+", default=[recorded], help="recorded, or from time_torch.py")
+    parser.add_argument("--peers", type=Path, nargs="+", default=[recorded], help="recorded, or from compare.py")
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     parser.add_argument("--title", default="H100")
     options = parser.parse_args()
-
-    families = compare(options.results, options.peers)
-    print_tables(families)
-    if options.chart:
-        title = f"{options.title}: time in floors, where 1 is a plain copy"
-        rows = {name: means(family) for name, family in families.items()}
-        options.chart.write_text(paired_bars(title, ("normshift", "the best peer on each workload"), rows), "utf-8")
+    report(options.results, options.peers, options.chart, options.title)
 
 
 if __name__ == "__main__":

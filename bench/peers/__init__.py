@@ -1,1 +1,1 @@
-"""The peers that time_torch.py times."""
+"""The peers that compare.py times."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .turns import off_gpu
 from .workload import Workload
 
 Buffers = dict[str, Tensor]
@@ -65,12 +66,13 @@ class Graph:
         return lambda index: self.ops.execute_plan_at_index(bound[index], workspace, plan, handle())
 
     def best_time(self, output: str, wanted: Tensor) -> float | None:
+        with off_gpu():
+            calls = self.plans()
         times = []
-        for call in self.plans():
+        for call in calls:
             self.sets[0][output].zero_()
             times.append(self.job.microseconds(call))
-            if not (self.sets[0][output] - wanted).norm() <= 0.02 * wanted.norm():
-                raise RuntimeError(f"cuDNN's {output} differs from torch's for {self.job.row}")
+            self.job.check(f"cuDNN's {output}", self.sets[0][output], wanted)
         return min(times, default=None)
 
 

@@ -80,15 +80,14 @@ def time_passes(job: Workload, compiled: bool) -> dict[str, float]:
     torch._functorch.config.donated_buffer = False  # Backward runs many times on one forward.
     # With cuDNN on, a misaligned pointer ends in a CUDA error, so there PyTorch gets its own kernels.
     torch.backends.cudnn.enabled = not job.layout.startswith("strided")
-    torch.compiler.reset()
-    layer, parameters = make_layer(job)
-    if compiled:
-        layer = torch.compile(layer, dynamic=False)
+    eager, parameters = make_layer(job)
+    layer = torch.compile(eager, dynamic=False) if compiled else eager
     has_second = job.has_residual or job.op == "group_norm_skip"
     inputs = [[job.x(), job.dense(job.y_is_last)] if has_second else [job.x()] for _ in range(job.sets)]
     with torch.set_grad_enabled(job.trains):
         inputs = [[tensor.requires_grad_(job.trains) for tensor in one] for one in inputs]
         times = {"forward": job.microseconds(lambda index: layer(*inputs[index]))}
+        job.check("y", layer(*inputs[0])[0], eager(*inputs[0])[0])
     if job.trains:
         outputs = [layer(*one) for one in inputs]
         gradients = [[job.dy() for _ in one] for one in outputs]
@@ -98,4 +97,5 @@ def time_passes(job: Workload, compiled: bool) -> dict[str, float]:
             return torch.autograd.grad(outputs[index], leaves, gradients[index], retain_graph=True)
 
         times["backward"] = job.microseconds(backward)
+        job.check("dx", backward(0)[0], torch.autograd.grad(eager(*inputs[0]), inputs[0][0], gradients[0])[0])
     return times

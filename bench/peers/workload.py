@@ -43,6 +43,12 @@ class Workload:
             return torch.randn((), device="cuda", dtype=self.dtype).expand(self.sizes)
         return self.dense(self.y_is_last, border=int(self.layout.startswith("padded")))
 
+    def check(self, name: str, got: Tensor, wanted: Tensor) -> None:
+        """By the mean error, since rounding opens a few of ReLU's gates in one peer and not in another."""
+        error, size = (each.abs().mean(dtype=torch.float32).item() for each in (got - wanted, wanted))
+        if not error <= 0.02 * max(size, 0.1):  # A gradient may cancel to nothing.
+            raise RuntimeError(f"{name} differs from eager PyTorch's for {self.row}")
+
     def microseconds(self, call: Callable[[int], Any]) -> float:
         """With one call for each set of buffers."""
         call(0)
