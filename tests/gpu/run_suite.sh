@@ -10,7 +10,7 @@ failures=0
 start() {
   local name=$1
   shift
-  "$@" --reporter compact >"$logs/$name.log" 2>&1 &
+  timeout --verbose 1h "$@" --reporter compact >"$logs/$name.log" 2>&1 &
   parts+=("$name:$!")
 }
 
