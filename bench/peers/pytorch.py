@@ -20,12 +20,24 @@ OPS = (*BATCH_NORMS, "group_norm", "group_norm_skip", "group_norm_frame", "group
 
 
 def make_shift(job: Workload) -> tuple[Function, list[Tensor]]:
-    """As a depthwise convolution whose kernels each have a single 1."""
+    """Eager is fastest with a depthwise convolution whose kernels each have a single 1, and Inductor with indices."""
     channels, size, dilation = job.channels, int(job.row["kernel_size"]), int(job.row["dilation"])
-    moved = channels - channels % size**2
-    taps = [c % size**2 if c < moved else size // 2 * (size + 1) for c in range(channels)]
-    kernels = torch.eye(size**2, device="cuda", dtype=job.dtype)[taps].view(channels, 1, size, size)
-    return lambda x: functional.conv2d(x, kernels, padding=size // 2 * dilation, dilation=dilation, groups=channels), []
+
+    def tap_of(channel: Tensor) -> Tensor:
+        return torch.where(channel < channels - channels % size**2, channel % size**2, size // 2 * (size + 1))
+
+    taps = tap_of(torch.arange(channels, device="cuda"))
+    kernels = functional.one_hot(taps, size**2).to(job.dtype).view(channels, 1, size, size)
+
+    def shift(x: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling():
+            return functional.conv2d(x, kernels, padding=size // 2 * dilation, dilation=dilation, groups=channels)
+        c, h, w = torch.meshgrid(*(torch.arange(each, device="cuda") for each in x.shape[1:]), indexing="ij")
+        h, w = h + (tap_of(c) // size - size // 2) * dilation, w + (tap_of(c) % size - size // 2) * dilation
+        row, column = h.clamp(0, x.shape[2] - 1), w.clamp(0, x.shape[3] - 1)
+        return torch.where((row == h) & (column == w), x[:, c, row, column], 0)
+
+    return shift, []
 
 
 def make_norm(job: Workload) -> tuple[Function, list[Tensor]]:
@@ -47,7 +59,7 @@ def make_norm(job: Workload) -> tuple[Function, list[Tensor]]:
         return functional.layer_norm(rows, [job.channels], gamma, beta).movedim(-1, 1)
 
     def by_batch(x: Tensor) -> Tensor:
-        return functional.batch_norm(x, mean, variance, gamma, beta, job.trains)
+        return functional.batch_norm(x.squeeze(2), mean, variance, gamma, beta, job.trains).view_as(x)
 
     norms = {"group_norm_frame": by_frame, "group_norm_pixel": by_pixel, "rms_norm_pixel": by_pixel}
     parameters = [gamma] if job.op == "rms_norm_pixel" else [gamma, beta]
@@ -59,7 +71,8 @@ def make_layer(job: Workload) -> tuple[Callable[..., tuple[Tensor, ...]], list[T
     operator, parameters = make_shift(job) if job.op == "shift" else make_norm(job)
     activation: Function = ACTIVATIONS.get(job.activation) or getattr(functional, job.activation)
     bias = torch.randn(job.channels, *(1 for _ in job.sizes[2:]), device="cuda", dtype=job.dtype)
-    # In eager PyTorch these return the other layout, which is the caller's to restore.
+    # In eager PyTorch these return the other layout, which is the caller's to restore. Inductor is always told the
+    # layout, or its backward would start with a copy of dy.
     sets_layout = job.is_mixed or job.op.endswith(("_frame", "_pixel"))
 
     def layer(x: Tensor, second: Tensor | None = None) -> tuple[Tensor, ...]:
@@ -67,7 +80,7 @@ def make_layer(job: Workload) -> tuple[Callable[..., tuple[Tensor, ...]], list[T
             total = x + second + bias
             return activation(operator(total)), total
         y = activation(operator(x) if second is None else operator(x) + second)
-        if sets_layout:
+        if sets_layout or torch.compiler.is_compiling():
             y = y.movedim(1, -1).contiguous().movedim(-1, 1) if job.y_is_last else y.contiguous()
         if job.layout.startswith("padded"):
             y = functional.pad(y, [1] * 2 * (y.dim() - 2))

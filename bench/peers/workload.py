@@ -22,7 +22,7 @@ class Workload:
         self.sizes = [int(row["n"]), int(row["c"]), *map(int, row["spatial"].split("x"))]
         self.channels = self.sizes[1]
         self.has_residual = bool(int(row["residual"] or 0))
-        self.trains = self.op != "batch_norm_inference"
+        self.trains = self.op not in ("batch_norm_inference", "shift")  # The backward of a shift is another shift.
         self.is_mixed = "_to_" in self.layout
         self.y_is_last = self.layout.endswith("last")
         self.sets = copies_for_cold_cache(math.prod(self.sizes) * self.dtype.itemsize)
