@@ -6,9 +6,10 @@ import pytest
 import torch
 from comparing import FORMATS, assert_same_step, outermost_operators, randomised, sample
 from diffusers import AutoencoderKL, AutoencoderKLHunyuanVideo
-from normshift_torch import convert, fusion_report, options
+from normshift_torch import compiler, convert, fusion_report, options
 from test_compiler_chains import VAES
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional as F
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -94,6 +95,43 @@ def test_a_pixel_shuffle_that_is_spelled_out(device, is_returned, is_compiled):
     with torch.no_grad():
         assert_close(ours(x), stock(x), atol=2e-3, rtol=2e-3, check_stride=True)
     assert [copy.kind for copy in fusion_report().copies] == ["repeat"] + ["contiguous"] * is_returned
+
+
+class Causal(nn.Module):
+    """Replaces its first cache, keeps the second, and holds on to the third."""
+
+    def __init__(self):
+        super().__init__()
+        self.convs = nn.ModuleList(nn.Conv3d(8, 8, (3, 1, 1)) for _ in range(3))
+
+    def forward(self, x, caches):
+        old, caches[0] = caches[0], x[:, :, -2:].clone()
+        x = self.convs[0](torch.cat([old, x], 2))
+        self.held, caches[2] = caches[2], "spent"
+        return self.convs[2](torch.cat([self.held, self.convs[1](torch.cat([caches[1], x], 2))], 2))
+
+
+@pytest.mark.parametrize("filling", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_an_old_cache_is_freed_once_it_has_been_read(device, filling, mode, is_shared, monkeypatch):
+    stock = Causal().to(device)
+    ours, (x, *first) = convert(copy.deepcopy(stock)), (sample(device, shape=(1, 8, 2, 3, 4)) for _ in range(4))
+    with filling():
+        wanted, got = list(first), [cache.clone() for cache in first]
+    shared, memory, was_freed = got[:is_shared], StorageWeakRef(got[0].untyped_storage()), []
+
+    def probe(module):
+        with module.graph.inserting_before(module.graph.output_node()):
+            module.graph.call_function(lambda: was_freed.append(memory.expired()))
+        module.recompile()
+        return module.forward
+
+    monkeypatch.setattr(compiler, "prepared_at_first_call", probe)
+    with mode():
+        assert_close(ours(x, caches=got), stock(x, wanted), atol=2e-3, rtol=2e-3)
+    assert_close([*got[:2], ours.held, *shared], [*wanted[:2], stock.held, *first[:is_shared]])
+    assert got[2] == "spent" and was_freed == [not is_shared] and not fusion_report().blocks
 
 
 def test_a_hook_is_called_for_as_long_as_it_is_there(device):

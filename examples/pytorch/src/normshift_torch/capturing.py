@@ -22,6 +22,7 @@ from torch.utils._device import DeviceContext
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+from .cache_lists import allow_moving, cache_lists_in, detach_caches
 from .operators import PLAIN_TYPES, has_kernel, options
 from .report import COMPILED, NormReport
 from .stock_code import may_be_skipped
@@ -54,9 +55,10 @@ def is_capturing() -> bool:
     return STATE.is_capturing
 
 
-def call_stock(module: Any, args: Any, kwargs: Any) -> Any:
+def call_stock(module: Any, args: Any, kwargs: Any, cache_lists: list[list[Any]]) -> Any:
     if not is_compiling():
         raise NotFollowed("Dynamo is switched off")
+    detach_caches(cache_lists)
     return module.stock_class.forward(module, *args, **kwargs)
 
 
@@ -140,12 +142,13 @@ class Capture:
 
         return run
 
-    def run(self, block: Any, args: Any, kwargs: Any, tensors: list[Tensor]) -> Any:
+    def run(self, block: Any, args: Any, kwargs: Any, tensors: list[Tensor], cache_lists: list[list[Any]]) -> Any:
         """`NotFollowed`, with nothing done, unless the block has a graph for these arguments."""
         STATE.is_capturing, STATE.has_started = True, False
+        allow_moving(cache_lists)
         try:
             with torch._dynamo.config.patch(DYNAMO_SETTINGS), with_any_sizes(tensors, [*args, *kwargs.values()]):
-                return self.compiled(block, args, kwargs)
+                return self.compiled(block, args, kwargs, cache_lists)
         except Exception as error:
             if STATE.has_started:
                 raise
@@ -181,12 +184,13 @@ def capturing_forward(stock: Any) -> Any:
     @wraps(stock.forward)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not is_compiling():
+            cache_lists = cache_lists_in(args, kwargs)
             tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
             if can_capture(self, tensors):
                 capture = CAPTURES.get(self)
                 if capture is None or not capture.is_current():
                     capture = CAPTURES[self] = Capture(self)
-                result = capture.run(self, args, kwargs, tensors) if capture.is_wanted() else NotFollowed
+                result = capture.run(self, args, kwargs, tensors, cache_lists) if capture.is_wanted() else NotFollowed
                 if result is not NotFollowed:
                     return result
         return stock.forward(self, *args, **kwargs)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from ..cache_lists import move_detached_inputs
 from ..report import COMPILED, NormReport
 from .chunks import merge_chunks
 from .copies import copies_left
@@ -100,4 +101,5 @@ def eager_graph(module: GraphModule) -> Callable[..., Any]:
         if isinstance(node.target, torch._ops.HigherOrderOperator):
             raise NotImplementedError(f"it has a {node.target.name()}, which has to run as it was written")
     COMPILED.add(rewrite(module, is_eager=True), copies_left(module))
+    move_detached_inputs(module)
     return prepared_at_first_call(module)
