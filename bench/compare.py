@@ -7,6 +7,7 @@ import argparse
 import csv
 import multiprocessing
 import subprocess
+import sys
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -29,8 +30,11 @@ def time_passes(job: Workload, peer: str) -> dict[str, float]:
 
 
 def time_workload(row: Row, peers: Sequence[str]) -> list[Row]:
+    if row["op"] not in pytorch.OPS:
+        print(f"no peer is written for {row['op']}", file=sys.stderr)
+        return []
     results: dict[str, Row] = {}
-    for peer in peers if row["op"] in pytorch.OPS else ():
+    for peer in peers:
         with turns.on_gpu():
             times = time_passes(Workload(row), peer)
         for direction, time in times.items():

@@ -72,7 +72,8 @@ class Graph:
         for call in calls:
             self.sets[0][output].zero_()
             times.append(self.job.microseconds(call))
-            self.job.check(f"cuDNN's {output}", self.sets[0][output], wanted)
+            if not (self.sets[0][output] - wanted).norm() <= 0.02 * wanted.norm():
+                raise RuntimeError(f"cuDNN's {output} differs from torch's for {self.job.row}")
         return min(times, default=None)
 
 

@@ -20,7 +20,7 @@ OPS = (*BATCH_NORMS, "group_norm", "group_norm_skip", "group_norm_frame", "group
 
 
 def make_shift(job: Workload) -> tuple[Function, list[Tensor]]:
-    """Eager is fastest with a depthwise convolution whose kernels each have a single 1, and Inductor with indices."""
+    """Eager runs a depthwise convolution whose kernels each have a single 1. Inductor gets indices, which it fuses."""
     channels, size, dilation = job.channels, int(job.row["kernel_size"]), int(job.row["dilation"])
 
     def tap_of(channel: Tensor) -> Tensor:
