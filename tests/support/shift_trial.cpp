@@ -71,8 +71,9 @@ void shift_trial::load(const values& new_x, const values& new_dy) {
 }
 
 harness::shift_call shift_trial::forward_call() const {
-  harness::shift_call call = {test_.element, test_.activation, test_.pattern,
-                              ns::shift_forward_args<void>{x.const_view(), y.view()}, stream_};
+  harness::shift_call call = {test_.element, test_.activation,
+                              test_.pattern, ns::shift_forward_args<void>{x.const_view(), y.view()},
+                              stream_,       test_.compiling};
   if (!test_.norm_groups) return call;
   ns::known_norm<void> norm = {norm_[0].data(), nullptr, norm_[2].data(), norm_[3].data(), *test_.norm_groups};
   (test_.seed % 2 == 0 ? norm.variance : norm.rstd) = norm_[1].data();
@@ -94,7 +95,7 @@ double shift_trial::normalised(double value, int64_t plane) const {
 harness::shift_call shift_trial::backward_call() const {
   ns::shift_backward_args<void> args{dy.const_view(), dx.view()};
   if (test_.activation != activation::identity) args.x = x.const_view();
-  return {test_.element, test_.activation, test_.pattern, args, stream_};
+  return {test_.element, test_.activation, test_.pattern, args, stream_, test_.compiling};
 }
 
 ns::status shift_trial::launch() const {

@@ -18,6 +18,7 @@ struct shift_case {
   placement x, y; ///< Also those of dx and dy.
   std::uint64_t seed = 1;
   std::optional<int64_t> norm_groups = std::nullopt; ///< Forward applies a norm first. That needs an activation.
+  harness::compiling compiling = harness::default_compiling();
 };
 
 shift_case random_shift_case(std::uint64_t seed, int64_t max_elements);

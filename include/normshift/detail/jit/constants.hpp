@@ -1,4 +1,4 @@
-// Splits a norm kernel's arguments into those that a shape fixes and those that change from call to call.
+// Splits a kernel's arguments into those that a shape fixes and those that change from call to call.
 //
 // A pointer or a padding byte that is not dealt with here gives no wrong result, but a new kernel for each call. The
 // tests of `jit.constants` look for both.
@@ -7,7 +7,8 @@
 #include "../norm/device/pixels/parameters.hpp"
 #include "../norm/device/small_groups/parameters.hpp"
 #include "../norm/host/launch/kernels.hpp"
-#include "disk_cache.hpp"
+#include "../shift/device/parameters.hpp"
+#include "launcher.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -29,9 +30,20 @@ public:
     }
   }
 
+  template <class Plan>
+  explicit split_arguments(const shift_parameters<Plan>& all)
+      : given_(reinterpret_cast<const char*>(&all)), bytes_(sizeof all) {
+    std::memcpy(constants_, &all, sizeof all);
+    const shift_norm& norm = all.geometry.norm;
+    take(all.geometry.source.base, all.geometry.target.base, all.geometry.x.base);
+    take(norm.mean, norm.spread, norm.gamma, norm.beta, norm.epsilon);
+    if constexpr (std::is_same_v<Plan, shift_box_plan>) take(all.plan.head.base);
+  }
+
   /// Has 1 in place of each word that changes.
   [[nodiscard]] std::string_view constants() const { return {reinterpret_cast<const char*>(constants_), bytes_}; }
-  [[nodiscard]] const uint64_t* words() const { return words_; }
+  /// The words that change.
+  [[nodiscard]] argument_bytes arguments() const { return {words_, count_ * sizeof(uint64_t)}; }
   [[nodiscard]] std::size_t count() const { return count_; }
 
   /// The `Constants` of `with_constants`.
@@ -118,6 +130,17 @@ private:
   // NOLINTEND(*-member-init)
   std::size_t count_ = 0;
 };
+
+/// The text of a kernel, with these `constants` unless they are null.
+inline program_text text_with(const split_arguments* constants, const std::string& header, const std::string& type,
+                              const std::string& functions, const std::string& definitions = "") {
+  if (constants == nullptr) return text_of(header, type, functions, definitions);
+  program_text text =
+      text_of(header, "with_constants<" + type + ", constants, " + std::to_string(constants->count()) + ">", functions,
+              definitions + constants->definition());
+  text.source.insert(0, "#define NORMSHIFT_CONSTANT_SHAPES true\n");
+  return text;
+}
 
 } // namespace detail
 NORMSHIFT_END_NAMESPACE

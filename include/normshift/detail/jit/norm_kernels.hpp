@@ -59,7 +59,7 @@ public:
     const norm_recipe recipe = recipe_for(which, given);
     std::optional<split_arguments> split;
     if (config_.specialisation == jit::specialisation::constant_shapes) split.emplace(which, given, bytes);
-    argument_bytes arguments(split ? split->words() : given, split ? split->count() * sizeof(uint64_t) : bytes);
+    argument_bytes arguments = split ? split->arguments() : argument_bytes(given, bytes);
     arguments.add(config_.activation);
     const auto describe = [&] { return text_of(recipe, split ? &*split : nullptr); };
     return launcher_.launch({"stages", bytes_in(recipe), split ? split->constants() : ""}, describe, shape,

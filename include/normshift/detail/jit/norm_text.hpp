@@ -2,7 +2,6 @@
 #pragma once
 
 #include "constants.hpp"
-#include "launcher.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -77,18 +76,11 @@ inline program_text text_of(const norm_recipe& recipe, const split_arguments* co
       recipe.kind == kernel_kind::tiles ? "tiles" : (recipe.kind == kernel_kind::pixels ? "pixels" : "small_groups");
   const std::string functions = "#include <normshift/detail/norm/device/activation.cuh>\n" +
                                 declaration_of(*recipe.function, "normshift_function");
-  std::string definitions =
+  const std::string definitions =
       "using own = as_stage<::normshift_function>;\nstatic_assert(takes_tensors<own>(" +
       literal(recipe.menu->call.own.tensors) +
       "), \"a stage needs a tensor for each of its inputs, and takes at most one for each of its gradients\");\n";
-  std::string type = type_of(recipe);
-  if (constants != nullptr) {
-    definitions += constants->definition();
-    type = "with_constants<" + with_commas({type, "constants", std::to_string(constants->count())}) + ">";
-  }
-  program_text text = text_of("norm/device/" + folder + "/kernel.cuh", type, functions, definitions);
-  if (constants != nullptr) text.source.insert(0, "#define NORMSHIFT_CONSTANT_SHAPES true\n");
-  return text;
+  return text_with(constants, "norm/device/" + folder + "/kernel.cuh", type_of(recipe), functions, definitions);
 }
 
 /// Of the kernels around those.

@@ -4,7 +4,7 @@
 #include "../../shift_patterns.cuh"
 #include "../core/type_list.hpp"
 #include "../shift/host/dispatch.hpp"
-#include "launcher.hpp"
+#include "constants.hpp"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
@@ -43,9 +43,13 @@ struct jit_shift {
             ? "shift_box_plan"
             : (std::is_same_v<plan_type, shift_plane_plan> ? "shift_plane_plan" : "shift_pixel_plan");
 
-    argument_bytes arguments(&plan, sizeof plan);
-    arguments.add(&geometry, sizeof geometry, alignof(shift_geometry));
-    arguments.add(pattern_state, std::max<std::size_t>(1, pattern.bytes), pattern.alignment);
+    const shift_parameters<plan_type> parameters = {plan, geometry};
+    std::optional<split_arguments> split;
+    if (config.specialisation == jit::specialisation::constant_shapes) split.emplace(parameters);
+    argument_bytes arguments = split ? split->arguments() : argument_bytes(&parameters, sizeof parameters);
+    // The two functions are one member.
+    arguments.add(pattern_state, std::max<std::size_t>(1, pattern.bytes),
+                  (std::max)(pattern.alignment, config.activation.text()->alignment));
     arguments.add(config.activation);
     const auto describe = [&] {
       const std::string functions = "#include <normshift/shift_patterns.cuh>\n" +
@@ -53,12 +57,13 @@ struct jit_shift {
                                     declaration_of(*config.activation.text(), "normshift_function");
       const std::string operation = name_of(config.element) + ", ::normshift_pattern, ::normshift_function, " +
                                     "shift_work(" + std::to_string(static_cast<int>(work)) + ")";
-      return text_of("shift/device/kernels.cuh", "shift_kernel<shift_operation<" + operation + ">, " + name + ">",
-                     functions);
+      return text_with(split ? &*split : nullptr, "shift/device/kernels.cuh",
+                       "shift_kernel<shift_operation<" + operation + ">, " + name + ">", functions);
     };
     const function_text* const texts[] = {&pattern, config.activation.text()};
-    return status_of(launcher.launch({name, bytes_in(texts), bytes_in(config.element), bytes_in(work)}, describe,
-                                     shape_of(plan), arguments.data()));
+    return status_of(launcher.launch(
+        {name, bytes_in(texts), bytes_in(config.element), bytes_in(work), split ? split->constants() : ""}, describe,
+        shape_of(plan), arguments.data()));
   }
 };
 

@@ -52,8 +52,8 @@ NORMSHIFT_DEVICE int stage_box(const shift_geometry& geometry, const shift_box_p
     auto [run, pack] = divide(item, plan.run_packs);
     int64_t from = first;
     int to = place;
-    NORMSHIFT_NO_UNROLL
-    for (int axis = 0; axis < plan.run_axis_count; ++axis) {
+    NORMSHIFT_UNROLL_IF_CONSTANT
+    for (int axis = 0; axis < max_rank - 1 && axis < plan.run_axis_count; ++axis) {
       const run_axis& along = plan.run_axes[axis];
       const division<int> at = divide(run, along.size);
       from += at.remainder * along.stride, to += at.remainder * along.pitch, run = at.quotient;
@@ -107,7 +107,7 @@ NORMSHIFT_DEVICE void write_box(const Operation& operation, const shift_box_plan
   const shift_geometry& geometry = operation.geometry;
   const bool repeats_rows = plan.repeat_axis == height_axis;
   const int repeats = repeats_rows ? box.sizes[height_axis] : box.sizes[sample_axis];
-  const int64_t target_step = geometry.target.strides[plan.repeat_axis];
+  const auto step_in = [&](const shift_tensor& tensor) { return element_of(tensor.strides, plan.repeat_axis); };
   element* const target_start = reinterpret_cast<element*>(geometry.target.base) + box.start_in(geometry.target);
   const int64_t x_start = box.start_in(geometry.x);
   NORMSHIFT_NO_UNROLL
@@ -142,13 +142,13 @@ NORMSHIFT_DEVICE void write_box(const Operation& operation, const shift_box_plan
       if (Operation::normalises && !repeats_rows && geometry.norm.sample_statistics != 0) norm = norm_at(repeat);
       const bool kept = is_index(repeat - first, count);
       *target = kept ? operation.finish(*reinterpret_cast<const element*>(base + offset), x, norm) : narrow<element>(0);
-      target += target_step;
-      x += geometry.x.strides[plan.repeat_axis];
+      target += step_in(geometry.target);
+      x += step_in(geometry.x);
     };
     int repeat = 0;
     if (move.distance % 2 == 0) {
       constexpr int batch = Operation::only_moves ? 4 : 1;
-      const int pitch = plan.axes[plan.repeat_axis].pitch;
+      const int pitch = element_of(plan.axes, plan.repeat_axis).pitch;
       int from = staged_start + static_cast<int>(move.distance) + channel * plan.axes[channel_axis].pitch +
                  row * plan.axes[height_axis].pitch + column * plan.axes[width_axis].pitch;
       const auto write_staged = [&](int i) { write(repeat + i, shared_memory(), from), from += pitch; };
@@ -161,7 +161,7 @@ NORMSHIFT_DEVICE void write_box(const Operation& operation, const shift_box_plan
       const int64_t from = (box.start_in(geometry.source) + place_in(geometry.source)) * bytes + move.distance - 1;
       NORMSHIFT_NO_UNROLL
       for (; repeat < repeats; ++repeat)
-        write(repeat, geometry.source.base, from + repeat * geometry.source.strides[plan.repeat_axis] * bytes);
+        write(repeat, geometry.source.base, from + repeat * step_in(geometry.source) * bytes);
     }
   }
 }

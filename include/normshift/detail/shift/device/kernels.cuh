@@ -10,16 +10,21 @@ namespace detail {
 
 template <class Operation, class Plan>
 struct shift_kernel {
-  using arguments = shift_kernel_arguments<Operation, Plan>;
+  struct arguments {
+    Plan plan;
+    shift_geometry geometry;
+    typename Operation::functions own;
+  };
   static constexpr int threads = Operation::normalises && std::is_same_v<Plan, shift_pixel_plan> ? 768 : 1024;
 
   NORMSHIFT_DEVICE static void run(const arguments& given) {
+    const Operation operation = {given.geometry, given.own.pattern, given.own.activation};
     if constexpr (std::is_same_v<Plan, shift_pixel_plan>) {
-      shift_pixels(given);
+      shift_pixels(operation, given.plan);
     } else if constexpr (std::is_same_v<Plan, shift_plane_plan>) {
-      shift_planes(given);
+      shift_planes(operation, given.plan);
     } else {
-      shift_boxes(given.operation, given.plan);
+      shift_boxes(operation, given.plan);
     }
   }
 };

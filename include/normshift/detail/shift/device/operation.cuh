@@ -11,18 +11,25 @@ NORMSHIFT_DEVICE bool is_index(int index, int size) {
   return static_cast<uint32_t>(index) < static_cast<uint32_t>(size);
 }
 
+template <class Pattern, class Activation>
+struct shift_functions {
+  Pattern pattern;
+  Activation activation;
+};
+
 template <class T, class Pattern, class Activation, shift_work Work>
 struct shift_operation {
   using element = T;
+  using functions = shift_functions<Pattern, Activation>;
   using real = statistic_t<T>;
   /// Then bits are moved as they are, the payload of a NaN included.
   static constexpr bool only_moves = std::is_same_v<Activation, identity> && Work != shift_work::normalises;
   static constexpr bool differentiates = Work == shift_work::differentiates;
   static constexpr bool normalises = Work == shift_work::normalises;
 
-  shift_geometry geometry;
-  Pattern pattern;
-  Activation activation;
+  const shift_geometry& geometry;
+  const Pattern& pattern;
+  const Activation& activation;
 
   /// The pass that found a norm's statistics has left the end of x in L2.
   NORMSHIFT_DEVICE static int block_number() { return normalises ? grid_blocks() - 1 - block_index() : block_index(); }
@@ -99,12 +106,6 @@ struct shift_operation {
   NORMSHIFT_DEVICE void store(uint64_t target_bytes, const pack_bits& pack) const {
     store_pack(geometry.target.base + target_bytes, pack, make_cache_policy(false));
   }
-};
-
-template <class Operation, class Plan>
-struct shift_kernel_arguments {
-  Plan plan;
-  Operation operation;
 };
 
 } // namespace detail

@@ -1,4 +1,5 @@
-// What the host tells the shift kernels: the tensors, and a plan for each kernel.
+// What the host tells the shift kernels: the tensors, and a plan for each kernel. They have `unused` members in place
+// of padding, since their bytes tell kernels with constant shapes apart.
 #pragma once
 
 #include "../../../shift_args.hpp"
@@ -30,6 +31,7 @@ struct shift_norm {
   double epsilon = 0;
   bool has_variance = false; ///< As its `spread`, which is otherwise rstd.
   bool float_parameters = false;
+  char unused[6] = {};
 };
 
 /// A shift with all five axes. The spatial ones that a tensor lacks come first and have size 1.
@@ -93,6 +95,7 @@ struct shift_box_plan {
   divisor<uint32_t> spread_sizes[2];
   int spread = 0;
   int repeat_axis = sample_axis;
+  int unused = 0;
 };
 
 /// z = (x - centre) * scale + shift
@@ -130,6 +133,7 @@ struct shift_plane_plan {
   int steps = 1; ///< Packs a thread along the line. Above 1 only if there is one part.
   int shared_bytes = 0;
   bool source_is_dense = false; ///< The line of planes is the source itself.
+  char unused[3] = {};
 };
 
 inline constexpr int max_pixel_threads = 512;
@@ -168,6 +172,14 @@ struct shift_pixel_plan {
   pixel_strides source, target, x;
   bool stages = false;     ///< Otherwise all reads go to global memory.
   bool transposed = false; ///< A plane of one row is walked along its width.
+  char unused[6] = {};
+};
+
+/// The start of a kernel's arguments. Its pattern and its activation follow.
+template <class Plan>
+struct shift_parameters {
+  Plan plan;
+  shift_geometry geometry;
 };
 
 } // namespace detail

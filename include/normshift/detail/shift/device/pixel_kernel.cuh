@@ -182,23 +182,21 @@ NORMSHIFT_DEVICE void shift_from_global(const pack_writer<Operation>& writer, co
 }
 
 template <class Operation>
-NORMSHIFT_DEVICE void shift_pixels(const shift_kernel_arguments<Operation, shift_pixel_plan>& arguments) {
+NORMSHIFT_DEVICE void shift_pixels(const Operation& operation, const shift_pixel_plan& plan) {
   using element = typename Operation::element;
-  const Operation& operation = arguments.operation;
-  const pixel_column own(arguments.plan);
+  const pixel_column own(plan);
   start_reading(operation.geometry.source.base, own);
 
   // The pattern is asked, and each thread gets ready, while the pixels are on their way.
   const pack_writer<Operation> writer(operation, own);
-  auto* const moves = reinterpret_cast<channel_move*>(shared_memory() + arguments.plan.moves_offset);
+  auto* const moves = reinterpret_cast<channel_move*>(shared_memory() + plan.moves_offset);
   NORMSHIFT_NO_UNROLL
   for (int channel = thread_index(); channel < own.packs * pack_elements<element>; channel += block_threads()) {
-    moves[channel] =
-        make_channel_move(operation, arguments.plan, int64_t{own.first_pack} * pack_elements<element> + channel);
+    moves[channel] = make_channel_move(operation, plan, int64_t{own.first_pack} * pack_elements<element> + channel);
   }
   sync_block();
   const channel_move* const own_moves = moves + (own.reads ? own.chunk_pack : 0) * pack_elements<element>;
-  if (arguments.plan.stages) {
+  if (plan.stages) {
     const staged_gather<element> gather(own, own_moves);
     wait_for_copies<0>();
     sync_block();

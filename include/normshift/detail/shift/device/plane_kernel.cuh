@@ -151,10 +151,9 @@ NORMSHIFT_DEVICE void shift_plane_packs(const Operation& operation, const shift_
 }
 
 template <class Operation>
-NORMSHIFT_DEVICE void shift_planes(const shift_kernel_arguments<Operation, shift_plane_plan>& arguments) {
+NORMSHIFT_DEVICE void shift_planes(const Operation& operation, const shift_plane_plan& plan) {
   using element = typename Operation::element;
   constexpr int step_elements = shift_plane_plan::threads * pack_elements<element>;
-  const shift_plane_plan& plan = arguments.plan;
   const int64_t start = int64_t{Operation::block_number()} * (plan.steps * step_elements);
   const auto length = static_cast<int>(smaller<int64_t>(plan.steps * step_elements, plan.elements - start));
   const int own = thread_index() * pack_elements<element>;
@@ -164,7 +163,7 @@ NORMSHIFT_DEVICE void shift_planes(const shift_kernel_arguments<Operation, shift
   if (plan.source_is_dense) {
     NORMSHIFT_NO_UNROLL
     for (int index = own; index < length; index += step_elements) {
-      const char* const first = arguments.operation.geometry.source.base + (start + index) * int64_t{sizeof(element)};
+      const char* const first = operation.geometry.source.base + (start + index) * int64_t{sizeof(element)};
       unrolled<shift_plane_plan::max_parts>([&](int part) {
         if (part < parts_at(index)) prefetch(first + part * plan.source_part_bytes);
       });
@@ -177,18 +176,17 @@ NORMSHIFT_DEVICE void shift_planes(const shift_kernel_arguments<Operation, shift
   NORMSHIFT_NO_UNROLL
   for (int plane = thread_index(); plane <= quotient(skipped + length - 1, plan.plane);
        plane += shift_plane_plan::threads) {
-    set_plane_move(arguments.operation, plan, static_cast<int>(first.quotient) + plane, moves[plane]);
+    set_plane_move(operation, plan, static_cast<int>(first.quotient) + plane, moves[plane]);
   }
   sync_block();
 
   if (plan.parts > 1) {
     if (own >= length) return;
-    return shift_plane_packs<shift_plane_plan::max_parts>(arguments.operation, plan, moves, skipped + own,
-                                                          parts_at(own));
+    return shift_plane_packs<shift_plane_plan::max_parts>(operation, plan, moves, skipped + own, parts_at(own));
   }
   NORMSHIFT_NO_UNROLL
   for (int index = own; index < length; index += step_elements) {
-    shift_plane_packs<1>(arguments.operation, plan, moves, skipped + index, 1);
+    shift_plane_packs<1>(operation, plan, moves, skipped + index, 1);
   }
 }
 

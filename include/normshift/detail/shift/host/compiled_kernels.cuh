@@ -32,7 +32,7 @@ struct compiled_shift {
     launch_limits limits;
     if (const runtime_result usable = query_limits<kernel<chosen>>(stream, limits); usable.error != nullptr)
       return status_of(usable);
-    typename chosen::arguments arguments = {make_plan(limits.device), {geometry, pattern, activation}};
+    typename chosen::arguments arguments = {make_plan(limits.device), geometry, {pattern, activation}};
     return status_of(launch_or_load<chosen>(only_loads, shape_of(arguments.plan), stream, arguments));
   }
 };
