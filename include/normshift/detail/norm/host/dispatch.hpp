@@ -82,7 +82,7 @@ private:
     const sample_layout samples = find_sample_axes(request);
     norm_request whole = along_one_axis(request, samples);
     const bool tries_small_groups = may_stay_in_registers(request) && samples.count == 1 && !samples.is_upsampled() &&
-                                    prefers_small_groups(request);
+                                    prefers_small_groups(request, kernels_.menu.small_groups.lean);
     if (tries_small_groups) {
       if (auto result = on_small_groups(whole, scratch)) return *result;
     }

@@ -47,10 +47,22 @@ inline bool can_join_patches(const norm_request& request, const sample_layout& p
           (!request.touches(x2_operand) || has_lines_of_pixels(x_operand) == has_lines_of_pixels(x2_operand)));
 }
 
-/// Whether channels-last pixels are better taken as the rows of small groups, where those suit.
-inline bool prefers_small_groups(const norm_request& request) {
+/// A block by pixel loads, reduces and stores in turn, and only many waves of them overlap that. Small groups load
+/// ahead, which makes a forward of few waves up to 30% faster. A single wave loses only to a slow activation.
+inline bool has_few_waves_of_pixels(const norm_request& request) {
+  const int64_t channels = request.x().sizes[1];
+  const int64_t bytes = request.elements() * request.element_bytes;
+  const int64_t least_bytes = request.own.identity || request.own.relu ? 8 << 20 : 0;
+  return !request.backward && !request.options.batch_invariant && request.element_bytes == 2 && channels >= 256 &&
+         channels % 8 == 0 && bytes > least_bytes && bytes <= 32 << 20;
+}
+
+/// Whether channels-last pixels are better taken as the rows of small groups, where those suit. `lean` is the faster
+/// build of those.
+inline bool prefers_small_groups(const norm_request& request, const stage_choice& lean) {
   const stage_set used = request.stages();
   if (request.x().strides[1] != 1 || ((used & matrix_stages) != 0 && (used & masking_stages) == 0)) return false;
+  if ((used & ~lean.possible) == 0 && !lean.has_operands() && has_few_waves_of_pixels(request)) return true;
   return (request.groups > 1 && !request.needs_fusing_build()) ||
          (used & set_of<stages_of_z> & ~set_of<own_stage>) != 0 || request.own.tensors != 0;
 }
