@@ -29,7 +29,7 @@ public:
   }
 
 private:
-  std::mt19937 engine_{14}; // NOLINT(*-random-generator-seed): every run should time the same problems.
+  std::mt19937 engine_{2027}; // NOLINT(*-random-generator-seed): every run should time the same problems.
 };
 
 /// Empty if the sizes that it drew make no ordinary problem.

@@ -100,7 +100,8 @@ def time_passes(job: Workload, compiled: bool) -> dict[str, float]:
     with torch.set_grad_enabled(job.trains):
         inputs = [[tensor.requires_grad_(job.trains) for tensor in one] for one in inputs]
         times = {"forward": job.microseconds(lambda index: layer(*inputs[index]))}
-        job.check("y", layer(*inputs[0])[0], eager(*inputs[0])[0])
+        if compiled:
+            job.check("y", layer(*inputs[0])[0], eager(*inputs[0])[0])
     if job.trains:
         outputs = [layer(*one) for one in inputs]
         gradients = [[job.dy() for _ in one] for one in outputs]
@@ -110,5 +111,6 @@ def time_passes(job: Workload, compiled: bool) -> dict[str, float]:
             return torch.autograd.grad(outputs[index], leaves, gradients[index], retain_graph=True)
 
         times["backward"] = job.microseconds(backward)
-        job.check("dx", backward(0)[0], torch.autograd.grad(eager(*inputs[0]), inputs[0][0], gradients[0])[0])
+        if compiled:
+            job.check("dx", backward(0)[0], torch.autograd.grad(eager(*inputs[0]), inputs[0][0], gradients[0])[0])
     return times

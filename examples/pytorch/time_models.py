@@ -12,6 +12,7 @@ from typing import Any
 import models
 import normshift_torch
 import torch
+import torch.distributed as dist
 
 ROUNDS = 15
 Step = Callable[[], None]
@@ -57,8 +58,11 @@ def milliseconds(step: Step) -> float:
     return (time.perf_counter() - start) * 500
 
 
-def time_model(name: str, all_compiled: Any, turn: Any) -> None:
+def time_model(name: str, in_group: bool, all_compiled: Any, turn: Any) -> None:
     try:
+        if in_group:
+            dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+            dist.all_reduce(torch.zeros(1, device="cuda"))  # NCCL starts on first use.
         steps = make_steps(name)
         for step in steps:
             milliseconds(step)
@@ -71,17 +75,21 @@ def time_model(name: str, all_compiled: Any, turn: Any) -> None:
         rounds = [[milliseconds(step) for step in steps] for _ in range(ROUNDS)]
         print(name, *(f"{statistics.median(times):.1f}" for times in zip(*rounds, strict=True)), sep=",", flush=True)
         torch.cuda.empty_cache()
+    if in_group:
+        dist.destroy_process_group()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=models.NAMES)
-    names = parser.parse_args().models
+    parser.add_argument("--process-group", action="store_true", help="time each under an NCCL group of its own")
+    options = parser.parse_args()
+    names = options.models
 
     # The models compile side by side, and are timed one at a time.
     context = multiprocessing.get_context("spawn")
     shared = (context.Barrier(len(names)), context.Lock())
-    workers = [context.Process(target=time_model, args=(name, *shared)) for name in names]
+    workers = [context.Process(target=time_model, args=(name, options.process_group, *shared)) for name in names]
     print("model,eager_torch_ms,eager_normshift_ms,compiled_torch_ms,compiled_normshift_ms", flush=True)
     for worker in workers:
         worker.start()
