@@ -1,5 +1,6 @@
 // What only a GPU can show of kernels that are compiled at run time: their bits, their tuning and their loading.
 #include "../support/random_runs.hpp"
+#include "../support/shift_trial.hpp"
 #include "../support/variants.hpp"
 #include <harness/planning.hpp>
 
@@ -26,7 +27,9 @@ outcome outcome_of(norm_case test, kernels compiled, cudaStream_t stream) {
 /// One that nvcc has kernels for, if it is `for_nvcc`.
 norm_case random_case(std::uint64_t seed, bool for_nvcc) {
   if (!for_nvcc && seed % 4 == 0) return random_chained_case(seed + 9000000, 60000);
-  norm_case test = (seed % 2 == 0 ? random_fused_case : random_norm_case)(seed + 9000000, 60000);
+  const auto plain_case = seed % 8 == 1 ? random_mixed_case : random_norm_case;
+  norm_case test = (seed % 2 == 0 ? random_fused_case : plain_case)(seed + 9000000, 60000);
+  if (test.route != harness::route::usual) test = random_norm_case(seed, 60000);
   test.parts.clear();
   if (for_nvcc) test.element = dtype::f16, test.activation = activation::relu;
   return test;
@@ -53,6 +56,15 @@ TEST_CASE("general kernels have the plans and the bits of nvcc's", "[bits]") {
 TEST_CASE("constant shapes change neither a plan nor a bit", "[bits]") {
   NEEDS_DEVICE();
   check_same_outcomes(kernels::exact, kernels::constant_shapes, random_case_count(0, 64));
+}
+
+TEST_CASE("random shifts with constant shapes match a plain loop", "[bits]") {
+  NEEDS_DEVICE();
+  check_random_cases(random_case_count(0, 120), [](std::uint64_t seed, cudaStream_t stream) {
+    shift_case test = random_shift_case(seed + 9000000, 100000);
+    test.compiling.kernels = kernels::constant_shapes;
+    return check(test, stream);
+  });
 }
 
 // These constants draw out the fault of ptxas that `multiply_high_add` avoids.

@@ -8,7 +8,7 @@ using namespace ns::detail;
 
 namespace {
 
-enum class shape { columns, planes, strided, small_groups, pixels };
+enum class shape { columns, planes, strided, transposing, small_groups, pixels };
 
 /// The stages that only exact kernels have.
 void add_chain(ns::group_norm_forward_args<void>& args, bool joins, std::uintptr_t first) {
@@ -28,11 +28,11 @@ void add_chain(ns::group_norm_forward_args<void>& args, bool joins, std::uintptr
 void call_with_stages(shape kind, const jit::config& config, std::uintptr_t first, bool is_chained = false) {
   const bool is_small = kind == shape::small_groups;
   const auto sizes = {std::int64_t{is_small ? 512 : 2}, std::int64_t{64},
-                      std::int64_t{is_small ? 2 : (kind == shape::planes ? 4099 : 16384)}};
+                      std::int64_t{is_small ? 2 : (kind == shape::planes || kind == shape::strided ? 4099 : 16384)}};
   const ns::tensor_desc desc =
       kind == shape::columns ? ns::make_desc<ns::channels_last>(sizes) : ns::make_desc<ns::channels_first>(sizes);
   auto forward = group_norm_of(desc, kind == shape::pixels ? 1 : 4, first);
-  if (kind == shape::strided) forward.y.desc = ns::make_desc<ns::channels_last>(sizes);
+  if (kind == shape::strided || kind == shape::transposing) forward.y.desc = ns::make_desc<ns::channels_last>(sizes);
   forward.sample_axes = kind == shape::pixels ? 1 : 0;
   forward.epsilon *= static_cast<double>(1 + first);
   forward.bias = {nowhere(first + 10), 64};
@@ -71,6 +71,13 @@ bool has_padding() {
 #endif
 }
 
+void check_no_stack(const scratch_cache& cache) {
+  for (const auto& [key, value] : disk_cache("kernels").read_all()) {
+    const std::string usage = cuobjdump("-res-usage", value.substr(value.find('\n') + 1), cache.kernels());
+    CHECK_THAT(usage, Catch::Matchers::ContainsSubstring("STACK:0 "));
+  }
+}
+
 /// Compiles what is in the cache again, with the compiler free to round a * b + c once. It must find no place to.
 void check_rounding(const scratch_cache& cache) {
   const auto multiply_adds = [&](const std::string& cubin) {
@@ -101,11 +108,15 @@ TEST_CASE("arguments that may become constants have no padding", "[constants]") 
   CHECK_FALSE((has_padding<common_arguments<strided_parameters, strided_record>>()));
   CHECK_FALSE((has_padding<common_arguments<small_group_parameters, group_operand>>()));
   CHECK_FALSE((has_padding<common_arguments<pixel_parameters, patch_operand>>()));
+  CHECK_FALSE(has_padding<shift_parameters<shift_box_plan>>());
+  CHECK_FALSE(has_padding<shift_parameters<shift_plane_plan>>());
+  CHECK_FALSE(has_padding<shift_parameters<shift_pixel_plan>>());
 }
 
 TEST_CASE("a kernel with constant shapes serves any memory, and keeps no copy of its arguments", "[constants]") {
   const scratch_cache cache;
-  const shape kind = GENERATE(shape::columns, shape::planes, shape::strided, shape::small_groups, shape::pixels);
+  const shape kind =
+      GENERATE(shape::columns, shape::planes, shape::strided, shape::transposing, shape::small_groups, shape::pixels);
   jit::config config = {jit::element_type::f16, false, jit::activation::leaky_relu};
   config.specialisation = jit::specialisation::constant_shapes;
   call_with_stages(kind, config, 0);
@@ -113,10 +124,30 @@ TEST_CASE("a kernel with constant shapes serves any memory, and keeps no copy of
   config.activation = {jit::activation::leaky_relu, 0.2};
   call_with_stages(kind, config, 20);
   CHECK(kernels_found() == before);
-  for (const auto& [key, value] : disk_cache("kernels").read_all()) {
-    const std::string usage = cuobjdump("-res-usage", value.substr(value.find('\n') + 1), cache.kernels());
-    CHECK_THAT(usage, Catch::Matchers::ContainsSubstring("STACK:0 "));
-  }
+  check_no_stack(cache);
+}
+
+TEST_CASE("a shift with constant shapes serves any memory, and keeps no copy of its arguments", "[constants]") {
+  const scratch_cache cache;
+  const ns::tensor_desc first = ns::make_desc<ns::channels_first>({8, 72, 24, 24});
+  const ns::tensor_desc last = ns::make_desc<ns::channels_last>({8, 72, 24, 24});
+  const int layouts = GENERATE(0, 1, 2); // One for each kernel.
+  jit::config config = {jit::element_type::f16, false, jit::activation::silu};
+  config.specialisation = jit::specialisation::constant_shapes;
+  const auto call = [&](std::uintptr_t place) {
+    const ns::shift_forward_args<void> args = {{nowhere(place), layouts == 0 ? last : first},
+                                               {nowhere(place + 1), layouts == 2 ? first : last}};
+    ns::known_norm<void> norm = {nowhere(place + 2), nullptr, nowhere(place + 3), nowhere(place + 4), 8};
+    norm.variance = nowhere(place + 5);
+    norm.epsilon *= static_cast<double>(1 + place);
+    REQUIRE(jit::run(args, ns::shiftnet{}, config, nullptr).ok());
+    REQUIRE(jit::run(args, norm, ns::shiftnet{}, config, nullptr).ok());
+  };
+  const std::int64_t before = kernels_found();
+  call(0);
+  call(20);
+  CHECK(kernels_found() == before + 2);
+  check_no_stack(cache);
 }
 
 TEST_CASE("joins, maps and conversions serve any memory with constant shapes, and round as they are written",

@@ -15,6 +15,16 @@ TEST_CASE("random norms match the reference", "[random]") {
   if (harness::device_has_clusters()) CHECK_CLEAN(tally.shortfalls({ns::schedule::cluster}, 0.8));
 }
 
+TEST_CASE("random norms in mixed layouts match the reference", "[random]") {
+  NEEDS_DEVICE();
+  const int64_t large = harness::device_is_emulated() ? 40000 : 600000;
+  schedule_tally tally;
+  check_random_cases(random_case_count(100, 600), [&](std::uint64_t seed, cudaStream_t stream) {
+    return check_any_schedule(random_mixed_case(seed, seed % 8 == 0 ? large : large / 10), tally, stream);
+  });
+  CHECK_CLEAN(tally.shortfalls({ns::schedule::two_kernels, ns::schedule::grid, ns::schedule::block}, 0.7));
+}
+
 // On a GPU most of these compile kernels of their own.
 TEST_CASE("random chains of stages match the reference", "[random][chains]") {
   NEEDS_DEVICE();

@@ -43,6 +43,11 @@ norm_request random_request(chooser& choose, const ns::tensor_desc& desc) {
                                        lower(fake_forward<ns::batch_norm_forward_args<T>>(desc)),
                                        lower(fake_backward<ns::batch_norm_backward_args<T>>(desc))});
   request.own.identity = choose.one_in(2);
+  if (choose.one_in(8)) {
+    const shape sizes(desc.sizes, desc.sizes + desc.rank);
+    const placement other = desc.strides[1] == 1 ? channels_first(sizes) : channels_last(sizes);
+    request.operands[result_operand].desc = ns::make_desc(desc.rank, sizes.data(), other.strides.data());
+  }
   if (choose.one_in(4)) {
     request.bind(residual_operand, {fake_pointer<T>(8), desc});
     request.residual_mode = ns::residual_mode::before_activation;
@@ -75,6 +80,7 @@ const char* broken_limit(const planned_call& call) {
   if (!is_supported(problem, plan, call.launches)) return "a build that lacks what the call needs";
   if (shared != plan.shared_bytes || shared > input.device.shared_bytes_per_block) return "shared memory";
   if (tile_columns * plan.column_splits < plan.slice_domains * problem.domain_columns) return "columns left out";
+  if (problem.has(feature::transposed) && plan.threads_down % problem.step_elements != 0) return "a split pack";
   if (tile_columns * (plan.column_splits - 1) >= problem.domain_columns) return "an empty column part";
   if (problem.rows > int64_t{128} * 128 * plan.threads_down * plan.row_splits) return "a sum too long to be accurate";
   if (plan.schedule == ns::schedule::block && problem.has(feature::reduces) && plan.team_size() > 1)
@@ -255,7 +261,7 @@ TEST_CASE("small groups get a plan that holds every limit") {
     ++planned;
     const bool launches =
         plan->threads <= most_group_threads(request.backward, request.element_bytes, plan->group.takes_packs, stages) &&
-        plan->blocks() <= int32_limit && plan->shared_bytes <= 48 * 1024 &&
+        plan->blocks() <= int32_limit && plan->shared_bytes <= limits.device.shared_bytes_per_block &&
         group->blocks <= limits.kernel.max_cluster_blocks;
     const bool covers = plan->steps * plan->step_samples() >= desc.sizes[0] &&
                         plan->group_tiles * plan->tile_groups >= request.groups * group->blocks &&
@@ -277,6 +283,12 @@ TEST_CASE("a batch of one fills the device") {
       CHECK(plan_on(lower(args), {}).plan.blocks() >= 120);
     }
   }
+}
+
+TEST_CASE("joined pixels take most of the device, where the workspace has no room for all") {
+  const ns::tensor_desc desc = ns::make_desc<ns::channels_last>({64, 255, 19, 19});
+  CHECK(plan_on(lower(fake_forward<ns::batch_norm_forward_args<std::uint16_t>>(desc)), {}).plan.blocks() >= 90);
+  CHECK(plan_on(lower(fake_backward<ns::batch_norm_backward_args<std::uint16_t>>(desc)), {}).plan.blocks() >= 90);
 }
 
 TEST_CASE("the cache returns the plan that a search would") {

@@ -2,6 +2,8 @@
 
 #include "chooser.hpp"
 
+#include <numeric>
+
 namespace support {
 namespace {
 
@@ -279,6 +281,44 @@ norm_case random_chained_case(std::uint64_t seed, int64_t max_elements) {
     test.dy_type = choose.among({dtype::f16, dtype::bf16});
   const bool needs_pixel_kernel = has_elements && choose.one_in(3) && choose_upsampling(test, choose);
   if (!needs_pixel_kernel && choose.one_in(2)) choose_plan(test, choose);
+  return test;
+}
+
+norm_case random_mixed_case(std::uint64_t seed, int64_t max_elements) {
+  chooser choose(seed);
+  norm_case test;
+  test.seed = seed;
+  test.kind = choose.one_in(2) ? norm_kind::group : norm_kind::batch;
+  test.element = choose.among({dtype::f16, dtype::bf16, dtype::f32, dtype::f64});
+  test.activation = choose.one_in(2) ? activation::relu : activation::silu;
+  choose_sizes(test, choose, max_elements);
+  const auto pack = static_cast<int64_t>(16 / harness::size_of(test.element));
+  if (test.sizes.size() == 2) test.sizes = {1, test.sizes[1], test.sizes[0]};
+  test.sizes[1] = std::lcm(test.sizes[1], pack);
+  test.sizes.back() += (pack - test.sizes.back() % pack) % pack;
+
+  const auto place = [&](bool last) {
+    shape padding(test.sizes.size(), 0);
+    for (std::size_t axis = 1; axis < padding.size(); ++axis) padding[axis] = choose.one_in(8) ? pack : 0;
+    return last ? channels_last(test.sizes, padding) : channels_first(test.sizes, padding);
+  };
+  const bool is_last = choose.one_in(2);
+  test.x = place(is_last);
+  test.y = place(!is_last);
+  for (placement* tensor : {&test.dy, &test.dx, &test.residual}) *tensor = place(choose.one_in(2));
+  test.in_place = choose.one_in(8);
+  choose_arguments(test, choose);
+  if (choose.one_in(10)) {
+    test.element = dtype::f32, test.activation = activation::relu, test.route = harness::route::every_stage;
+    test.scale_map = test.shift_map = test.residual;
+    test.plane_mean = test.wants_y && test.wants_statistics && product(test.sizes) > 0 && choose.one_in(2);
+  } else if (test.element == dtype::f16 && test.activation == activation::silu && choose.one_in(2)) {
+    test.route = harness::route::own_stage;
+    test.residual_mode = ns::residual_mode::before_activation;
+  } else {
+    choose_parts(test, choose);
+  }
+  choose_plan(test, choose);
   return test;
 }
 

@@ -60,7 +60,7 @@ inline std::string type_of(const norm_recipe& recipe) {
                         stages(menu.small_groups.get(is_general)), needs}) +
            ">";
 
-  constexpr const char* walkers[] = {"columns_walker<", "planes_walker<", "strided_walker<"};
+  constexpr const char* walkers[] = {"columns_walker<", "planes_walker<", "strided_walker<", "transposing_walker<"};
   const tile_build& chosen = menu.tiles(is_general).items[recipe.build];
   const std::string kind = "build_kind(" + std::to_string(static_cast<int>(chosen.kind)) + ")";
   const std::string build =

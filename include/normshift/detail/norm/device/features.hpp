@@ -90,12 +90,23 @@ enum : feature_set {
 
   channel_statistics = bit(54), ///< The columns are a group norm's, and the given statistics a batch norm's.
 
+  // The operands that the transposing walker finds with their rows together.
+  transposed_x = bit(55),
+  transposed_result = bit(56),
+  transposed_dy = bit(57),
+  transposed_rest = bit(58),
+
+  transposed = transposed_x | transposed_result | transposed_dy | transposed_rest,
   sums_columns = sums_affine | sums_dz | sums_dx,
   evicts = evicts_inputs | evicts_outputs | evicts_from_start,
   whole_call = own_totals | reduces | block_reduces | finalizes | applies,
 };
 
 } // namespace feature
+
+NORMSHIFT_HOST_DEVICE constexpr feature_set transposition_of(int which) {
+  return feature::transposed_x << (which < first_rare_operand ? which : first_rare_operand);
+}
 
 struct launch_needs {
   feature_set features = 0;

@@ -97,6 +97,9 @@ private:
     if constexpr (builds.walkers.planes) {
       if (which.walker == walker_kind::planes) return of_walker<planes_walker<T>, Fusing>(which.build, all);
     }
+    if constexpr (builds.walkers.transposing && !Fusing) {
+      if (which.walker == walker_kind::transposing) return of_walker<transposing_walker<T>, Fusing>(which.build, all);
+    }
     return of_walker<strided_walker<T>, Fusing>(which.build, all);
   }
 

@@ -44,6 +44,10 @@ NORMSHIFT_DEVICE Bits load_shared(uint32_t address) {
   return bits;
 }
 
+NORMSHIFT_DEVICE void store_shared(uint32_t address, std::uint16_t bits) {
+  asm volatile("st.shared.u16 [%0], %1;" ::"r"(address), "h"(bits) : "memory");
+}
+
 NORMSHIFT_DEVICE void store_shared(uint32_t address, uint32_t bits) {
   asm volatile("st.shared.u32 [%0], %1;" ::"r"(address), "r"(bits) : "memory");
 }
@@ -96,9 +100,7 @@ NORMSHIFT_DEVICE void copy_pack_async(uint32_t address, const void* global, [[ma
 /// but compute-sanitizer then reports a read of all 16.
 NORMSHIFT_DEVICE void copy_part(uint32_t address, const void* global, uint32_t bytes) {
   NORMSHIFT_NO_UNROLL
-  for (uint32_t i = 0; i < bytes / 2; ++i)
-    asm volatile("st.shared.u16 [%0], %1;" ::"r"(address + 2 * i), "h"(static_cast<const std::uint16_t*>(global)[i])
-                 : "memory");
+  for (uint32_t i = 0; i < bytes / 2; ++i) store_shared(address + 2 * i, static_cast<const std::uint16_t*>(global)[i]);
 }
 
 template <class Word>

@@ -96,9 +96,9 @@ private:
   /// All the blocks of a grid wait for their teams at the same time, which would leave DRAM idle.
   NORMSHIFT_DEVICE void prefetch_tile_after([[maybe_unused]] const block_role& role,
                                             [[maybe_unused]] index slice) const {
-    if constexpr (Policy::is_grid) {
+    if constexpr (Policy::is_grid || walker::kind == walker_kind::transposing) {
       const norm_slicing<index>& slicing = slicing_of(launch_.parameters);
-      if (!has(feature::several_slices) || slice + slicing.teams >= slicing.slices) return;
+      if (!has(feature::grid) || !has(feature::several_slices) || slice + slicing.teams >= slicing.slices) return;
       storage_type(launch_, tile_type(launch_, role, slice + slicing.teams))
           .prefetch_first(rarely_read(parameters_.next_tile_steps));
     }

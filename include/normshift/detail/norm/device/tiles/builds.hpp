@@ -8,10 +8,21 @@ NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {
 
 enum class walker_kind : int {
-  columns, ///< A thread owns one pack of neighbouring columns: channels-last.
-  planes,  ///< A thread owns one column, and takes a pack of its rows at a time: channels-first.
-  strided, ///< A thread owns one column, and takes a line of its rows at a time: any strides.
+  columns,     ///< A thread owns one pack of neighbouring columns: channels-last.
+  planes,      ///< A thread owns one column, and takes a pack of its rows at a time: channels-first.
+  strided,     ///< A thread owns one column, and takes a line of its rows at a time: any strides.
+  transposing, ///< As `columns`, where some operands have their rows together: mixed layouts.
 };
+
+constexpr bool owns_pack_of_columns(walker_kind walker) {
+  return walker == walker_kind::columns || walker == walker_kind::transposing;
+}
+
+/// The transposing walker keeps no sum, and takes each tensor as one piece of x's type.
+constexpr bool can_transpose(stage_set stages) {
+  return (stages & (rounded_stages<false> | rounded_stages<true> | set_of<stages_of_y> |
+                    set_of<type_list<stages::join, stages::upsampling>>)) == 0;
+}
 
 enum class build_kind : int {
   general,      ///< Every schedule, and any walk. The others take only whole packs.
@@ -45,7 +56,7 @@ struct tile_build_type {
 /// Each list says what a build has. So a new feature reaches no build until it is named here.
 constexpr build build_of(walker_kind walker, bool backward, const tile_build& chosen) {
   using namespace feature;
-  const bool columns = walker == walker_kind::columns;
+  const bool columns = owns_pack_of_columns(walker);
   const bool planes = walker == walker_kind::planes;
   const stage_choice& stages = chosen.stages;
 
@@ -64,6 +75,9 @@ constexpr build build_of(walker_kind walker, bool backward, const tile_build& ch
   };
 
   if (chosen.is_general()) {
+    const feature_set of_schedules = long_walk | of_local | of_grid | grid | two_launches | starts_next_launch;
+    if (walker == walker_kind::transposing)
+      return with(0, whole_call | of_stages | lone_elements | row_gaps | transposed | of_schedules);
     const feature_set of_walker =
         planes ? ragged | skewed_planes | spread_channels |
                      only_if(stages.has(set_of<stages::sample_axes>), feature::sample_gaps)
@@ -71,7 +85,7 @@ constexpr build build_of(walker_kind walker, bool backward, const tile_build& ch
                                       : ragged | crossed | paired_rows | deep_rows | wide_rows |
                                             only_if(stages.has(masking_stages), packed_columns | mask_across));
     return with(0, whole_call | of_stages | only_if(backward && !chosen.fuses(), broadcast_dy) | lone_elements |
-                       long_walk | of_walker | of_local | of_grid | grid | two_launches | starts_next_launch);
+                       of_walker | of_schedules);
   }
   // A backward stores all of its sum only where that stands in for the gradient of a stage.
   const bool has_gradient_as_sum = stages.has(stages_with<stage::gradient> & ~set_of<own_stage>) &&
@@ -79,7 +93,7 @@ constexpr build build_of(walker_kind walker, bool backward, const tile_build& ch
   const feature_set sum = of_stages & (summed | adds | only_if(backward && has_gradient_as_sum, keeps_sum));
   const feature_set optional = of_stages & ~only_if(backward, keeps_sum);
   const feature_set of_final_sums = only_if(of_group_norm != 0, starts_next_launch);
-  if (walker == walker_kind::strided) return {};
+  if (walker == walker_kind::strided || walker == walker_kind::transposing) return {};
   if (chosen.kind == build_kind::local) return with(whole_call | sum, optional | of_local | of_final_sums);
   if (chosen.kind == build_kind::grid) return with(whole_call | sum | grid, optional | of_grid);
   if (chosen.stashes() && columns) return with(whole_call | sum | grid | stashes, optional | of_grid | long_walk);
@@ -110,16 +124,17 @@ constexpr int most_stashed_steps(bool backward, int element_bytes) {
   return element_bytes == 8 ? 28 : 40;
 }
 
-/// The threads that should fit an SM, which sets the registers of each: 64, 80 or 128, the fewest without spills.
+/// The threads that should fit an SM, which sets the registers of each: 64 to 128, the fewest without spills.
 /// A thread keeps up to six values for each of its columns.
 constexpr int resident_threads(walker_kind walker, bool backward, int element_bytes, const tile_build& chosen) {
   if (chosen.stashes()) return stashing_threads;
   if (element_bytes == 8) return 512;
-  const bool heavy = walker == walker_kind::strided || (walker == walker_kind::columns && element_bytes == 2);
+  const bool heavy = walker == walker_kind::columns ? element_bytes == 2 : walker != walker_kind::planes;
   if (backward || chosen.fuses() ||
       chosen.stages.has(set_of<own_stage::operands> | map_stages | set_of<stages::join> | set_of<stages::upsampling> |
                         set_of<stages::plane_mean>))
     return heavy ? 512 : 768;
+  if (walker == walker_kind::transposing) return 640;
   return heavy ? 768 : 1024;
 }
 

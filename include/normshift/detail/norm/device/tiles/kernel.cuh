@@ -11,9 +11,9 @@
 #include "passes/forward.cuh"
 #include "storage/lines.cuh"
 #include "storage/ring.cuh"
-#include "walkers/columns.cuh"
 #include "walkers/planes.cuh"
 #include "walkers/strided.cuh"
+#include "walkers/transposing.cuh"
 
 NORMSHIFT_BEGIN_NAMESPACE
 namespace detail {

@@ -220,8 +220,9 @@ struct norm_parameters {
   int next_tile_steps = 0; ///< Those that a block of a grid prefetches while it waits for its team.
   int patience = 0;        ///< How often a block of a grid looks for the others before it gives up on them.
   conversion_parameters conversion;
-  int64_t join = 0;      ///< The first channel of x2 and dx2.
-  int64_t joins_sum = 0; ///< Not 0 if a sum waits in dx and dx2.
+  int64_t join = 0;               ///< The first channel of x2 and dx2.
+  int joins_sum = 0;              ///< Not 0 if a sum waits in dx and dx2.
+  divisor<uint32_t> column_lines; ///< The transposing walker's packs in each column of a step.
 };
 
 struct strided_parameters : norm_parameters {

@@ -165,15 +165,16 @@ public:
 
   NORMSHIFT_DEVICE index first_row() const { return index{role.row_split} * tiling.threads_down + role.down; }
 
+  /// Those of a thread that starts at this row.
+  NORMSHIFT_DEVICE int steps_from(index row) const { return tiling.fewest_steps + (row < extents.longer_rows ? 1 : 0); }
+
   NORMSHIFT_DEVICE int steps() const {
-    const int steps = tiling.fewest_steps + (first_row() < extents.longer_rows ? 1 : 0);
+    const int steps = steps_from(first_row());
     return thread_has_columns() ? steps : 0;
   }
 
   /// The most that any thread of the block takes.
-  NORMSHIFT_DEVICE int block_steps() const {
-    return tiling.fewest_steps + (index{role.row_split} * tiling.threads_down < extents.longer_rows ? 1 : 0);
-  }
+  NORMSHIFT_DEVICE int block_steps() const { return steps_from(index{role.row_split} * tiling.threads_down); }
 
   const launch_features& features;
   const norm_tiling& tiling;

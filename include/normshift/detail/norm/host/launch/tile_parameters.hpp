@@ -87,6 +87,8 @@ inline void describe_walk(const planned_call& call, stage_set possible, norm_par
     if (which >= first_rare_operand)
       record = {make_packed_layout(geometry.matrix.operands[which], problem, call.plan),
                 ring_offset(problem, call.plan, which)};
+    if (problem.has(transposition_of(which)) && problem.access_of(which) == operand_access::written)
+      record.ring = staging_offset(problem, call.plan) + staging_bytes(problem, call.plan, which);
     if (problem.has(feature::row_gaps | feature::sample_gaps | feature::skewed_planes))
       describe_view(geometry, which, record);
     if (geometry.request->upsamples()) {
@@ -117,6 +119,8 @@ inline void describe_packed_walk(const norm_geometry& geometry, const norm_plan&
   for (int axis = 0; geometry.request->upsamples() && axis + 1 < max_row_axes; ++axis)
     parameters.gap_rows[axis] = make_divisor<uint32_t>(matrix.row_sizes[axis]);
   if (const sample_gaps* gaps = geometry.request->gaps) parameters.gap_rows[0] = make_divisor<uint32_t>(gaps->samples);
+  if (problem.walker == walker_kind::transposing)
+    parameters.column_lines = make_divisor<uint32_t>(plan.threads_down / problem.step_elements);
   parameters.channels.channel_columns = make_divisor<uint32_t>(matrix.channel_columns);
   if (matrix.joined_pixels > 1)
     parameters.channels.pixel_columns = make_divisor<uint32_t>(matrix.sample_columns / matrix.joined_pixels);
@@ -132,7 +136,7 @@ NORMSHIFT_COLD inline void describe_walk(const planned_call& call, stage_set pos
   layout.extents = make_extents<int64_t>(problem, plan);
   layout.slicing = make_slicing<int64_t>(problem, plan);
   layout.sample_columns = make_divisor<uint64_t>(problem.sample_columns);
-  layout.staging = ring_bytes(problem, plan, plan.depth) - staging_bytes(problem, plan);
+  layout.staging = staging_offset(problem, plan);
   if ((problem.stages & set_of<stages::padding>) != 0) {
     const pending_border& border = *geometry.request->border;
     layout.ends = {static_cast<std::uint16_t>(border.before), static_cast<std::uint16_t>(border.after), border.mode};

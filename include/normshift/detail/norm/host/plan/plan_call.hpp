@@ -19,7 +19,7 @@ struct planned_call {
   launch_list launches;
 };
 
-inline constexpr compiled_walkers only_strided = {false, false};
+inline constexpr compiled_walkers only_strided = {false, false, false};
 
 /// What the planner is asked, which for a batch invariant call is not the call's own problem.
 inline planner_input question_for(const planned_call& call) {
@@ -70,7 +70,7 @@ status plan_call(const norm_request& request, compiled_walkers compiled, const t
 
 NORMSHIFT_COLD inline void report_plan(const planned_call& call, plan_cache& cache, plan_report& report) {
   constexpr const char* schedules[] = {"automatic", "two_kernels", "block", "cluster", "grid"};
-  constexpr const char* walkers[] = {"columns", "planes", "strided"};
+  constexpr const char* walkers[] = {"columns", "planes", "strided", "transposing"};
   const norm_problem& problem = call.input.problem;
   const norm_plan& plan = call.plan;
   const workspace_layout& workspace = call.launches.workspace;

@@ -26,14 +26,23 @@ inline int queue_bytes(const norm_problem& problem, const norm_plan& plan, int d
              : (std::min)(depth, lookahead_of(problem.backward, *plan.build)) * plan.threads() * pack_bytes;
 }
 
-/// For `store_line`, after the rings.
-inline int staging_bytes(const norm_problem& problem, const norm_plan& plan) {
-  return problem.walker == walker_kind::strided ? plan.threads() * line_staging_bytes : 0;
+/// After the rings: for `store_line`, or a step of each transposed output among the operands before `end`.
+inline int staging_bytes(const norm_problem& problem, const norm_plan& plan, int end = operand_count) {
+  int bytes = problem.walker == walker_kind::strided ? line_staging_bytes : 0;
+  for (int which = 0; problem.has(feature::transposed) && which < end; ++which) {
+    if (problem.access_of(which) == operand_access::written && problem.has(transposition_of(which)))
+      bytes += pack_bytes;
+  }
+  return plan.threads() * bytes;
 }
 
 inline int ring_bytes(const norm_problem& problem, const norm_plan& plan, int depth) {
   return depth * ring_step_bytes(problem, plan) + problem.queued_inputs * queue_bytes(problem, plan, depth) +
          staging_bytes(problem, plan);
+}
+
+inline int staging_offset(const norm_problem& problem, const norm_plan& plan) {
+  return ring_bytes(problem, plan, plan.depth) - staging_bytes(problem, plan);
 }
 
 /// Where an operand's ring starts. That of the mask follows them all, as if it were `operand_count`.

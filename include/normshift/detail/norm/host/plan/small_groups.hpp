@@ -60,7 +60,8 @@ inline double floors_on_tiles(const norm_request& request, const norm_problem& t
   const auto rows = static_cast<double>(tiles.rows);
   const double sums =
       tiles.has(feature::sums_affine) ? (std::min)(1.0, static_cast<double>(request.x().sizes[0]) / 2000) : 0;
-  if (tiles.walker == walker_kind::columns) return 1.05 + (request.backward ? 14 : 5) / rows + sums;
+  if (owns_pack_of_columns(tiles.walker))
+    return (tiles.has(feature::transposed) ? 1.25 : 1.05) + (request.backward ? 14 : 5) / rows + sums;
   if (tiles.walker == walker_kind::planes) {
     const double ends = (tiles.has(feature::ragged) ? 0.55 : 0) + (tiles.has(feature::skewed_planes) ? 0.35 : 0);
     return 1 + ends + (request.backward ? 3.5 : 2.5) / rows + sums;

@@ -23,16 +23,47 @@ NORMSHIFT_OUT_OF_LINE inline bool fits_packed_indices(const norm_matrix& matrix,
   });
 }
 
-NORMSHIFT_OUT_OF_LINE inline bool suits_columns_walker(const norm_matrix& matrix, int element_bytes) {
+/// Whatever the strides are.
+inline bool has_packs_of_columns(const norm_matrix& matrix, int element_bytes) {
   const int64_t pack = pack_bytes / element_bytes;
   const int64_t common = std::gcd(matrix.domain_columns, pack);
   const bool tiles_hold_whole_domains = common == pack || matrix.domain_columns / common <= max_block_threads / 2;
   return matrix.rows <= max_packed_count && matrix.sample_columns % pack == 0 && matrix.columns <= max_packed_count &&
-         tiles_hold_whole_domains && matrix.all_operands([&](const operand_layout& layout) {
-           const int64_t* const rows = layout.row_strides;
-           return is_pack_aligned(layout.base) && layout.column_stride == element_bytes &&
-                  (layout.sample_stride | rows[0] | rows[1] | rows[2] | rows[3]) % pack_bytes == 0;
-         });
+         tiles_hold_whole_domains;
+}
+
+/// Whether it lies in aligned packs of columns, or if it is `transposed`, of rows.
+inline bool lies_in_packs(const operand_layout& layout, int element_bytes, bool transposed) {
+  const int64_t* const rows = layout.row_strides;
+  const int64_t within = transposed ? rows[0] : layout.column_stride;
+  const int64_t between = transposed ? layout.column_stride : rows[0];
+  return is_pack_aligned(layout.base) && within == element_bytes &&
+         (layout.sample_stride | between | rows[1] | rows[2] | rows[3]) % pack_bytes == 0;
+}
+
+NORMSHIFT_OUT_OF_LINE inline bool suits_columns_walker(const norm_matrix& matrix, int element_bytes) {
+  return has_packs_of_columns(matrix, element_bytes) &&
+         matrix.all_operands([&](const operand_layout& layout) { return lies_in_packs(layout, element_bytes, false); });
+}
+
+/// Those of the transposing walker. None if it cannot take the call, or has no need to.
+NORMSHIFT_COLD inline feature_set find_transpositions(const norm_matrix& matrix, const norm_request& request) {
+  const int element_bytes = request.element_bytes;
+  if (!has_packs_of_columns(matrix, element_bytes) || matrix.row_sizes[0] * element_bytes % pack_bytes != 0 ||
+      !can_transpose(request.stages()) || request.needs_fusing_build() || request.wants_batch_invariance())
+    return 0;
+  feature_set plain = 0;
+  feature_set transposed = 0;
+  for (const int which : matrix.touched) {
+    const operand_layout& layout = matrix.operands[which];
+    if (layout.base == nullptr) continue;
+    const bool is_transposed = layout.column_stride != element_bytes;
+    if (!lies_in_packs(layout, element_bytes, is_transposed)) return 0;
+    (is_transposed ? transposed : plain) |= transposition_of(which);
+  }
+  // The mask has the order of x, and each thread needs a byte of its own.
+  const bool splits_mask = request.relu_mask != nullptr && (transposed & feature::transposed_x) != 0;
+  return plain == 0 || (plain & transposed) != 0 || splits_mask ? 0 : transposed;
 }
 
 /// The fewest pixels that make whole packs, or 1 if they cannot be joined into a row that one block can take.
@@ -130,6 +161,7 @@ inline bool shape_for_columns_walker(norm_matrix& matrix, const norm_request& re
 struct compiled_walkers {
   bool columns = true;
   bool planes = true;
+  bool transposing = true;
 };
 
 /// Lines along the innermost axis move as packs. But where those would be about half empty, it is better that they run
@@ -145,7 +177,9 @@ NORMSHIFT_COLD inline int choose_line_axis(const norm_matrix& matrix, int elemen
 
 inline walker_kind choose_packed_walker(norm_matrix& matrix, const norm_request& request, compiled_walkers compiled) {
   if (compiled.columns && shape_for_columns_walker(matrix, request)) return walker_kind::columns;
-  if (!compiled.planes || !suits_planes_walker(matrix, request)) return walker_kind::strided;
+  if (!compiled.planes || !suits_planes_walker(matrix, request))
+    return compiled.transposing && find_transpositions(matrix, request) != 0 ? walker_kind::transposing
+                                                                             : walker_kind::strided;
   if (merges_nothing(request) && matrix.row_axes == 2) {
     if (const norm_matrix apart = separate_planes(matrix); fits_packed_indices(apart, request)) matrix = apart;
   }
@@ -164,6 +198,7 @@ inline walker_kind choose_walker(norm_matrix& matrix, const norm_request& reques
   // The gradient of a sum or of a mean over each plane. The columns walker needs one value for all of a sample.
   norm_matrix without = matrix;
   without.broadcast_dy = std::exchange(without.operands[dy_operand], {});
+  compiled.transposing = false;
   compiled.columns &= (dy.column_stride | dy.row_strides[1] | dy.row_strides[2] | dy.row_strides[3]) == 0;
   const walker_kind other = choose_packed_walker(without, request, compiled);
   if (other != walker_kind::strided) matrix = without;

@@ -120,7 +120,9 @@ struct build_menu {
 
   constexpr build_menu(const compiled_call& compiled, compiled_walkers allowed)
       : call(compiled), walkers(allowed), plain_tiles(call.tiles(false)), fusing_tiles(call.tiles(has_two_lists())),
-        small_groups(call.small_groups()), pixels(call.pixels()) {}
+        small_groups(call.small_groups()), pixels(call.pixels()) {
+    walkers.transposing &= can_transpose(plain_tiles.items[0].stages.possible);
+  }
 
   [[nodiscard]] constexpr bool has_two_lists() const { return call.tag == tag_kind::with_fusions; }
   [[nodiscard]] constexpr const tile_builds& tiles(bool fusing) const {

@@ -89,13 +89,14 @@ inline feature_set needs_of_matrix(const norm_request& request, const norm_matri
                                    int thread_columns) {
   using namespace feature;
   feature_set needs = walker == walker_kind::strided ? order_of_strided_threads(matrix)
-                                                     : only_if(walker == walker_kind::columns, row_major);
+                                                     : only_if(owns_pack_of_columns(walker), row_major);
   needs |=
       only_if(matrix.joined_pixels > 1, joined_pixels) | only_if(matrix.broadcast_dy.base != nullptr, broadcast_dy);
   needs |=
       only_if(request.batch_norm && matrix.columns != matrix.joined_pixels * request.x().sizes[1], spread_channels);
   if (walker == walker_kind::planes) needs |= needs_of_planes(matrix, request);
-  needs |= only_if(walker == walker_kind::columns && matrix.row_axes > 1, row_gaps);
+  if (walker == walker_kind::transposing) needs |= find_transpositions(matrix, request);
+  needs |= only_if(owns_pack_of_columns(walker) && matrix.row_axes > 1, row_gaps);
   if (walker == walker_kind::strided && !request.wants_batch_invariance()) {
     const operand_layout& result = matrix.operands[result_operand];
     needs |= only_if(result.column_stride == request.element_bytes &&
@@ -151,7 +152,7 @@ inline norm_problem describe_problem(const norm_request& request, const norm_mat
   problem.walker = walker;
   problem.element_bytes = request.element_bytes;
   problem.step_elements = pack_bytes / request.element_bytes;
-  problem.thread_columns = walker == walker_kind::columns ? problem.step_elements : 1;
+  problem.thread_columns = owns_pack_of_columns(walker) ? problem.step_elements : 1;
   problem.needs = needs_of_request(request) | needs_of_matrix(request, matrix, walker, problem.thread_columns);
   problem.stages = request.stages();
   problem.columns = matrix.columns;

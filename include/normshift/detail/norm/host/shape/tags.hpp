@@ -56,7 +56,8 @@ inline stage_set stages_to_name(const norm_request& request) {
 /// Group norm never walks planes as columns.
 template <class Layout>
 constexpr compiled_walkers walkers_of(bool batch_norm) {
-  return {batch_norm || !std::is_same_v<Layout, channels_first>, !std::is_same_v<Layout, channels_last>};
+  return {batch_norm || !std::is_same_v<Layout, channels_first>, !std::is_same_v<Layout, channels_last>,
+          std::is_same_v<Layout, any_layout>};
 }
 
 } // namespace detail

@@ -23,7 +23,7 @@ public:
   }
 
   NORMSHIFT_DEVICE void before_first_walk() {
-    if (Walker::kind == walker_kind::columns && tile_.has(feature::wide_tiles)) {
+    if (Walker::columns > 1 && tile_.has(feature::wide_tiles)) {
       NORMSHIFT_NO_UNROLL
       for (int column = tile_.role.from_end + tile_.tiling.threads; column < tile_.columns;
            column += tile_.tiling.threads)

@@ -17,7 +17,7 @@ class line_storage {
   static constexpr stage_set kept_operands = read_in_both_walks<Backward> & Possible;
   static constexpr stage_set queued_operands = read_in_second_walk<Backward> & Possible;
   static constexpr operand augend = augend_operand<Backward>;
-  static constexpr int lookahead = short_lookahead;
+  static constexpr int lookahead = 2; // Backward is 3% slower with 4, and 9% with 8.
   static constexpr bool joins = (Possible & set_of<stages::join>) != 0;
 
 public:

@@ -1,4 +1,4 @@
-// Storage in a ring buffer in shared memory. Each thread has its own, so no barrier guards it.
+// Storage in a ring buffer in shared memory. Each thread has its own, so only transposed operands need barriers.
 //
 // The ring is both the prefetch queue and the place where data waits between the two walks. The first walk goes down
 // the rows and leaves the last `depth` packs in the ring. The second goes back up: it starts on what is on chip, and
@@ -18,6 +18,7 @@ class ring_storage {
   static constexpr int lookahead = lookahead_of(Backward, Build::value);
   static constexpr bool stashes = Build::value.stashes();
   static constexpr bool chunks = Build::value.has_chunks();
+  static constexpr bool transposes = Walker::kind == walker_kind::transposing;
   static constexpr feature_set supported = build_of(Walker::kind, Backward, Build::value).supported;
 
 public:
@@ -32,6 +33,9 @@ public:
           slot_(slot) {}
 
     NORMSHIFT_DEVICE pack_values<element> load(operand which) const {
+      if constexpr (transposes) {
+        if (walker().is_transposed(which)) return walker().load_elements(pack_slot(which));
+      }
       if constexpr (may_widen) {
         if (this->reader().is_narrow(which))
           return this->reader().widened_pack(load_shared<uint64_t>(pack_slot(which)));
@@ -44,20 +48,44 @@ public:
     }
     NORMSHIFT_DEVICE uint32_t load_mask() const { return load_shared<uint32_t>(mask_slot()) >> this->mask().shift; }
 
+    NORMSHIFT_DEVICE void store(operand which, const pack_bits& pack) const {
+      if constexpr (transposes) {
+        if (walker().is_transposed(which)) return walker().store_elements(output_slot(which), pack);
+      }
+      this->write(which, pack, storage_.has(feature::evicts_outputs));
+    }
+
+    /// Whether the thread has a pack to move between this tensor and the ring.
+    NORMSHIFT_DEVICE bool moves([[maybe_unused]] operand which) const {
+      if constexpr (transposes) {
+        if (walker().is_transposed(which)) return walker().carries(index_);
+      }
+      return this->valid() != 0;
+    }
+
+    /// Writes the transposed outputs, once all threads have stored their elements.
+    NORMSHIFT_DEVICE void carry_out() const {
+      const cache_policy policy = make_cache_policy(storage_.has(feature::evicts_outputs));
+      for_each_operand<written_operands<Backward> & ring_storage::possible>([&](operand which) {
+        if (storage_.has(which) && walker().is_transposed(which) && moves(which))
+          store_pack(this->address(which), load_shared_pack(walker().carried_pack(output_slot(which))), policy);
+      });
+    }
+
     /// Rounds a sum, and has it loaded in place of its augend from now on.
     NORMSHIFT_DEVICE pack_values<element> keep_sum(const pack_values<element>& sum) const {
       const pack_bits pack = narrow_pack<element>(sum);
       store_shared(pack_slot(augend), pack);
       if (storage_.walk_.stores_sum() &&
           (storage_.has(feature::keeps_sum) || index_ < storage_.first_past_stash() - storage_.depth_))
-        this->store(sum_operand, pack, storage_.has(feature::evicts_outputs) && index_ >= storage_.first_evicted_step_);
+        this->write(sum_operand, pack, storage_.has(feature::evicts_outputs) && index_ >= storage_.first_evicted_step_);
       return widen_pack<element>(pack);
     }
 
     /// Starts to copy all that both walks read.
     NORMSHIFT_DEVICE void fetch_kept(cache_policy policy, bool wanted = true, bool is_second_walk = false) const {
       // A short plane's last pack may lie past the tensor's end.
-      if (this->valid() == 0) return;
+      if (!transposes && this->valid() == 0) return;
       if constexpr (sums) {
         fetch<kept_operands & ~augend_only>(policy, wanted);
         if (storage_.walk_.reads_sum(is_second_walk)) {
@@ -69,18 +97,21 @@ public:
         fetch<kept_operands>(policy, wanted);
       }
       if constexpr (Backward && (ring_storage::possible & masking_stages) != 0) {
-        if (this->features().uses(masking_stages)) copy_word_async(mask_slot(), this->mask().word, wanted);
+        if (this->features().uses(masking_stages))
+          copy_word_async(mask_slot(), this->mask().word, wanted && this->valid() != 0);
       }
     }
 
     /// What only the second walk reads needs a short queue and no more.
     NORMSHIFT_DEVICE void fetch_queued(bool wanted = true) const {
-      if (this->features().uses(queued_operands) && this->valid() != 0)
+      if (this->features().uses(queued_operands) && (transposes || this->valid() != 0))
         fetch<queued_operands>(storage_.last_use(), wanted);
     }
 
   private:
     static constexpr bool may_widen = Backward && line_reader<element, ring_storage::possible>::may_widen;
+
+    NORMSHIFT_DEVICE const Walker& walker() const { return storage_.walk_.walker; }
 
     /// Such an operand is no more than a few values, which L1 keeps.
     NORMSHIFT_DEVICE bool is_broadcast(operand which) const {
@@ -95,6 +126,10 @@ public:
     }
 
     NORMSHIFT_DEVICE void copy(operand which, uint32_t slot, cache_policy policy, bool wanted) const {
+      if constexpr (transposes) {
+        wanted &= moves(which);
+        if (walker().is_transposed(which)) slot = walker().carried_pack(slot);
+      }
       if constexpr (may_widen) {
         if (this->reader().is_narrow(which)) {
           copy_word_async(slot, reinterpret_cast<const uint64_t*>(this->address(which)), wanted);
@@ -121,6 +156,10 @@ public:
       return ((kept_operands >> which & 1U) != 0 ? slot_ : queued) + storage_.walk_.records[which].ring;
     }
 
+    NORMSHIFT_DEVICE uint32_t output_slot(operand which) const {
+      return storage_.slots_.first() + storage_.walk_.records[which].ring;
+    }
+
     NORMSHIFT_DEVICE uint32_t mask_slot() const { return storage_.slots_.mask_of(slot_); }
 
     const ring_storage& storage_;
@@ -138,8 +177,8 @@ public:
     NORMSHIFT_NO_UNROLL
     for (int index = 0; index < smaller(steps, walk_.steps); ++index) {
       const step early(*this, index, slots_.first());
-      prefetch(early.address(x_operand));
-      if (Backward) prefetch(early.address(dy_operand));
+      if (early.moves(x_operand)) prefetch(early.address(x_operand));
+      if (Backward && early.moves(dy_operand)) prefetch(early.address(dy_operand));
     }
   }
 
@@ -175,8 +214,7 @@ public:
   NORMSHIFT_DEVICE void first_walk(Visit visit, EndChunk end_chunk) {
     uint32_t ahead = slots_.next(slots_.first() + (lookahead - 1) * slots_.bytes());
     const auto take_step = [&](int index) {
-      wait_for_copies<lookahead - 1>();
-      visit(step(*this, index, slot_));
+      take(index, visit, false);
       fetch_ahead(index + lookahead, ahead);
       slot_ = slots_.next(slot_);
       ahead = slots_.next(ahead);
@@ -207,8 +245,7 @@ public:
       NORMSHIFT_NO_UNROLL
       for (; index >= last; --index) {
         slot_ = slots_.previous(slot_);
-        wait_for_copies<lookahead - 1>();
-        visit(step(*this, index, slot_));
+        take(index, visit, true);
         only_where(refills && index >= depth,
                    [&](bool wanted) { step(*this, index - depth, slot_).fetch_kept(last_use(), wanted, true); });
         only_where(index >= lookahead,
@@ -239,6 +276,23 @@ private:
   NORMSHIFT_DEVICE bool has(feature_set any_of) const { return walk_.features.has(any_of); }
   NORMSHIFT_DEVICE bool has(operand which) const { return walk_.features.has(which); }
   NORMSHIFT_DEVICE cache_policy last_use() const { return make_cache_policy(has(feature::evicts_inputs)); }
+
+  /// A step passes between two barriers if it has transposed operands: others have fetched what a thread reads, and
+  /// will refill that slot, or write what the thread has stored.
+  template <class Visit>
+  NORMSHIFT_DEVICE void take(int index, Visit& visit, [[maybe_unused]] bool is_second_walk) const {
+    wait_for_copies<lookahead - 1>();
+    const step own(*this, index, slot_);
+    if constexpr (transposes) {
+      const bool is_shared = is_second_walk || has(feature::transposed & ~feature::transposed_result);
+      if (is_shared) sync_block();
+      if (own.is_whole()) visit(own);
+      if (is_shared) sync_block();
+      if (is_second_walk) own.carry_out();
+    } else {
+      visit(own);
+    }
+  }
 
   /// Calls `fetch(wanted)`. The few warps of a stashing build would wait out a branch, so there the copies themselves
   /// take the condition.

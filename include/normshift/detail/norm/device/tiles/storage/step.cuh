@@ -49,12 +49,13 @@ struct walk_context {
   int steps;
   bool only_sends;
   bool is_past_join;
-  const int64_t& joins_sum;
+  const int& joins_sum;
 
   NORMSHIFT_DEVICE walk_context(const tile_launch<Walker>& launch, const block_tile<Walker>& tile)
       : features(tile.features), records(launch.records), mask(launch.parameters.mask), walker(launch, tile),
-        steps(tile.steps()), only_sends(tile.only_sends()),
-        is_past_join(tile.own_column().remainder >= launch.parameters.join), joins_sum(launch.parameters.joins_sum) {}
+        steps(Walker::kind == walker_kind::transposing ? tile.block_steps() : tile.steps()),
+        only_sends(tile.only_sends()), is_past_join(tile.own_column().remainder >= launch.parameters.join),
+        joins_sum(launch.parameters.joins_sum) {}
 
   /// Calls `body(second)` if the launch has a second tensor for this operand's channels past the join.
   template <class Body>
@@ -104,11 +105,7 @@ public:
     return reinterpret_cast<const element*>(walk_.walker.base(which)) + walk_.walker.broadcast_index(which, place_);
   }
 
-  NORMSHIFT_DEVICE void store(operand which, const pack_bits& pack) const {
-    store(which, pack, walk_.features.has(feature::evicts_outputs));
-  }
-
-  NORMSHIFT_DEVICE void store(operand which, const pack_bits& pack, bool evict_first) const {
+  NORMSHIFT_DEVICE void write(operand which, const pack_bits& pack, bool evict_first) const {
     if (is_whole()) return store_pack(address(which), pack, make_cache_policy(evict_first));
     if constexpr (Masked && Walker::kind == walker_kind::planes) {
       store_pieces<uint64_t>(address(which), pack);

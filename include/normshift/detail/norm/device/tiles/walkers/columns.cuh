@@ -18,9 +18,10 @@ public:
   static constexpr int elements = pack_elements<T>;
   static constexpr int columns = elements;
 
-  NORMSHIFT_DEVICE columns_walker(const tile_launch<columns_walker>& launch, const block_tile<columns_walker>& tile)
-      : operands_(launch), gap_rows_(launch.parameters.gap_rows), features_(tile.features),
-        row_step_(tile.extents.row_step), join_(launch.parameters.join), column_(tile.own_column()),
+  template <class Walker>
+  NORMSHIFT_DEVICE columns_walker(const tile_launch<Walker>& launch, const block_tile<Walker>& tile)
+      : operands_(launch), features_(tile.features), row_step_(tile.extents.row_step),
+        gap_rows_(launch.parameters.gap_rows), join_(launch.parameters.join), column_(tile.own_column()),
         first_row_(static_cast<uint32_t>(tile.first_row())) {}
 
   NORMSHIFT_DEVICE place locate(int step) const { return static_cast<uint32_t>(step); }
@@ -35,18 +36,33 @@ public:
                          static_cast<uint32_t>(column_in(which, column_, join_).remainder) / elements;
     if (features_.uses(set_of<stages::upsampling>)) return uint64_t{top + axis_by_axis(which, step)} * pack_bytes;
     const uint32_t first = top + first_row_ * layout.row_stride;
-    return uint64_t{first + step * layout.step_stride + gaps_before(which, step)} * pack_bytes;
+    return uint64_t{first + step * layout.step_stride + gaps_before(which, row_at(step))} * pack_bytes;
   }
 
   NORMSHIFT_DEVICE uint32_t broadcast_index(operand which, place /*step*/) const {
     return static_cast<uint32_t>(column_.quotient) * operands_[which].sample_stride;
   }
 
+protected:
+  /// In packs.
+  NORMSHIFT_DEVICE uint32_t gaps_before(operand which, uint32_t row) const {
+    if (!features_.has(feature::row_gaps)) return 0;
+    uint32_t packs = 0;
+    unrolled<max_row_axes - 1>([&](int i) { packs += quotient(row, gap_rows_[i]) * operands_.records[which].gaps[i]; });
+    return packs;
+  }
+
+  operand_layouts operands_;
+  const launch_features& features_;
+  const int& row_step_;
+
 private:
+  NORMSHIFT_DEVICE uint32_t row_at(place step) const { return first_row_ + step * static_cast<uint32_t>(row_step_); }
+
   /// The packs from the top of the column, for operands that may repeat along any axis.
   NORMSHIFT_DEVICE uint32_t axis_by_axis(operand which, place step) const {
     const packed_record& own = operands_.records[which];
-    uint32_t rest = first_row_ + step * static_cast<uint32_t>(row_step_);
+    uint32_t rest = row_at(step);
     uint32_t packs = 0;
     unrolled<max_row_axes>([&](int axis) {
       const division<uint32_t> at =
@@ -57,19 +73,7 @@ private:
     return packs;
   }
 
-  /// In packs.
-  NORMSHIFT_DEVICE uint32_t gaps_before(operand which, place step) const {
-    if (!features_.has(feature::row_gaps)) return 0;
-    const uint32_t row = first_row_ + step * static_cast<uint32_t>(row_step_);
-    uint32_t packs = 0;
-    unrolled<max_row_axes - 1>([&](int i) { packs += quotient(row, gap_rows_[i]) * operands_.records[which].gaps[i]; });
-    return packs;
-  }
-
-  operand_layouts operands_;
   const divisor<uint32_t>* gap_rows_;
-  const launch_features& features_;
-  const int& row_step_;
   const int64_t& join_;
   division<int> column_;
   uint32_t first_row_;

@@ -70,9 +70,17 @@ private:
       int down = threads / tile.threads_across;
       down -= down % row_multiple(down);
       down = static_cast<int>(std::min<int64_t>(down, std::max<int64_t>(1, problem_.rows)));
-      if (std::exchange(tile.threads_down, down) == down) continue;
-      if (lists_all_ || rules::has_good_shape(input_, tile, is_narrowest)) with_tile(tile);
+      // A transposed operand is read fastest in whole lines of memory.
+      if (problem_.has(feature::transposed) && down > 0) with_height(tile, 1 << floor_log2(down), is_narrowest);
+      with_height(tile, down, is_narrowest);
     }
+  }
+
+  /// Unless the tile has just had it.
+  NORMSHIFT_COLD void with_height(norm_plan& tile, int down, bool is_narrowest) {
+    if (down <= tile.threads_down) return;
+    tile.threads_down = down;
+    if (lists_all_ || rules::has_good_shape(input_, tile, is_narrowest)) with_tile(tile);
   }
 
   NORMSHIFT_COLD void with_tile(const norm_plan& tile) {
@@ -140,6 +148,7 @@ private:
       if (previous_teams != 0 && most_teams >= previous_teams) continue;
       plan.teams = static_cast<int>(ceil_div(plan.slices, ceil_div(plan.slices, most_teams)));
       split_rows(plan, (std::min)(capacity / plan.teams, most_splits));
+      if (problem_.joined_pixels > 1) fit_workspace(plan);
       // Further waves only pay while they shrink a tile that is still large.
       if (std::exchange(previous_teams, plan.teams) != 0 && plan.steps < short_lookahead) return;
       if (!lists_all_) {
@@ -153,6 +162,12 @@ private:
       // More waves would keep no more on chip.
       if (!lists_all_ && (plan.depth == plan.steps || plan.depth == 0)) return;
     }
+  }
+
+  /// For tiles that cannot be narrower. Fewer blocks leave fewer messages.
+  NORMSHIFT_COLD void fit_workspace(norm_plan& plan) const {
+    while (plan.row_splits > 1 && lay_out_workspace(problem_, plan).bytes > problem_.workspace_bytes)
+      split_rows(plan, plan.row_splits * 7 / 8);
   }
 
   /// The same grid with registers as more room, if its ring is too small and the build can run it.
@@ -196,6 +211,8 @@ private:
 
   /// Threads that lie side by side in memory should cover whole sectors and lines.
   [[nodiscard]] int row_multiple(int threads_down) const {
+    if (problem_.has(feature::transposed))
+      return problem_.step_elements * (threads_down >= 2 * problem_.step_elements ? 2 : 1);
     if ((problem_.has(feature::row_major) && !problem_.has(feature::crossed)) || threads_down <= 2) return 1;
     return threads_down >= 16 ? 8 : 2;
   }

@@ -56,9 +56,10 @@ public:
     const double stalls = (tuned_.tile_ns + block_stalls(plan) + exchange(plan, spread)) *
                           (1 + later_waves / (1 + overlap * (blocks_per_sm - 1)));
     const int spare_blocks = final_sum_blocks(input_, plan, final_sums);
-    const double work = std::cbrt(cubes) * (1 + crowding(plan, final_sums, spare_blocks)) + stalls +
-                        last_steps(plan, step) + tuned_.warp_launch_ns * std::ceil(blocks_per_sm) * warps +
-                        (is_grid ? tuned_.grid_launch_ns : 0) + further_work(plan, final_sums, spare_blocks);
+    const double work =
+        std::cbrt(cubes) * (1 + crowding(plan, final_sums, spare_blocks) + lockstep(plan, blocks_per_sm)) + stalls +
+        last_steps(plan, step) + tuned_.warp_launch_ns * std::ceil(blocks_per_sm) * warps +
+        (is_grid ? tuned_.grid_launch_ns : 0) + further_work(plan, final_sums, spare_blocks);
     return (std::max)(work, plan.schedule == schedule::cluster ? cluster_start_ns * spread.tiles : 0);
   }
 
@@ -100,8 +101,10 @@ private:
         strided
             ? run(threads * problem_.element_bytes, tuned_.line_run_share)
             : run(threads * pack_bytes, 1, has_whole_rows(plan) ? 0 : problem_.sample_columns * problem_.element_bytes);
-    if (!problem_.has(feature::crossed)) return across;
-    return {(across.weight + downwards.weight) / 2, (across.split_ends + downwards.split_ends) / 2};
+    if (!problem_.has(feature::crossed | feature::transposed)) return across;
+    const memory_run other = strided ? downwards : run(down * problem_.element_bytes, tuned_.transposed_run_share);
+    return {(across.weight * (strided ? 1 : tuned_.crossing_run_share) + other.weight) / 2,
+            (across.split_ends + other.split_ends) / 2};
   }
 
   [[nodiscard]] double tensors_moved(double read_again) const {
@@ -150,10 +153,18 @@ private:
            tuned_.polling_loss * static_cast<double>(polled);
   }
 
+  /// What the transposing walker loses to its barriers, and to copies that straddle lines of shared memory.
+  [[nodiscard]] double lockstep(const norm_plan& plan, double blocks_per_sm) const {
+    if (!problem_.has(feature::transposed)) return 0;
+    const bool is_even = (plan.threads_down & (plan.threads_down - 1)) == 0;
+    return tuned_.lockstep_loss / blocks_per_sm + (is_even ? 0 : tuned_.uneven_run_loss);
+  }
+
   [[nodiscard]] double step_instructions(const norm_plan& plan, double twice) const {
     if (problem_.walker == walker_kind::strided) return plain_step_ + tuned_.line_instructions * tensors_moved(twice);
     const int extras = (plan.build->is_general() ? 1 : 0) + (problem_.has(feature::ragged | feature::row_gaps) ? 1 : 0);
-    return plain_step_ + walks_ * extras * tuned_.general_step_instructions;
+    return (plain_step_ + walks_ * extras * tuned_.general_step_instructions) *
+           (problem_.has(feature::transposed) ? tuned_.transposing_factor : 1);
   }
 
   [[nodiscard]] double tile_instructions(const norm_plan& plan) const {

@@ -67,6 +67,11 @@ inline constexpr tuning hopper_tuning = {
     9.912,     // streaming_warp_ns
     1.436,     // streaming_tile_factor
     0.5361,    // streaming_column_share
+    1.958,     // crossing_run_share
+    0.9126,    // transposed_run_share
+    0.03279,   // uneven_run_loss
+    0.2614,    // lockstep_loss
+    1.207,     // transposing_factor
 };
 // clang-format on
 

@@ -25,6 +25,11 @@ inline bool has_good_shape(const planner_input& input, const norm_plan& tile, bo
         (strided || problem.has(feature::skewed_planes)) && tile.threads_across * problem.run_rows <= 2 * warp_size;
     return tile.slice_domains == 1 || shares_lines || problem.rows <= int64_t{short_walk} * tile.threads_down;
   }
+  // A transposed operand should move whole sectors too, unless no narrower tile could be that tall.
+  const int64_t sector_rows = std::min<int64_t>(problem.rows, sector_bytes / problem.element_bytes);
+  if (problem.has(feature::transposed) && tile.threads_down < sector_rows &&
+      (!is_narrowest || tile.threads_across * sector_rows <= max_block_threads))
+    return false;
   // Split packs would have their mask moved a bit at a time.
   if (problem.has(feature::packed_columns) && splits_packs(problem, tile)) return false;
   // A thread of the strided walker has one element of a row, so a warp's 16 lanes across make a sector.

@@ -80,6 +80,13 @@ struct tuning {
   double streaming_warp_ns;      ///< For each of its warps, at its one barrier.
   double streaming_tile_factor;  ///< Its instructions to start, over `tile_instructions`.
   double streaming_column_share; ///< Of `column_instructions`.
+
+  // The transposing walker.
+  double crossing_run_share;   ///< Of what a run costs, for one across the columns,
+  double transposed_run_share; ///< and for one down a transposed operand.
+  double uneven_run_loss;      ///< Of the walks' time, if the latter is no power of two.
+  double lockstep_loss;        ///< The same for a block that has an SM to itself, which idles at each step's barriers.
+  double transposing_factor;   ///< The instructions of its steps, over the columns walker's.
 };
 
 } // namespace detail
