@@ -61,7 +61,7 @@ def milliseconds(step: Step) -> float:
 def time_model(name: str, in_group: bool, all_compiled: Any, turn: Any) -> None:
     try:
         if in_group:
-            dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+            dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)  # type: ignore[attr-defined]
             dist.all_reduce(torch.zeros(1, device="cuda"))  # NCCL starts on first use.
         steps = make_steps(name)
         for step in steps:
