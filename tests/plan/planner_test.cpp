@@ -291,6 +291,22 @@ TEST_CASE("joined pixels take most of the device, where the workspace has no roo
   CHECK(plan_on(lower(fake_backward<ns::batch_norm_backward_args<std::uint16_t>>(desc)), {}).plan.blocks() >= 90);
 }
 
+TEST_CASE("a batch norm joins pixels only if each channel has enough of them, or for the ReLU mask") {
+  const auto joined_pixels = [](int64_t samples, int64_t channels, bool has_mask = false) {
+    auto args = fake_forward<ns::batch_norm_forward_args<std::uint16_t>>(
+        ns::make_desc<ns::channels_last>({samples, channels, 19, 19}));
+    norm_request request = lower(args);
+    std::uint8_t mask = 0;
+    if (has_mask) request.relu_mask = &mask;
+    return make_geometry(request).problem.joined_pixels;
+  };
+  CHECK(joined_pixels(63, 255) == 8);
+  CHECK(joined_pixels(8, 255) == 1);
+  CHECK(joined_pixels(7, 255, true) == 8);
+  CHECK(joined_pixels(8, 58) == 4);
+  CHECK(joined_pixels(7, 58) == 1);
+}
+
 TEST_CASE("the cache returns the plan that a search would") {
   chooser choose(3);
   std::vector<planner_input> inputs;

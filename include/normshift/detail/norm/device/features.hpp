@@ -96,6 +96,8 @@ enum : feature_set {
   transposed_dy = bit(57),
   transposed_rest = bit(58),
 
+  short_row = bit(59), ///< The last row of joined pixels has fewer of them.
+
   transposed = transposed_x | transposed_result | transposed_dy | transposed_rest,
   sums_columns = sums_affine | sums_dz | sums_dx,
   evicts = evicts_inputs | evicts_outputs | evicts_from_start,

@@ -13,7 +13,12 @@ template <class Real, int Columns>
 class column_moments {
 public:
   template <class Step>
-  NORMSHIFT_DEVICE void add(const registers<Real, Columns>& x, Real factor, const Step& /*step*/) {
+  NORMSHIFT_DEVICE void add(registers<Real, Columns> x, Real factor, const Step& step) {
+    if (!step.is_whole()) {
+      // A column's own mean changes neither of its moments, and `column` takes it out of the count again.
+      unrolled<Columns>([&](int i) { x[i] = step.is_valid(i) ? x[i] : mean_[i]; });
+      short_columns_ = ~step.valid();
+    }
     count_ += 1;
     const Real weight = reciprocal(count_);
     const Real square_weight = (1 - weight) * (factor * factor);
@@ -25,14 +30,15 @@ public:
   }
 
   NORMSHIFT_DEVICE moments<Real> column(int index, Real factor) const {
-    return {count_, multiply(mean_[index], factor), m2_[index]};
+    return {(short_columns_ >> index & 1U) != 0 ? count_ - 1 : count_, multiply(mean_[index], factor), m2_[index]};
   }
 
   NORMSHIFT_DEVICE column_moments merged_with(const column_moments& later, Real factor, Real inverse_factor) const {
     column_moments both;
+    both.count_ = count_ + later.count_;
+    both.short_columns_ = later.short_columns_;
     unrolled<Columns>([&](int i) {
       const moments<Real> merged = merge(column(i, factor), later.column(i, factor));
-      both.count_ = merged.count;
       both.mean_[i] = multiply(merged.mean, inverse_factor);
       both.m2_[i] = merged.m2;
     });
@@ -41,6 +47,7 @@ public:
 
 private:
   Real count_ = 0;
+  uint32_t short_columns_ = 0; ///< Those that the last step did not have. No other step may lack any.
   registers<Real, Columns> mean_ = {};
   registers<Real, Columns> m2_ = {};
 };

@@ -31,6 +31,7 @@ enum class build_kind : int {
   stashing,     ///< A grid whose tiles outgrow shared memory. Each block has all the registers of an SM.
   applying,     ///< A forward whose statistics are given.
   broadcasting, ///< `local` for planes whose dy is one value each.
+  short_row,    ///< `general` for `feature::short_row`, whose tests would cost other calls up to 18%.
 };
 
 /// All that a kernel is compiled for besides its walker, its direction and its own stage.
@@ -39,7 +40,9 @@ struct tile_build {
   stage_choice stages;
   bool only_batch_norm = false;
 
-  [[nodiscard]] constexpr bool is_general() const { return kind == build_kind::general; }
+  [[nodiscard]] constexpr bool is_general() const {
+    return kind == build_kind::general || kind == build_kind::short_row;
+  }
   [[nodiscard]] constexpr bool stashes() const { return kind == build_kind::stashing; }
   /// Whether it sums a long walk in chunks.
   [[nodiscard]] constexpr bool has_chunks() const { return is_general() || stashes(); }
@@ -76,6 +79,9 @@ constexpr build build_of(walker_kind walker, bool backward, const tile_build& ch
 
   if (chosen.is_general()) {
     const feature_set of_schedules = long_walk | of_local | of_grid | grid | two_launches | starts_next_launch;
+    if (chosen.kind == build_kind::short_row)
+      return walker == walker_kind::columns ? with(short_row | joined_pixels, whole_call | of_stages | of_schedules)
+                                            : build{};
     if (walker == walker_kind::transposing)
       return with(0, whole_call | of_stages | lone_elements | row_gaps | transposed | of_schedules);
     const feature_set of_walker =

@@ -148,10 +148,18 @@ struct plane_skew {
   uint32_t skew = 0; ///< What is left over from the whole packs between two planes of a column.
 };
 
+/// For `feature::short_row`.
+struct short_row {
+  uint32_t number = 0;
+  int columns = 0;
+};
+
 /// How columns map to channels where they are not one to one.
 struct channel_map {
   divisor<uint32_t> channel_columns;
   divisor<uint32_t> pixel_columns;
+  int pixel_lanes_log2 = 0; ///< So many of the lanes that merge a domain take different pixels of a row.
+  int unused = 0;
 };
 
 /// The border at the ends of y's rows: one element, or none.
@@ -223,6 +231,7 @@ struct norm_parameters {
   int64_t join = 0;               ///< The first channel of x2 and dx2.
   int joins_sum = 0;              ///< Not 0 if a sum waits in dx and dx2.
   divisor<uint32_t> column_lines; ///< The transposing walker's packs in each column of a step.
+  short_row last_row;
 };
 
 struct strided_parameters : norm_parameters {

@@ -123,6 +123,11 @@ public:
     return has(feature::joined_pixels) ? static_cast<int>(rarely_read(channels_.pixel_columns).value) : columns;
   }
 
+  NORMSHIFT_DEVICE int pixel_lanes_log2() const {
+    return Walker::kind == walker_kind::columns && has(feature::joined_pixels) ? rarely_read(channels_.pixel_lanes_log2)
+                                                                               : 0;
+  }
+
   NORMSHIFT_DEVICE column_place<index> place(int column) const {
     const auto [run, within] = divide(column, run_columns);
     const auto [sample, position] = split(column);

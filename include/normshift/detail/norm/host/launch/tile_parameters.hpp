@@ -122,8 +122,13 @@ inline void describe_packed_walk(const norm_geometry& geometry, const norm_plan&
   if (problem.walker == walker_kind::transposing)
     parameters.column_lines = make_divisor<uint32_t>(plan.threads_down / problem.step_elements);
   parameters.channels.channel_columns = make_divisor<uint32_t>(matrix.channel_columns);
-  if (matrix.joined_pixels > 1)
-    parameters.channels.pixel_columns = make_divisor<uint32_t>(matrix.sample_columns / matrix.joined_pixels);
+  if (matrix.joined_pixels == 1) return;
+  const int64_t pixel_columns = matrix.sample_columns / matrix.joined_pixels;
+  parameters.channels.pixel_columns = make_divisor<uint32_t>(pixel_columns);
+  parameters.channels.pixel_lanes_log2 =
+      (std::min)(floor_log2(matrix.joined_pixels), domain_job(problem, plan).subwarp_log2);
+  parameters.last_row = {static_cast<uint32_t>(matrix.rows - 1),
+                         static_cast<int>(matrix.sample_columns - matrix.missing_pixels * pixel_columns)};
 }
 
 NORMSHIFT_COLD inline void describe_walk(const planned_call& call, stage_set possible, strided_parameters& parameters,

@@ -92,8 +92,8 @@ NORMSHIFT_OUT_OF_LINE inline shared_layout lay_out_arrays(const norm_problem& pr
   if (plan.schedule == schedule::cluster || sends_by_warp(problem, plan))
     layout.mbarrier =
         take(mbarrier_bytes + domains * messages_per_domain(problem, plan) * message_bytes(problem.element_bytes));
-  // Last, as `sum_in_chunks` expects: three sums for each of a thread's columns, or two and a count.
-  const int64_t thread_sums = problem.backward ? 3 * problem.thread_columns : 2 * problem.thread_columns + 1;
+  // Last, as `sum_in_chunks` expects: three sums for each of a thread's columns, or two, a count and a mask.
+  const int64_t thread_sums = problem.backward ? 3 * problem.thread_columns : 2 * problem.thread_columns + 2;
   if (plan.steps > chunk_steps && plan.build->has_chunks()) take(plan.threads() * thread_sums * real);
   return layout;
 }

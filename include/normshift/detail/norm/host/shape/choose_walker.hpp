@@ -66,15 +66,28 @@ NORMSHIFT_COLD inline feature_set find_transpositions(const norm_matrix& matrix,
   return plain == 0 || (plain & transposed) != 0 || splits_mask ? 0 : transposed;
 }
 
-/// The fewest pixels that make whole packs, or 1 if they cannot be joined into a row that one block can take.
-inline int64_t pixels_to_join(const norm_matrix& matrix, int element_bytes) {
+/// A block takes whole rows, so it has a message for each channel of a batch norm, and a small tensor's workspace has
+/// room for those of few blocks. The sizes are where the strided walker is as fast on Hopper, from 58 to 510 channels.
+/// But that would write the ReLU mask a bit at a time.
+inline bool gains_from_joining(const norm_request& request, bool ends_short) {
+  const int64_t least_bytes = request.x().sizes[1] * (40 << 10) - (ends_short ? 0 : 2 << 20);
+  return !request.batch_norm || request.relu_mask != nullptr ||
+         request.elements() * request.element_bytes >= least_bytes;
+}
+
+/// The fewest pixels that make whole packs, or 1 if they are not to be joined into a row that one block can take.
+inline int64_t pixels_to_join(const norm_matrix& matrix, const norm_request& request) {
+  const int element_bytes = request.element_bytes;
   const int64_t pixel_bytes = matrix.sample_columns * element_bytes;
   const int64_t pixels = pack_bytes / std::gcd(pixel_bytes, int64_t{pack_bytes});
   const bool dense = matrix.all_operands([&](const operand_layout& layout) {
     return layout.column_stride == element_bytes && layout.row_strides[0] == pixel_bytes;
   });
   const bool fits = pixels * pixel_bytes <= int64_t{max_block_threads} * pack_bytes;
-  return dense && fits && matrix.row_axes == 1 && matrix.rows % pixels == 0 ? pixels : 1;
+  const bool ends_short = matrix.rows % pixels != 0;
+  // A group norm's next sample would start inside a pack.
+  if (ends_short && (!request.batch_norm || request.format || matrix.broadcast_dy.base != nullptr)) return 1;
+  return dense && fits && matrix.row_axes == 1 && gains_from_joining(request, ends_short) ? pixels : 1;
 }
 
 /// Batch norm over small planes wastes less as wide rows: a pack then spans channels, and none is cut short.
@@ -149,7 +162,7 @@ inline bool shape_for_columns_walker(norm_matrix& matrix, const norm_request& re
   };
   if (request.join != 0 || request.upsamples()) return request.join * element_bytes % pack_bytes == 0 && adopt(matrix);
   if (suits_columns_walker(matrix, element_bytes)) return true;
-  if (const int64_t pixels = pixels_to_join(matrix, element_bytes); pixels > 1 && adopt(join_pixels(matrix, pixels)))
+  if (const int64_t pixels = pixels_to_join(matrix, request); pixels > 1 && adopt(join_pixels(matrix, pixels)))
     return true;
   if (!request.batch_norm || !gains_from_flattening(matrix, element_bytes)) return false;
   norm_matrix flat = flatten_planes(matrix);

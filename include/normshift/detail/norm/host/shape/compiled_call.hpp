@@ -34,12 +34,15 @@ struct compiled_call {
     tile_builds list;
     const auto add = [&](stage_set stages, std::initializer_list<kind> kinds, bool only_batch_norm = false) {
       for (const kind each : kinds) {
-        const tile_build next = {each, each == kind::general ? tested(stages) : present(stages), only_batch_norm};
+        const bool tests = tile_build{each, {}}.is_general();
+        const tile_build next = {each, tests ? tested(stages) : present(stages), only_batch_norm};
         if (suits(next)) list.items[list.count++] = next;
       }
     };
     const bool has_extras = tag == tag_kind::with_fusions;
-    add(has_extras && !fusing ? tag_traits<any_layout>::stages | set_of<stages::padding> : named, {kind::general});
+    const stage_set widest = has_extras && !fusing ? tag_traits<any_layout>::stages | set_of<stages::padding> : named;
+    add(widest, {kind::general});
+    if (batch_norm) add(widest, {kind::short_row}, true);
     if (tag == tag_kind::only) {
       add(named, {kind::local, kind::grid, kind::stashing, kind::applying, kind::broadcasting},
           batch_norm && (backward || (named & set_of<stages::plane_mean>) == 0));

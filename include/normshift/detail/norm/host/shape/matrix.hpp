@@ -26,7 +26,8 @@ struct norm_matrix {
   int64_t sample_columns = 0; ///< After this many columns the next sample starts.
   int64_t domain_columns = 1;
   int64_t channel_columns = 1;
-  int64_t joined_pixels = 1; ///< Pixels in a row.
+  int64_t joined_pixels = 1;  ///< Pixels in a row.
+  int64_t missing_pixels = 0; ///< From the last row.
   int64_t rows = 1;
   int row_axes = 0;
   int line_axis = 0; ///< The row axis along which the strided walker takes its lines: the first or the last.
@@ -35,7 +36,7 @@ struct norm_matrix {
   operand_range touched = {0};
   operand_layout broadcast_dy; ///< Taken out of `operands` if a packed walker reads it as one value a pack.
 
-  [[nodiscard]] int64_t domain_size() const { return rows * joined_pixels * domain_columns; }
+  [[nodiscard]] int64_t domain_size() const { return (rows * joined_pixels - missing_pixels) * domain_columns; }
 
   template <class Predicate>
   [[nodiscard]] bool all_operands(Predicate holds) const {
@@ -181,12 +182,13 @@ inline norm_matrix flatten_planes(norm_matrix matrix) {
   return matrix;
 }
 
-/// Each pixel must follow on from the one before, and their number must be a multiple of `pixels`.
+/// Each pixel must follow on from the one before.
 inline norm_matrix join_pixels(norm_matrix matrix, int64_t pixels) {
   matrix.joined_pixels = pixels;
   matrix.columns *= pixels;
   matrix.sample_columns *= pixels;
-  matrix.row_sizes[0] = matrix.rows /= pixels;
+  matrix.missing_pixels = round_up(matrix.rows, pixels) - matrix.rows;
+  matrix.row_sizes[0] = matrix.rows = ceil_div(matrix.rows, pixels);
   for (operand_layout& layout : matrix.operands) layout.row_strides[0] *= pixels;
   return matrix;
 }

@@ -112,7 +112,11 @@ inline feature_set needs_of_matrix(const norm_request& request, const norm_matri
                          !request.wants_batch_invariance(),
                      packed_columns);
   }
-  needs |= only_if(matrix.domain_columns % thread_columns != 0, matrix.domain_columns == 1 ? own_domains : straddling);
+  needs |= only_if(matrix.missing_pixels > 0, feature::short_row);
+  // With `own_domains` one count serves all the columns of a thread's moments.
+  const bool counts_differ = matrix.missing_pixels > 0 && !request.backward;
+  needs |= only_if(matrix.domain_columns % thread_columns != 0,
+                   matrix.domain_columns == 1 && !counts_differ ? own_domains : straddling);
   needs |= only_if(!request.frozen && request.phase == norm_phase::whole && request.subtracts_mean &&
                        matrix.domain_size() <= 1,
                    lone_elements);

@@ -86,8 +86,11 @@ NORMSHIFT_DEVICE void reduce_thread_partials(const block_tile<Walker>& tile, con
   const auto width = static_cast<int>(tile.run_columns.value);
   const auto owner_of = [](int column) { return static_cast<int>(static_cast<uint32_t>(column) / Walker::columns); };
   const auto gather = [&](int run, strided_range items) {
+    // A domain has a run of columns in each of a row's pixels, and the lanes share those out first.
+    const int shared_log2 = tile.pixel_lanes_log2();
+    run += (items.first & ((1 << shared_log2) - 1)) * tile.domains;
+    items = {items.first >> shared_log2, items.stride >> shared_log2};
     Partial total = {};
-    // A domain has a run of columns in each of a row's pixels.
     NORMSHIFT_NO_UNROLL
     do {
       const int owner = owner_of(run * width);
@@ -97,7 +100,7 @@ NORMSHIFT_DEVICE void reduce_thread_partials(const block_tile<Walker>& tile, con
       total = merge_range<partial_batch>(total, items, owners * tile.tiling.threads_down, [&](int item) {
         return load_partial(memory, first + item, first_count + item);
       });
-      run += tile.domains;
+      run += tile.domains << shared_log2;
     } while (Walker::kind == walker_kind::columns && run * width < tile.columns);
     return total;
   };

@@ -84,7 +84,7 @@ public:
 
     /// Starts to copy all that both walks read.
     NORMSHIFT_DEVICE void fetch_kept(cache_policy policy, bool wanted = true, bool is_second_walk = false) const {
-      // A short plane's last pack may lie past the tensor's end.
+      // The last pack of a short plane or row may lie past the tensor's end.
       if (!transposes && this->valid() == 0) return;
       if constexpr (sums) {
         fetch<kept_operands & ~augend_only>(policy, wanted);
@@ -144,6 +144,10 @@ public:
             return;
           }
         }
+      }
+      if constexpr ((supported & feature::short_row) != 0) {
+        if (!this->is_whole())
+          return copy_part(slot, this->address(which), count_bits(this->valid()) * uint32_t{sizeof(element)});
       }
       copy_pack_async(slot, this->address(which), policy, wanted);
     }

@@ -107,7 +107,7 @@ public:
 
   NORMSHIFT_DEVICE void write(operand which, const pack_bits& pack, bool evict_first) const {
     if (is_whole()) return store_pack(address(which), pack, make_cache_policy(evict_first));
-    if constexpr (Masked && Walker::kind == walker_kind::planes) {
+    if constexpr (Masked && Walker::kind != walker_kind::transposing) {
       store_pieces<uint64_t>(address(which), pack);
       if constexpr (sizeof(element) <= 4) store_pieces<uint32_t>(address(which), pack);
       if constexpr (sizeof(element) == 2) store_pieces<std::uint16_t>(address(which), pack);
@@ -124,9 +124,10 @@ public:
 
   /// A word of the mask is written either a byte at a time or with atomics, and never both ways.
   NORMSHIFT_DEVICE void store_mask(uint32_t bits) const {
+    if (valid_ == 0) return;
     if (!Masked || walk_.walker.has_whole_mask_word(place_)) {
-      walk_.mask[x_offset() / pack_bytes] = static_cast<std::uint8_t>(bits);
-    } else if (valid_ != 0) {
+      walk_.mask[x_offset() / pack_bytes] = static_cast<std::uint8_t>(bits & valid_);
+    } else {
       const auto [word, shift] = mask();
       replace_bits(word, valid_ << shift, bits << shift);
     }

@@ -21,11 +21,14 @@ public:
   template <class Walker>
   NORMSHIFT_DEVICE columns_walker(const tile_launch<Walker>& launch, const block_tile<Walker>& tile)
       : operands_(launch), features_(tile.features), row_step_(tile.extents.row_step),
-        gap_rows_(launch.parameters.gap_rows), join_(launch.parameters.join), column_(tile.own_column()),
-        first_row_(static_cast<uint32_t>(tile.first_row())) {}
+        gap_rows_(launch.parameters.gap_rows), last_row_(launch.parameters.last_row), join_(launch.parameters.join),
+        column_(tile.own_column()), first_row_(static_cast<uint32_t>(tile.first_row())) {}
 
   NORMSHIFT_DEVICE place locate(int step) const { return static_cast<uint32_t>(step); }
-  NORMSHIFT_DEVICE uint32_t valid(place /*step*/) const { return (1U << elements) - 1; }
+  NORMSHIFT_DEVICE uint32_t valid(place step) const {
+    if (!features_.has(feature::short_row) || row_at(step) != last_row_.number) return (1U << elements) - 1;
+    return (1U << clamped(rarely_read(last_row_).columns - column_.remainder, 0, elements)) - 1;
+  }
   NORMSHIFT_DEVICE bool has_whole_mask_word(place /*step*/) const { return true; }
 
   NORMSHIFT_DEVICE char* base(operand which) const { return operands_[which].base; }
@@ -74,6 +77,7 @@ private:
   }
 
   const divisor<uint32_t>* gap_rows_;
+  const short_row& last_row_;
   const int64_t& join_;
   division<int> column_;
   uint32_t first_row_;
