@@ -1,8 +1,11 @@
 // Batch norm in channels-last, over pixels that make whole packs only together, and that end inside one.
 #include "../support/known_values.hpp"
+#include "../support/random_runs.hpp"
 #include "../support/suite.hpp"
 #include "../support/variants.hpp"
 #include <harness/planning.hpp>
+
+#include <atomic>
 
 using namespace support;
 
@@ -41,6 +44,23 @@ TEST_CASE("a short row serves given statistics and split phases") {
   SECTION("running statistics") { test.mode = statistics_mode::running; }
   SECTION("split phases") { test.parts = {3, 0}; }
   check_with_short_row(test);
+}
+
+TEST_CASE("random short rows match the reference", "[random]") {
+  NEEDS_DEVICE();
+  const int count = random_case_count(60, 1000);
+  const int64_t max_elements = harness::device_is_emulated() ? 10000 : 300000;
+  schedule_tally tally;
+  std::atomic<int> short_rows{0};
+  check_random_cases(count, [&](std::uint64_t seed, cudaStream_t stream) {
+    const norm_case test = random_short_row_case(seed, max_elements);
+    norm_case planned = test;
+    planned.options = {};
+    if (plan_of(norm_trial(planned, stream).forward_call()).input.problem.has(ns::detail::feature::short_row))
+      ++short_rows;
+    return check_any_schedule(test, tally, stream);
+  });
+  CHECK(short_rows >= count * 3 / 4);
 }
 
 TEST_CASE("a short row may be all of a walk's last chunk", "[schedules]") {

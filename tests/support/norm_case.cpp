@@ -322,4 +322,28 @@ norm_case random_mixed_case(std::uint64_t seed, int64_t max_elements) {
   return test;
 }
 
+norm_case random_short_row_case(std::uint64_t seed, int64_t max_elements) {
+  chooser choose(seed);
+  norm_case test;
+  test.seed = seed;
+  test.kind = norm_kind::batch;
+  test.element = choose.among({dtype::f16, dtype::f32, dtype::f64});
+  // Without the mask, pixels are joined only from 40 KB a channel.
+  const bool has_mask = !choose.one_in(4);
+  test.activation = has_mask ? activation::relu : activation::silu;
+  const int64_t samples = choose.between(1, 5) | 1;
+  const int64_t channels = choose.between(2, has_mask ? 31 : 5) | 1;
+  const auto least_pixels = static_cast<int64_t>((40 << 10) / harness::size_of(test.element));
+  const int64_t pixels = choose.up_to(max_elements / samples / channels) + (has_mask ? 0 : least_pixels);
+  test.sizes = {samples, channels, pixels | 1};
+  test.place_all(channels_last(test.sizes));
+  test.in_place = choose.one_in(4);
+  choose_arguments(test, choose);
+  test.relu_mask = has_mask;
+  if (has_mask) test.residual_mode = ns::residual_mode::before_activation;
+  choose_parts(test, choose);
+  choose_plan(test, choose);
+  return test;
+}
+
 } // namespace support

@@ -164,5 +164,7 @@ norm_case random_fused_case(std::uint64_t seed, int64_t max_elements);
 norm_case random_chained_case(std::uint64_t seed, int64_t max_elements);
 /// One in whole packs, where each tensor has either layout.
 norm_case random_mixed_case(std::uint64_t seed, int64_t max_elements);
+/// A channels-last batch norm whose joined pixels end inside a pack.
+norm_case random_short_row_case(std::uint64_t seed, int64_t max_elements);
 
 } // namespace support
